@@ -1,0 +1,151 @@
+"""Recordings in memory: every input becomes `Episodes` once, at the door."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from pydantic import BaseModel, ConfigDict
+
+Role = Literal["state", "control", "auxiliary"]
+
+
+class Record(BaseModel):
+    """Validated, immutable data that a model folder stores as JSON."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", ser_json_inf_nan="strings")
+
+
+class Column(Record):
+    """One recorded quantity, under the user's own name."""
+
+    name: str
+    role: Role
+    # An angle that wraps is recorded within [low, high).
+    wraps: tuple[float, float] | None = None
+    # A text column is held as positions in this list.
+    categories: tuple[str, ...] = ()
+
+    def wrap(self, values: np.ndarray) -> np.ndarray:
+        """Bring continuous values back to the interval that the column is recorded in."""
+        if self.wraps is None:
+            return values
+        low, high = self.wraps
+        return values - (high - low) * np.floor((values - low) / (high - low))
+
+
+class Layout(Record):
+    """How recordings were read, so that later ones are read alike.
+
+    Columns come as states, then controls, then auxiliaries. States and controls together are
+    the *variables*.
+    """
+
+    columns: tuple[Column, ...]
+    episode_column: str | None = None
+    time_column: str | None = None
+    # The usual time between rows, in the time column's unit (seconds for dates and --fps).
+    interval: float | None = None
+    resampled: bool = False
+
+    def names(self, *roles: Role) -> list[str]:
+        """Return the names of the columns that have one of `roles`."""
+        return [column.name for column in self.columns if column.role in roles]
+
+    @property
+    def states(self) -> list[str]:
+        return self.names("state")
+
+    @property
+    def controls(self) -> list[str]:
+        return self.names("control")
+
+    @property
+    def variables(self) -> list[str]:
+        return self.names("state", "control")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Episodes:
+    """Rows of all episodes end to end, sorted by time within each, in the user's units."""
+
+    layout: Layout
+    # NaN marks an empty cell. Angles are as recorded, still wrapped.
+    values: Float[np.ndarray, "row column"]
+    ids: tuple[str, ...]
+    # Episode k holds rows bounds[k] to bounds[k + 1] - 1.
+    bounds: Int[np.ndarray, " episode_and_one"]
+    # True on a row that follows a pause in the log.
+    after_pause: Bool[np.ndarray, " row"]
+    warnings: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __repr__(self) -> str:
+        return (
+            f"Episodes({len(self)} episodes, {len(self.values)} rows, "
+            f"states={self.layout.states}, controls={self.layout.controls})"
+        )
+
+    def rows(self, episode: int) -> slice:
+        """Return the rows of the episode at this position in `ids`."""
+        return slice(int(self.bounds[episode]), int(self.bounds[episode + 1]))
+
+    def select(self, episodes: Sequence[int]) -> "Episodes":
+        """Keep the episodes at these positions in `ids`."""
+        rows = np.concatenate([np.arange(*self.bounds[k : k + 2]) for k in episodes])
+        return replace(
+            self,
+            values=self.values[rows],
+            ids=tuple(self.ids[k] for k in episodes),
+            bounds=np.concatenate([[0], np.cumsum(np.diff(self.bounds)[list(episodes)])]),
+            after_pause=self.after_pause[rows],
+        )
+
+    @cached_property
+    def variables(self) -> Float[np.ndarray, "row variable"]:
+        """States and controls, with each episode's angles unwrapped."""
+        values = self.values[:, : len(self.layout.variables)].copy()
+        for series, column in zip(values.T, self.layout.columns, strict=False):
+            if column.wraps is None:
+                continue
+            for episode in range(len(self)):
+                angle = series[self.rows(episode)]
+                known = np.isfinite(angle)
+                angle[known] = np.unwrap(angle[known], period=column.wraps[1] - column.wraps[0])
+        return values
+
+    @cached_property
+    def run_lengths(self) -> Int[np.ndarray, " row"]:
+        """How many complete rows in a row end at each row.
+
+        A window of n rows may end wherever this is at least n: it then crosses no episode's
+        start, pause or empty cell.
+        """
+        complete = np.isfinite(self.variables).all(axis=1)
+        fresh = self.after_pause.copy()
+        fresh[self.bounds[:-1]] = True
+        row = np.arange(len(complete))
+        before_run = np.where(complete, np.where(fresh, row - 1, -1), row)
+        return row - np.maximum.accumulate(before_run)
+
+
+def episodes_of(
+    runs: Sequence[Float[np.ndarray, "time variable"]],
+    states: Sequence[str],
+    controls: Sequence[str] = (),
+) -> Episodes:
+    """Wrap clean arrays, one per episode, whose columns are the states and then the controls."""
+    columns = [Column(name=name, role="state") for name in states]
+    columns += [Column(name=name, role="control") for name in controls]
+    values = np.concatenate(runs, dtype=float)
+    return Episodes(
+        layout=Layout(columns=tuple(columns)),
+        values=values,
+        ids=tuple(str(k) for k in range(len(runs))),
+        bounds=np.cumsum([0, *map(len, runs)]),
+        after_pause=np.zeros(len(values), dtype=bool),
+    )
