@@ -1,0 +1,90 @@
+"""What `--do` asks for. The text is parsed, never evaluated."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from elsewise.core.episodes import Column
+from elsewise.core.errors import ElsewiseError, listing, match_name
+
+Operation = Literal["=", "+=", "*="]
+
+# The name is greedy, so it may hold "=" itself.
+_FORM = re.compile(r"(?P<name>.+)=(?P<value>[^=@]+)(?:@(?P<steps>[^=@]*))?", re.DOTALL)
+_STEPS = re.compile(r"\s*([0-9]{0,12})\s*(:?)\s*([0-9]{0,12})\s*")
+_EXAMPLES = "Write fan=0.8, fan+=0.1, fan*=2 or fan=0.8@10:20."
+
+
+@dataclass(frozen=True)
+class Intervention:
+    """A change to one variable over steps `first` to `stop` - 1; None leaves that end open."""
+
+    variable: str
+    operation: Operation
+    value: float
+    first: int | None = None
+    stop: int | None = None
+
+    @classmethod
+    def parse(cls, text: str, columns: Sequence[Column]) -> "Intervention":
+        """Read `name=1`, `name+=1`, `name-=1` or `name*=1`, with an optional `@first:stop`."""
+        form = _FORM.fullmatch(text.strip())
+        if form is None:
+            raise ElsewiseError(f"--do '{text}' is not a change. {_EXAMPLES}")
+        by_name = {column.name: column for column in columns}
+        name, sign = form["name"], ""
+        # A column may itself end in a sign, as Na+ does.
+        if name[-1] in "+-*" and name not in by_name:
+            name, sign = name[:-1], name[-1]
+        column = by_name[match_name(name.strip(), by_name, "--do", "the model")]
+        value = _value(form["value"].strip(), column, sign, text)
+        operation: Operation = "=" if not sign else "*=" if sign == "*" else "+="
+        first, stop = _steps(form["steps"], text)
+        return cls(column.name, operation, -value if sign == "-" else value, first, stop)
+
+    def active(self, steps: np.ndarray) -> np.ndarray:
+        """Say on which of `steps` the change holds."""
+        return (steps >= (self.first or 0)) & (steps < (np.inf if self.stop is None else self.stop))
+
+    def apply(self, values: np.ndarray) -> np.ndarray:
+        """Return what the change makes of `values`."""
+        if self.operation == "=":
+            return np.full_like(values, self.value)
+        return values + self.value if self.operation == "+=" else values * self.value
+
+
+def _value(word: str, column: Column, sign: str, text: str) -> float:
+    if column.categories:
+        if sign:
+            raise ElsewiseError(
+                f"--do '{text}' shifts or scales a text column. "
+                f"Set it to one of {listing(column.categories)}."
+            )
+        category = match_name(word, column.categories, "--do", f"'{column.name}'")
+        return float(column.categories.index(category))
+    try:
+        value = float(word)
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value):
+        raise ElsewiseError(f"--do '{text}' needs a finite number, not '{word}'. {_EXAMPLES}")
+    return value
+
+
+def _steps(words: str | None, text: str) -> tuple[int | None, int | None]:
+    if words is None:
+        return None, None
+    steps = _STEPS.fullmatch(words)
+    if steps is None or not (steps[1] or steps[3]) or (steps[3] and not steps[2]):
+        raise ElsewiseError(f"--do '{text}' has no range of steps after '@'. {_EXAMPLES}")
+    first = int(steps[1]) if steps[1] else None
+    stop = int(steps[3]) if steps[3] else None
+    if first is not None and not steps[2]:
+        stop = first + 1
+    if stop is not None and stop <= (first or 0):
+        raise ElsewiseError(f"--do '{text}' covers no step: @10:20 means steps 10 to 19.")
+    return first, stop

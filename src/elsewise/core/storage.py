@@ -1,0 +1,37 @@
+"""Atomic writes: a reader sees the old file or the new one, never a part."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from elsewise.core.errors import ElsewiseError
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def atomic_file(path: PathLike) -> Iterator[Path]:
+    """Yield a temporary path with the same suffix, which becomes `path` if all goes well."""
+    path = Path(path)
+    draft = path.parent / f".draft-{uuid.uuid4().hex[:12]}{path.suffix}"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield draft
+        with draft.open("r+b") as written:
+            os.fsync(written.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise ElsewiseError(
+            f"Cannot write {path}: {error.strerror or error}. Free some space or pick another path."
+        ) from error
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def write_text(path: PathLike, text: str) -> None:
+    """Write UTF-8 text atomically."""
+    with atomic_file(path) as draft:
+        draft.write_text(text, encoding="utf-8")
