@@ -1,0 +1,177 @@
+"""A simulated recording on disk: `data.csv` for anyone, and `truth/` for scoring."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from jaxtyping import Float
+from pydantic import ValidationError
+
+from elsewise.core.episodes import Record
+from elsewise.core.errors import ElsewiseError, match_name
+from elsewise.core.storage import PathLike, atomic_file, write_text
+from elsewise.worlds.truth import Counterfactual, Truth, counterfactuals
+from elsewise.worlds.world import Edge, Question, World
+
+_ANSWER_KEYS = ("question", "episode", "step", "variable")
+
+
+class _Manifest(Record):
+    name: str
+    system_seed: int
+    options: dict[str, int | float]
+    seed: int
+    episodes: int
+    steps: int
+    states: tuple[str, ...]
+    controls: tuple[str, ...]
+    scale: tuple[float, ...]
+    questions: tuple[Question, ...]
+
+
+def to_frame(
+    values: Float[np.ndarray, "episode time variable"], names: Sequence[str]
+) -> pl.DataFrame:
+    """Return equally long episodes as one table: episode, time, then the named columns."""
+    episode, time = np.indices(values.shape[:2]).reshape(2, -1)
+    columns = dict(zip(names, values.reshape(len(time), -1).T, strict=True))
+    return pl.DataFrame({"episode": episode, "time": time, **columns})
+
+
+def write_world(
+    world: World,
+    folder: PathLike,
+    episodes: int | None = None,
+    seed: int = 0,
+    steps: int | None = None,
+) -> None:
+    """Simulate, and write `data.csv` and `truth/` into `folder`. None takes the world's size."""
+    folder = Path(folder)
+    run = world.simulate(episodes, steps, seed)
+    answers = counterfactuals(run)
+    tables = {
+        "data.csv": to_frame(run.values, world.variables),
+        "truth/graph.csv": pl.DataFrame(list(world.edges), schema=Edge._fields, orient="row"),
+    }
+    if answers:
+        tables["truth/counterfactuals.csv"] = pl.concat(
+            _answer_table(number, answer) for number, answer in enumerate(answers)
+        )
+    for name, table in tables.items():
+        with atomic_file(folder / name) as draft:
+            table.write_csv(draft)
+    manifest = _Manifest(
+        name=world.name,
+        system_seed=world.system_seed,
+        options=world.options,
+        seed=seed,
+        episodes=run.values.shape[0],
+        steps=run.values.shape[1],
+        states=world.states,
+        controls=world.controls,
+        scale=run.values[..., : len(world.states)].std(axis=(0, 1)).tolist(),
+        questions=tuple(answer.question for answer in answers),
+    )
+    write_text(folder / "truth/world.json", manifest.model_dump_json(indent=2) + "\n")
+
+
+def read_truth(folder: PathLike) -> Truth:
+    """Read a folder from `write_world`, or one with `truth.csv` (cause, effect) beside the data."""
+    folder = Path(folder)
+    data, simulated = folder / "data.csv", (folder / "truth").is_dir()
+    if not data.is_file() or not (simulated or (folder / "truth.csv").is_file()):
+        raise ElsewiseError(
+            f"{folder} is not a folder with data.csv and either truth/ or truth.csv (cause, "
+            "effect). Make one with `elsewise simulate WORLD --out DIR`."
+        )
+    if not simulated:
+        with _reading(data):
+            header = pl.read_csv(data, n_rows=0, infer_schema=False, glob=False).columns
+        states = tuple(name for name in header if name.casefold() not in ("episode", "time"))
+        return Truth(data, states, (), _read_edges(folder / "truth.csv", states, ()))
+    with _reading(folder / "truth/world.json") as path:
+        manifest = _Manifest.model_validate_json(path.read_bytes())
+    return Truth(
+        data,
+        manifest.states,
+        manifest.controls,
+        _read_edges(folder / "truth/graph.csv", manifest.states, manifest.controls),
+        _read_answers(folder / "truth/counterfactuals.csv", manifest),
+        manifest.name,
+    )
+
+
+def _answer_table(number: int, answer: Counterfactual) -> pl.DataFrame:
+    episode, step, state = np.indices(answer.values.shape).reshape(3, -1)
+    return pl.DataFrame(
+        {
+            "question": np.full_like(step, number),
+            "episode": episode,
+            "step": step + answer.question.start,
+            "variable": np.array(answer.states)[state],
+            "recorded": answer.recorded.ravel(),
+            "counterfactual": answer.values.ravel(),
+            "forced": answer.forced[step, state],
+        }
+    )
+
+
+def _read_edges(path: Path, states: tuple[str, ...], controls: tuple[str, ...]) -> tuple[Edge, ...]:
+    with _reading(path):
+        table = pl.read_csv(path, infer_schema=False, glob=False)
+        if not {"cause", "effect"} <= set(table.columns):
+            raise ValueError("it needs the columns cause and effect")
+        lag = pl.col("lag").cast(pl.Int64) if "lag" in table.columns else pl.lit(None)
+        rows = table.select(pl.col("cause", "effect").fill_null(""), lag=lag).rows()
+    return tuple(
+        Edge(
+            match_name(cause, states + controls, str(path), "data.csv"),
+            match_name(effect, states, str(path), "the list of states"),
+            lag,
+        )
+        for cause, effect, lag in rows
+    )
+
+
+def _read_answers(path: Path, manifest: _Manifest) -> tuple[Counterfactual, ...]:
+    if not manifest.questions:
+        return ()
+    answers = []
+    with _reading(path):
+        types = {
+            "variable": pl.Enum(manifest.states),
+            "recorded": pl.Float64(),
+            "counterfactual": pl.Float64(),
+            "forced": pl.Boolean(),
+        }
+        table = pl.read_csv(path, schema_overrides=types, glob=False).drop_nulls()
+        for number, question in enumerate(manifest.questions):
+            rows = table.filter(question=number).sort(_ANSWER_KEYS)
+            shape = (manifest.episodes, question.steps, len(manifest.states))
+            if len(rows) != np.prod(shape):
+                raise ValueError(f"question {number} has {len(rows)} rows, not {np.prod(shape)}")
+            values, recorded, forced = (
+                rows[name].to_numpy().reshape(shape)
+                for name in ("counterfactual", "recorded", "forced")
+            )
+            scale = np.array(manifest.scale)
+            answers.append(
+                Counterfactual(question, manifest.states, values, recorded, scale, forced[0])
+            )
+    return tuple(answers)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[Path]:
+    try:
+        yield path
+    except (OSError, ValueError, pl.exceptions.PolarsError) as error:
+        if isinstance(error, ValidationError):
+            reason = ": ".join([*map(str, error.errors()[0]["loc"]), error.errors()[0]["msg"]])
+        else:
+            reason = str(error).partition("\n")[0] if path.exists() else "it is missing"
+        raise ElsewiseError(
+            f"Cannot read {path}: {reason}. Repair it, or run `elsewise simulate` again."
+        ) from error
