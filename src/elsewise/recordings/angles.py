@@ -1,0 +1,52 @@
+"""Recognises an angle that wraps from its values alone."""
+
+import math
+
+import numpy as np
+
+from elsewise.recordings.pace import steps_of
+
+_RANGES = [(-math.pi, math.pi), (0.0, math.tau), (-180.0, 180.0), (0.0, 360.0)]
+_NEIGHBOURS = np.array([-4, -3, -2, -1, 1, 2, 3, 4])
+
+
+def find_wrap(values: np.ndarray, episode: np.ndarray) -> tuple[float, float] | None:
+    """Return the range that `values` wrap in, or None if they don't."""
+    known = np.isfinite(values)
+    values, episode = values[known], episode[known]
+    if len(values) < 10:
+        return None
+    least, most = values.min(), values.max()
+    for low, high in _RANGES:
+        period = high - low
+        # Rounding can put pi just outside.
+        inside = low - 1e-3 * period <= least and most <= high + 1e-3 * period
+        if inside and most - least > period / 2 and _heals(values, episode, period):
+            return low, high
+    return None
+
+
+def _heals(values: np.ndarray, episode: np.ndarray, period: float) -> bool:
+    """Say whether the jumps, taken round a circle, become steps like their neighbours."""
+
+    def short_way(change: np.ndarray) -> np.ndarray:
+        return change - period * np.round(change / period)
+
+    steps = steps_of(values, episode)
+    steps = steps[np.isfinite(steps)]
+    jumps = np.flatnonzero(np.abs(steps) > period / 2)
+    if not len(jumps) or len(steps) < 9 or len(np.unique(values)) < 6:
+        return False
+    turns = short_way(steps)
+    # Noise is as rough on a circle as on a line.
+    if min(np.median(np.abs(turns)), np.median(np.abs(short_way(np.diff(turns))))) > period / 16:
+        return False
+    around = np.pad(turns, 4, constant_values=np.nan)[jumps[:, None] + 4 + _NEIGHBOURS]
+    speed = np.nanmean(around[:, 3:5], axis=1)
+    surprise = np.abs(turns[jumps] - speed)
+    scatter = np.nanmean(np.abs(around - np.nanmedian(around, axis=1, keepdims=True)), axis=1)
+    resolution = np.abs(steps[steps != 0]).min()
+    allowed = 3 * scatter + 0.25 * np.abs(speed) + min(resolution, period / 64)
+    # A square wave or a spike lands near the other end, but not where it was heading.
+    smooth = (surprise <= allowed) & (scatter < period / 8)
+    return bool(smooth.mean() > 0.6 and (surprise < period / 8).mean() >= 0.7)

@@ -1,0 +1,189 @@
+"""One reader for each kind of file."""
+
+import csv
+import io
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import islice, zip_longest
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from elsewise.core.errors import ElsewiseError, listing
+from elsewise.core.limits import MAX_FILE_BYTES
+from elsewise.recordings.frames import arrays_table, frame_table
+from elsewise.recordings.header import grid_table
+from elsewise.recordings.table import Table, check_size
+
+# A table of numbers has too few letters to tell one legacy code page from another.
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_SAMPLE_LINES = 60
+_ROWS_AT_ONCE = 2000
+
+
+def file_tables(path: Path, notes: list[str]) -> list[Table]:
+    """Read a file by its suffix."""
+    try:
+        size = path.stat().st_size
+        if path.suffix.lower() not in _READERS:
+            raise ElsewiseError(
+                f"{path} is not a kind of table that can be read. Use {', '.join(SUFFIXES)}."
+            )
+        _check_bytes(path, size)
+        if size == 0:
+            raise ElsewiseError(f"{path} is empty. Export it again.")
+        tables = _READERS[path.suffix.lower()](path, notes)
+    except OSError as error:
+        raise ElsewiseError(
+            f"Cannot read {path}: {error.strerror or error}. Check the path."
+        ) from error
+    return [replace(table, label=table.label or path.stem) for table in tables]
+
+
+def _check_bytes(path: Path, size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise ElsewiseError(
+            f"{path} holds {size / 1024**3:.1f} GiB, and the limit is "
+            f"{MAX_FILE_BYTES // 1024**3} GiB. Keep fewer rows or columns."
+        )
+
+
+def _damaged(path: Path, kind: str, error: BaseException) -> ElsewiseError:
+    reason = str(error).partition("\n")[0][:120].rstrip(".")
+    return ElsewiseError(f"{path} is not a readable {kind} file ({reason}). Export it again.")
+
+
+def _check_archive(path: Path, kind: str) -> None:
+    """Refuse a zipped format by its unpacked size."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            _check_bytes(path, sum(member.file_size for member in archive.infolist()))
+    except (zipfile.BadZipFile, NotImplementedError, UnicodeError) as error:
+        raise _damaged(path, kind, error) from error
+
+
+def _delimited(path: Path, notes: list[str]) -> list[Table]:
+    import charset_normalizer
+    import clevercsv
+
+    decoded = charset_normalizer.from_bytes(
+        path.read_bytes(), cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False
+    ).best()
+    if decoded is None:
+        raise ElsewiseError(f"{path} is not text. Save it as CSV in UTF-8.")
+    lines = io.StringIO(str(decoded).removeprefix("\ufeff"), newline=None)
+    # Comments follow no dialect, and the start of a wide line shows as much as the whole.
+    plain = (line[:400].strip(" \n") for line in lines if line.strip() and line[0] != "#")
+    sample = re.sub(" +", " ", "\n".join(islice(plain, _SAMPLE_LINES)))
+    dialect = clevercsv.Detector().detect(sample or ",", delimiters=[",", ";", "\t", "|", " "])
+    if dialect is None:
+        raise ElsewiseError(f"{path} has no clear separator. Save it as CSV, with commas.")
+    lines.seek(0)
+    separator = dialect.delimiter or ","
+    # Where spaces separate, neither padding nor the space in "# time x y" starts a cell.
+    spaced = (line.strip().replace("# ", "#", 1) for line in lines)
+    rows = _rows(spaced if separator == " " else lines, separator, path)
+    chunks, numbers = [], []
+    while chunk := list(islice(rows, _ROWS_AT_ONCE)):
+        numbers += [number for number, _ in chunk]
+        check_size(str(path), len(numbers), max(len(row) for _, row in chunk))
+        columns = enumerate(zip_longest(*(row or [""] for _, row in chunk)))
+        chunks.append(pl.DataFrame([pl.Series(str(k), cells, pl.String) for k, cells in columns]))
+    grid = pl.concat(chunks or [pl.DataFrame()], how="diagonal")
+    return [grid_table(str(path), grid, np.array(numbers), notes, separator)]
+
+
+def _rows(lines: Iterator[str], separator: str, path: Path) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    line = 1
+    try:
+        for row in reader:
+            yield line, row
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise ElsewiseError(
+            f"{path}, line {line} cannot be split into cells ({error}). Check its quotes."
+        ) from error
+
+
+def _workbook(path: Path, notes: list[str]) -> list[Table]:
+    """Read the first sheet that holds a table, and any others with the same columns."""
+    import fastexcel
+
+    _check_archive(path, "xlsx")
+    tables: list[Table] = []
+    skipped, refusals = [], []
+    try:
+        book = fastexcel.read_excel(path)
+        for sheet in book.sheet_names:
+            text, exact = (
+                book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=kind).to_polars()
+                for kind in ("string", "float")
+            )
+            if text.is_empty():
+                continue
+            # As text, numbers come rounded to nine decimals.
+            grid = pl.DataFrame(
+                number.cast(pl.String).zip_with(
+                    (word.cast(pl.Float64, strict=False) != number).fill_null(False), word
+                )
+                for word, number in zip(text, exact, strict=True)
+            ).fill_null("")
+            name = f"{path} (sheet '{sheet}')" if len(book.sheet_names) > 1 else str(path)
+            said: list[str] = []
+            try:
+                table = grid_table(name, grid, np.arange(len(grid)) + 1, said)
+            except ElsewiseError as refusal:
+                refusals.append(refusal)
+                skipped.append(sheet)
+                continue
+            if tables and set(table.cells.columns) != set(tables[0].cells.columns):
+                skipped.append(sheet)
+            else:
+                tables.append(replace(table, label=f"{path.stem}/{sheet}"))
+                notes += said
+    except fastexcel.FastExcelError as error:
+        raise _damaged(path, "xlsx", error) from error
+    if not tables:
+        raise refusals[0] if refusals else ElsewiseError(f"{path} is empty. Export it again.")
+    if skipped:
+        notes.append(f"In {path}, skipped sheets unlike {tables[0].name}: {listing(skipped)}.")
+    return tables if len(tables) > 1 else [replace(tables[0], label=None)]
+
+
+def _parquet(path: Path, notes: list[str]) -> list[Table]:
+    try:
+        scan = pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False)
+        check_size(str(path), scan.select(pl.len()).collect().item(), len(scan.collect_schema()))
+        frame = scan.collect()
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise _damaged(path, "Parquet", error) from error
+    return [frame_table(frame.get_columns(), str(path), notes)]
+
+
+def _npz(path: Path, notes: list[str]) -> list[Table]:
+    _check_archive(path, "NPZ")
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            arrays = dict(archive)
+    except (ValueError, EOFError, MemoryError, RuntimeError, zipfile.error, zlib.error) as error:
+        raise ElsewiseError(
+            f"{path} is damaged, or holds Python objects, which are never loaded. "
+            "Save plain arrays with numpy.savez."
+        ) from error
+    return [arrays_table(arrays, str(path), notes)]
+
+
+_READERS: dict[str, Callable[[Path, list[str]], list[Table]]] = {
+    ".csv": _delimited,
+    ".tsv": _delimited,
+    ".txt": _delimited,
+    ".xlsx": _workbook,
+    ".parquet": _parquet,
+    ".npz": _npz,
+}
+SUFFIXES = tuple(_READERS)

@@ -1,0 +1,136 @@
+"""How several tables, and the labels in them, make up episodes."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from itertools import takewhile
+
+import numpy as np
+import polars as pl
+
+from elsewise.core.errors import ElsewiseError, listing
+from elsewise.recordings.labels import as_labels
+from elsewise.recordings.table import Stack, Table, counted
+
+
+def renamed(table: Table, names: dict[str, str]) -> Table:
+    """Return the table with some columns called otherwise."""
+    if not names:
+        return table
+    return replace(table, cells=table.cells.rename(names))
+
+
+def respell(tables: Sequence[Table], preferred: Sequence[str] = ()) -> list[Table]:
+    """Give a column one letter case in all tables: that in `preferred`, or else the first seen."""
+    known = set(preferred)
+    spelling = {name.casefold(): name for name in preferred}
+    result = []
+    for table in tables:
+        names = table.cells.columns
+        alike = Counter(name.casefold() for name in names)
+        # A table that holds both x and X means two things by them.
+        changes = {
+            name: spelling[name.casefold()]
+            for name in names
+            if name not in known and name.casefold() in spelling and alike[name.casefold()] == 1
+        }
+        for name in names:
+            if name not in changes:
+                known.add(name)
+                spelling.setdefault(name.casefold(), name)
+        result.append(renamed(table, changes))
+    return result
+
+
+def share_key(
+    tables: Sequence[Table],
+    name: str | None,
+    find: Callable[[Stack, Collection[str]], str | None],
+    taken: Collection[str],
+) -> tuple[list[Table], str | None]:
+    """Find the episode or time column of each table, and call it the same in all."""
+    result = []
+    for table in tables:
+        if name not in table.cells.columns and (own := find(Stack([table]), taken)):
+            name = name or own
+            table = renamed(table, {own: name})
+        result.append(table)
+    return result, name
+
+
+def group_runs(
+    stack: Stack, variables: Sequence[str], resampling: bool, notes: list[str]
+) -> list[str]:
+    """Return the label of each table's run. Tables of one run hold different sensors."""
+    wanted = frozenset(variables)
+    kinds: dict[frozenset[str], list[int]] = {}
+    for position, table in enumerate(stack.tables):
+        kinds.setdefault(wanted.intersection(table.cells.columns), []).append(position)
+    labels = [table.label or "" for table in stack.tables]
+    if len(kinds) == 1:
+        return labels
+    disjoint = frozenset() not in kinds and sum(map(len, kinds)) == len(wanted)
+    if not disjoint or len({len(positions) for positions in kinds.values()}) > 1:
+        poorest = min(kinds, key=len)
+        raise ElsewiseError(
+            f"{stack.tables[kinds[poorest][0]].name} lacks "
+            f"{listing(name for name in variables if name not in poorest)}, which other sources "
+            "have. Leave that source out, or those columns with --ignore."
+        )
+    runs = list(zip(*kinds.values(), strict=True))
+    first = listing(stack.tables[position].name for position in runs[0])
+    if not resampling:
+        raise ElsewiseError(
+            f"{first} hold different columns. If they are sensors of one run, "
+            "fit with --resample to align them in time."
+        )
+    stems = [_shared_start([labels[position] for position in run]) for run in runs]
+    if len(set(stems)) < len(runs) or not all(stems):
+        stems = [str(number) for number in range(len(runs))]
+    for stem, run in zip(stems, runs, strict=True):
+        for position in run:
+            labels[position] = stem
+    further = ", and the other files likewise in the order of their names" if runs[1:] else ""
+    notes.append(f"{first} are joined as the sensors of one run{further}.")
+    return labels
+
+
+def _shared_start(labels: list[str]) -> str:
+    alike = takewhile(lambda letters: len(set(letters)) == 1, zip(*labels, strict=False))
+    return "".join(letters[0] for letters in alike).rstrip("/_-. ")
+
+
+def number_episodes(
+    stack: Stack, column: str | None, runs: Sequence[str], notes: list[str]
+) -> tuple[np.ndarray, list[str]]:
+    """Return each row's episode as a position in the list of ids, which is returned too."""
+    run = pl.Series(runs).gather(stack.source)
+    several = len(set(runs)) > 1
+    labels = run if several else pl.repeat("0", len(run), eager=True)
+    if column is not None:
+        given = _filled_down(stack, column, notes)
+        pairs = pl.DataFrame({"run": run, "given": given}).unique()
+        # Files that each count their episodes from 0 don't continue one another.
+        if several and pairs["given"].fill_null(pairs["run"]).is_duplicated().any():
+            given = run + "/" + given
+        labels = given.fill_null(labels)
+    ids = labels.unique(maintain_order=True)
+    return labels.cast(pl.Enum(ids)).to_physical().to_numpy().astype(np.int64), ids.to_list()
+
+
+def _filled_down(stack: Stack, column: str, notes: list[str]) -> pl.Series:
+    """Give a row without a label the one above, as merged cells in a spreadsheet mean."""
+    given = as_labels(stack.column(column))
+    if not given.has_nulls():
+        return given
+    frame = pl.DataFrame({"label": given, "source": stack.source})
+    filled = frame.select(pl.col("label").forward_fill().over("source")).to_series()
+    labelled = np.bincount(stack.source, given.is_not_null().to_numpy()) > 0
+    orphans = filled.is_null().to_numpy() & labelled[stack.source]
+    if orphans.any():
+        raise ElsewiseError(
+            f"{stack.where(int(orphans.argmax()))} has no '{column}'. Give the row its episode."
+        )
+    if count := filled.count() - given.count():
+        notes.append(f"'{column}' is empty in {counted(count, 'row')}; the label above is used.")
+    return filled

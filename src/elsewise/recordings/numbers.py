@@ -1,0 +1,112 @@
+"""Cells as numbers, however they are spelled."""
+
+import numpy as np
+import polars as pl
+
+from elsewise.core.errors import ElsewiseError
+from elsewise.core.limits import MAX_CATEGORIES
+from elsewise.recordings.table import Stack
+
+# Lower-case spellings of an empty cell. The first group also means that in a text column.
+MISSING_LABEL = ["na", "n/a", "#n/a", "nan", "null", "<na>", "nat"]
+MISSING = [
+    *MISSING_LABEL,
+    *["none", "-", "--", "\u2013", "\u2014", "?", ".", "inf", "-inf", "+inf", "infinity"],
+    *["#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"],
+]
+
+_EXPONENT = r"([eE][-+]?\d+)?$"
+_WITH_COMMA = (
+    r"^[-+]?(\d*|[1-9]\d{0,2}(\.\d{3})+),\d+" + _EXPONENT + r"|^[-+]?\d{1,3}(\.\d{3}){2,}$"
+)
+_WITH_POINT = r"^[-+]?(\d*|[1-9]\d{0,2}(,\d{3})+)\.\d+" + _EXPONENT + r"|^[-+]?\d{1,3}(,\d{3}){2,}$"
+# 1,234 and 1.234 may each be a little over one or over a thousand.
+_EITHER = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+
+
+def decimal_mark(cells: pl.Series, separator: str) -> str:
+    """Return the decimal mark that a table's cells show, or "" if they show none or both."""
+    _, comma, point = _marks(cells)
+    if comma.any() != point.any():
+        return "," if comma.any() else "."
+    # Spreadsheets separate by semicolons where the comma is the decimal mark.
+    return "," if separator == ";" and not cells.str.contains(".", literal=True).any() else ""
+
+
+def _marks(cells: pl.Series) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Say which cells fit either decimal mark, only a comma, and only a point."""
+    either, comma, point = (
+        cells.str.contains(pattern).fill_null(False).to_numpy()
+        for pattern in (_EITHER, _WITH_COMMA, _WITH_POINT)
+    )
+    return either, comma & ~either, point & ~either
+
+
+def parse_numbers(stack: Stack, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Return a column's values, NaN where there is none, and which cells hold other text."""
+    cells = stack.column(name)
+    if cells.dtype == pl.Datetime:
+        return np.full(len(cells), np.nan), cells.is_not_null().to_numpy()
+    numbers = cells.cast(pl.Float64, strict=False)
+    words = np.zeros(len(cells), dtype=bool)
+    commas = any(table.decimal_mark == "," for table in stack.tables)
+    if cells.dtype == pl.String and (commas or numbers.count() < cells.count()):
+        tidy = _tidy(cells)
+        numbers = _with_points(tidy, stack).cast(pl.Float64, strict=False)
+        words = (numbers.is_null() & ~tidy.is_in(MISSING)).fill_null(False).to_numpy()
+    values = numbers.to_numpy()
+    return np.where(np.isfinite(values), values, np.nan), words
+
+
+def _tidy(cells: pl.Series) -> pl.Series:
+    tidy = cells.str.to_lowercase().replace({"true": "1", "false": "0"})
+    if tidy.str.contains(r"[^!-&(-~]").any():
+        tidy = tidy.str.normalize("NFKC").str.replace("\u2212", "-", literal=True)
+        grouped = tidy.str.contains(r"^[-+]?\d{1,3}([ '\u2019]\d{3})+([.,]\d*)?$").fill_null(False)
+        tidy = tidy.str.replace_all("[ '\u2019]", "").zip_with(grouped, tidy)
+    return tidy
+
+
+def _with_points(cells: pl.Series, stack: Stack) -> pl.Series:
+    """Respell numbers with a decimal point and no thousands marks."""
+    either, comma, point = _marks(cells)
+    # The rest of the column in the same file settles a doubt; failing that, the whole file.
+    commas, points = (np.bincount(stack.source, shown) > 0 for shown in (comma, point))
+    whole = np.array([table.decimal_mark for table in stack.tables])
+    mark = np.where(commas == points, whole, np.where(commas, ",", "."))[stack.source]
+    has_comma = cells.str.contains(",", literal=True).fill_null(False).to_numpy()
+    doubtful = either & has_comma & (mark == "")
+    if doubtful.any():
+        row = int(doubtful.argmax())
+        raise ElsewiseError(
+            f"{stack.where(row)}: the comma in '{cells[row]}' in column '{cells.name}' may mark "
+            "decimals or thousands. Save the numbers with a decimal point and no thousands marks."
+        )
+    from_comma = cells.str.replace_all(".", "", literal=True).str.replace(",", ".", literal=True)
+    from_point = cells.str.replace_all(",", "", literal=True)
+    others = from_point.zip_with(pl.Series(either | point), cells)
+    return from_comma.zip_with(pl.Series(comma | (either & (mark == ","))), others)
+
+
+def is_text(cells: pl.Series, values: np.ndarray, words: np.ndarray) -> bool:
+    """Tell a text column from a column of numbers with some bad cells."""
+    if not words.any():
+        return False
+    numbers = values[np.isfinite(values)]
+    distinct = np.unique(numbers)
+    if words.sum() > len(numbers):
+        return len(distinct) <= max(MAX_CATEGORIES, 0.05 * words.sum())
+    # Gears such as R, N, 1, 2: a few whole numbers, and words that keep coming back.
+    recurring = words.sum() >= max(3 * cells.filter(words).n_unique(), 0.05 * len(numbers))
+    return bool(recurring and len(distinct) <= 12 and (distinct == distinct.round()).all())
+
+
+def refuse_words(stack: Stack, name: str, words: np.ndarray) -> None:
+    """Name the first cell that should be a number and is not."""
+    if words.any():
+        row = int(words.argmax())
+        more = f", like {words.sum() - 1:,} more" if words.sum() > 1 else ""
+        raise ElsewiseError(
+            f"{stack.where(row)}: '{str(stack.column(name)[row])[:60]}' in column '{name}' is not "
+            f"a number{more}. Correct or empty the cell, or leave the column out."
+        )

@@ -1,0 +1,61 @@
+"""The usual time between rows, and the gaps that are pauses.
+
+All functions take rows sorted by episode and then by time.
+"""
+
+import numpy as np
+import polars as pl
+
+
+def steps_of(times: np.ndarray, episode: np.ndarray) -> np.ndarray:
+    """Return the time since the previous row, which is NaN at the start of an episode."""
+    return np.where(np.diff(episode, prepend=-1) == 0, np.diff(times, prepend=np.nan), np.nan)
+
+
+def usual_step(steps: np.ndarray) -> float | None:
+    """Return the sampling interval: the mean of the ordinary steps, in which jitter cancels."""
+    steps = steps[steps > 0]
+    if not len(steps):
+        return None
+    middle = np.quantile(steps, 0.5, method="lower")
+    return float(f"{steps[np.abs(steps - middle) <= 0.9 * middle].mean():.9g}")
+
+
+def episode_steps(steps: np.ndarray, episode: np.ndarray) -> np.ndarray:
+    """Return, for each row, its episode's median step; the overall one in a very short episode."""
+    step = pl.col("step")
+    own = pl.when(step.count() >= 4).then(step.quantile(0.5, "lower")).over("episode")
+    frame = pl.DataFrame({"step": np.where(steps > 0, steps, np.nan), "episode": episode})
+    medians = frame.fill_nan(None).select(own.fill_null(step.quantile(0.5, "lower")))
+    return medians.to_series().to_numpy()
+
+
+def pause_factor(relative: np.ndarray) -> float:
+    """Return how many median steps a gap must exceed to be a pause.
+
+    Long steps that are common, such as weekends or the ticks of a coarse clock, are the log's own
+    rhythm. Splitting there would leave no window to learn from.
+    """
+    relative = relative[relative > 0]
+    common = np.quantile(relative, 0.9, method="lower") if len(relative) else 1.0
+    return float(np.clip(1.5 * common, 1.5, 5.0))
+
+
+def spread_ties(times: np.ndarray, episode: np.ndarray) -> np.ndarray:
+    """Space out rows that share a time, as a coarse or stalled clock leaves them."""
+    fresh = steps_of(times, episode) != 0
+    if fresh.all():
+        return times
+    starts = np.flatnonzero(fresh)
+    sizes = np.diff(starts, append=len(times))
+    gaps = steps_of(times[starts], episode[starts])
+    room = np.append(gaps[1:], np.nan) / sizes
+    if np.isnan(room).all():
+        return times
+    usual = np.nanquantile(room, 0.5, method="lower")
+    spacing = np.where(room <= 1.5 * usual, room, usual)
+    # A log starts part of the way through a coarse clock's tick.
+    late = np.isnan(gaps) & (room > spacing) & (room * sizes <= 1.5 * np.nanmedian(gaps))
+    offset = np.where(late, (room - spacing) * sizes, 0)
+    group = np.cumsum(fresh) - 1
+    return times + offset[group] + (np.arange(len(times)) - starts[group]) * spacing[group]

@@ -1,0 +1,154 @@
+"""The first reading of recordings, which settles their layout."""
+
+import math
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from elsewise.core.episodes import Column, Episodes, Layout
+from elsewise.core.errors import ElsewiseError
+from elsewise.recordings.angles import find_wrap
+from elsewise.recordings.assembly import arrange, assemble
+from elsewise.recordings.checks import check_values
+from elsewise.recordings.joining import respell, share_key
+from elsewise.recordings.keys import find_episode_column, find_time_column
+from elsewise.recordings.pace import steps_of, usual_step
+from elsewise.recordings.resampling import parse_interval, refuse_mixed_rates, resample_rows
+from elsewise.recordings.roles import Names, claim_columns, measure_columns
+from elsewise.recordings.sources import flatten, load_tables
+from elsewise.recordings.table import Stack
+from elsewise.recordings.timeline import Rows, find_pauses, note_pauses
+
+
+def read(
+    *sources: Any,
+    controls: Names = (),
+    auxiliary: Names = (),
+    ignore: Names = (),
+    episode_column: str | None = None,
+    time_column: str | None = None,
+    fps: float | None = None,
+    resample: bool | float | str | None = None,
+) -> Episodes:
+    """Read files, folders, data frames or arrays as episodes.
+
+    Args:
+        sources: Paths, pandas or Polars frames, arrays, dicts of arrays, or lists of these.
+        controls: Columns that were set from outside, as a list or "a,b".
+        auxiliary: Columns that describe the conditions, and are not modelled.
+        ignore: Columns to leave out. Every other column of numbers is a state.
+        episode_column: The column that labels episodes, if its name is not obvious.
+        time_column: The column that holds the time, if its name is not obvious.
+        fps: The true number of rows per second.
+        resample: Aligns sensors to one rate: True, rows per second, "50Hz" or "20ms".
+
+    Returns:
+        The episodes, with every doubt about the data in their `warnings`.
+    """
+    if fps is not None and not (isinstance(fps, Real) and 0 < float(fps) < math.inf):
+        raise ElsewiseError(f"--fps must be a number of rows per second above 0, not {fps!r}.")
+    resample = None if resample is False else resample
+    options = {
+        "--controls": controls,
+        "--auxiliary": auxiliary,
+        "--ignore": ignore,
+        "--episode-column": episode_column,
+        "--time-column": time_column,
+    }
+    flat = flatten(sources)
+    ready = [source for source in flat if isinstance(source, Episodes)]
+    asked = [*options.values(), fps, resample]
+    if len(ready) == len(flat) == 1 and all(_is_unset(option) for option in asked):
+        return ready[0]
+
+    notes: list[str] = []
+    tables = respell(load_tables(flat, notes))
+    claims = claim_columns(Stack(tables), options)
+    if ready:
+        claims = _inherited_claims(ready[0].layout, claims)
+    keys = {}
+    for flag, find in (
+        ("--episode-column", find_episode_column),
+        ("--time-column", find_time_column),
+    ):
+        named = next((name for name, claim in claims.items() if claim == flag), None)
+        tables, keys[flag] = share_key(tables, named, find, claims)
+        if key := keys[flag]:
+            claims[key] = flag
+    stack = Stack(tables)
+    columns, values = measure_columns(stack, claims, notes)
+    layout = Layout(
+        columns=columns,
+        episode_column=keys["--episode-column"],
+        time_column=keys["--time-column"],
+        resampled=resample is not None,
+    )
+    rows, unit = arrange(stack, layout, values, notes)
+    columns = tuple(_with_wrap(*pair, rows) for pair in zip(columns, rows.values.T, strict=True))
+    layout = layout.model_copy(update={"columns": columns})
+    if resample is not None:
+        episodes = _resampled(rows, layout, resample, unit, fps, notes)
+    else:
+        episodes = _as_recorded(rows, layout, fps, notes)
+    return replace(episodes, warnings=(*episodes.warnings, *check_values(episodes)))
+
+
+def _is_unset(option: Any) -> bool:
+    return option is None or (isinstance(option, str | list | tuple) and not option)
+
+
+def _inherited_claims(layout: Layout, claims: dict[str, str]) -> dict[str, str]:
+    """Let ready episodes keep the roles that the call doesn't change."""
+    inherited = dict.fromkeys(layout.controls, "--controls")
+    inherited |= dict.fromkeys(layout.names("auxiliary"), "--auxiliary")
+    if layout.episode_column:
+        inherited[layout.episode_column] = "--episode-column"
+    if layout.time_column and layout.interval:
+        inherited[layout.time_column] = "--time-column"
+    return inherited | claims
+
+
+def _with_wrap(column: Column, values: np.ndarray, rows: Rows) -> Column:
+    if column.categories or column.role == "auxiliary":
+        return column
+    return column.model_copy(update={"wraps": find_wrap(values, rows.episode)})
+
+
+def _as_recorded(rows: Rows, layout: Layout, fps: float | None, notes: list[str]) -> Episodes:
+    refuse_mixed_rates(rows, layout.columns, "Use --resample to align them, or --ignore them.")
+    paused, interval = np.zeros(len(rows.times), dtype=bool), None
+    if layout.time_column:
+        paused, interval = find_pauses(rows, layout.time_column, notes)
+    return assemble(rows, paused, layout, notes, interval=1 / fps if fps else interval)
+
+
+def _resampled(
+    rows: Rows,
+    layout: Layout,
+    request: float | str,
+    unit: float,
+    fps: float | None,
+    notes: list[str],
+) -> Episodes:
+    if fps:
+        unit = 1 / (fps * (usual_step(steps_of(rows.times, rows.episode)) or 1.0))
+    elif layout.time_column is None and request is not True:
+        raise ElsewiseError(
+            "--resample needs to know the recorded rate. Name a --time-column, or give --fps."
+        )
+    asked = None if request is True else parse_interval(request, unit)
+    even, paused, interval = resample_rows(rows, layout.columns, asked, keep_end=False)
+    if len(even.times) == len(even.ids) + paused.sum() < len(rows.times):
+        raise ElsewiseError(
+            f"--resample '{request}' leaves no two rows in a row. Ask for a higher rate."
+        )
+    choice = ", the pace of the slowest state" if request is True else ""
+    notes.append(
+        f"Resampled from {len(rows.times):,} rows to {len(even.times):,}, one every "
+        f"{interval * unit:.4g} s{choice}. States are interpolated and controls held."
+    )
+    note_pauses(paused, layout.time_column or "time", notes)
+    # The interval stays in the clock's own unit, in which later recordings are resampled.
+    return assemble(even, paused, layout, notes, interval=interval)

@@ -1,0 +1,175 @@
+"""Brings sensors logged at different rates to one even clock."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from elsewise.core.episodes import Column
+from elsewise.core.errors import ElsewiseError, listing
+from elsewise.core.limits import MAX_CELLS
+from elsewise.recordings.pace import episode_steps, pause_factor, spread_ties, steps_of, usual_step
+from elsewise.recordings.timeline import Rows
+from elsewise.recordings.times import SECONDS_IN
+
+_HERTZ = {"hz": 1.0, "khz": 1e3}
+# A sample or two that a sensor dropped are bridged; a longer gap is not.
+_BRIDGED_STEPS = 3.5
+
+
+def parse_interval(request: float | str, seconds_per_unit: float) -> float:
+    """Return the time between rows, in the clock's unit, that 50, "50Hz" or "20ms" asks for."""
+    form = re.fullmatch(
+        r"(\d*\.?\d+(?:e[-+]?\d+)?|\d+\.) ?([^\W\d]*)", str(request).strip().lower()
+    )
+    number, unit = (float(form[1]), form[2]) if form else (0.0, "")
+    if 1e-30 < number < 1e30:
+        if unit in SECONDS_IN:
+            return number * SECONDS_IN[unit] / seconds_per_unit
+        if unit in _HERTZ or not unit:
+            return 1 / (number * _HERTZ.get(unit, 1.0) * seconds_per_unit)
+    raise ElsewiseError(
+        f"--resample '{request}' is not a rate. Write 50Hz, 20ms, or a number of rows per second."
+    )
+
+
+def refuse_mixed_rates(rows: Rows, columns: Sequence[Column], remedy: str) -> None:
+    """Refuse a table in which some variables skip rows all along."""
+    slow = []
+    for column, values in zip(columns, rows.values.T, strict=True):
+        filled = np.flatnonzero(np.isfinite(values))
+        skips = steps_of(filled, rows.episode[filled])
+        if column.role != "auxiliary" and (skips > 1).sum() >= max(3, 4 * (skips == 1).sum()):
+            slow.append(column.name)
+    if slow:
+        raise ElsewiseError(
+            f"Only some rows have a value for {listing(slow)}, as when sensors are logged at "
+            f"different rates. {remedy}"
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class _Sensor:
+    """The samples of one column."""
+
+    column: Column
+    times: np.ndarray
+    values: np.ndarray
+    bounds: np.ndarray
+    interval: float | None
+    # For each episode, the longest gap that is bridged.
+    reach: np.ndarray
+    held: bool
+
+    @classmethod
+    def of(cls, column: Column, values: np.ndarray, rows: Rows) -> "_Sensor":
+        known = np.isfinite(values)
+        episode, values = rows.episode[known], values[known]
+        times = spread_ties(rows.times[known], episode)
+        steps = steps_of(times, episode)
+        own = episode_steps(steps, episode)
+        reach = np.zeros(len(rows.ids))
+        reach[episode] = np.nan_to_num(own) * max(pause_factor(steps / own), _BRIDGED_STEPS)
+        bounds = np.searchsorted(episode, np.arange(len(rows.ids) + 1))
+        held = column.role != "state" or bool(np.isin(values, (0, 1)).all())
+        return cls(column, times, values, bounds, usual_step(steps), reach, held)
+
+    def samples(self, episode: int, start: float, stop: float) -> tuple[np.ndarray, np.ndarray]:
+        """Return the times and values from `start` up to `stop`."""
+        first, end = self.bounds[episode : episode + 2]
+        rows = slice(*(first + np.searchsorted(self.times[first:end], [start, stop])))
+        return self.times[rows], self.values[rows]
+
+    def at(
+        self, grid: np.ndarray, episode: int, start: float, stop: float, slack: float
+    ) -> np.ndarray:
+        """Return the values at the times of `grid`, which lie between two pauses."""
+        times, values = self.samples(episode, -math.inf if self.held else start, stop)
+        if not len(times):
+            return np.full(len(grid), np.nan)
+        last = np.searchsorted(times, grid + slack, side="right") - 1
+        if self.held:
+            return np.where(last >= 0, values[last], np.nan)
+        if self.column.wraps:
+            values = np.unwrap(values, period=self.column.wraps[1] - self.column.wraps[0])
+        bridged = np.diff(times, append=math.inf)[last] <= self.reach[episode]
+        known = (last >= 0) & (bridged | (grid - times[last] <= slack))
+        return np.where(known, self.column.wrap(np.interp(grid, times, values)), np.nan)
+
+
+def resample_rows(
+    rows: Rows, columns: Sequence[Column], interval: float | None, keep_end: bool
+) -> tuple[Rows, np.ndarray, float]:
+    """Return even rows, which of them follow a pause, and their interval.
+
+    Without an interval, the slowest state's is used: interpolating a slow sensor to a faster clock
+    would show each row part of its future.
+    """
+    sensors = [_Sensor.of(*pair, rows) for pair in zip(columns, rows.values.T, strict=True)]
+    variables = [sensor for sensor in sensors if sensor.column.role != "auxiliary"]
+    states = [sensor for sensor in sensors if sensor.column.role == "state"]
+    interval = interval or max((sensor.interval or 0 for sensor in states), default=0)
+    if not interval:
+        raise ElsewiseError("--resample needs a state that is recorded at two different times.")
+    slack = 1e-4 * min([interval, *(sensor.interval or interval for sensor in variables)])
+
+    spans = []
+    for episode, start, end, stop in _stretches(rows, states, variables):
+        # Start once every sensor has spoken, and end before the first falls silent.
+        first, last = start, end
+        for sensor in variables:
+            times, _ = sensor.samples(episode, start, stop)
+            if len(times) and times[0] - start <= sensor.reach[episode]:
+                first = max(first, times[0])
+            if (
+                len(times)
+                and not (sensor.held or keep_end)
+                and end - times[-1] <= sensor.reach[episode]
+            ):
+                last = min(last, times[-1])
+        spans.append((episode, start, stop, first, max((last - first + slack) // interval, 0) + 1))
+    total = sum(span[-1] for span in spans)
+    if total * len(columns) > MAX_CELLS:
+        raise ElsewiseError(
+            f"--resample would make {total:,.0f} rows, past the limit of {MAX_CELLS:,} cells. "
+            "Ask for a lower rate, or give the clock's true rate with --fps."
+        )
+    grids = [first + interval * np.arange(count) for *_, first, count in spans]
+    values = np.concatenate(
+        [
+            np.column_stack([sensor.at(grid, *span[:3], slack) for sensor in sensors])
+            for grid, span in zip(grids, spans, strict=True)
+        ]
+    )
+    stretch = np.repeat(np.arange(len(grids)), [len(grid) for grid in grids])
+    owner = np.array([span[0] for span in spans])[stretch]
+    even = Rows(values, owner, rows.ids, np.concatenate(grids), np.zeros_like(owner))
+    return even, steps_of(stretch, owner) > 0, interval
+
+
+def _stretches(
+    rows: Rows, states: Sequence[_Sensor], variables: Sequence[_Sensor]
+) -> list[tuple[int, float, float, float]]:
+    """Return each stretch between pauses: its episode, first and last time, and the next start."""
+    stretches = []
+    bounds = np.searchsorted(rows.episode, np.arange(len(rows.ids) + 1))
+    for episode in range(len(rows.ids)):
+        spoken = [sensor.samples(episode, -math.inf, math.inf)[0] for sensor in states]
+        times = np.unique(
+            np.concatenate([rows.times[slice(*bounds[episode : episode + 2])], *spoken])
+        )
+        silent = max((own[-1] for own in spoken if len(own)), default=-math.inf)
+        # Past the last state, as in the input to a forecast, slower controls set the pace.
+        state_reach, any_reach = (
+            max(sensor.reach[episode] for sensor in group) or math.inf
+            for group in (states, variables)
+        )
+        reach = np.where(times[:-1] < silent, state_reach, any_reach)
+        for_each = np.split(times, np.flatnonzero(np.diff(times) > reach) + 1)
+        stops = [part[0] for part in for_each[1:]] + [math.inf]
+        stretches += [
+            (episode, part[0], part[-1], stop) for part, stop in zip(for_each, stops, strict=True)
+        ]
+    return stretches

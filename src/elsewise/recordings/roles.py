@@ -1,0 +1,116 @@
+"""Gives each column its role and its numbers."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from elsewise.core.episodes import Column, Role
+from elsewise.core.errors import ElsewiseError, listing, match_name
+from elsewise.core.limits import MAX_VARIABLES
+from elsewise.recordings.keys import find_counters
+from elsewise.recordings.labels import category_codes, find_categories
+from elsewise.recordings.numbers import is_text, parse_numbers, refuse_words
+from elsewise.recordings.table import Stack
+
+Names = str | Iterable[str] | None
+_ROLES: dict[str, Role] = {"--controls": "control", "--auxiliary": "auxiliary"}
+
+
+def claim_columns(stack: Stack, options: Mapping[str, Names]) -> dict[str, str]:
+    """Return, for each column that the user named, the flag that named it."""
+    claims: dict[str, str] = {}
+    for flag, names in options.items():
+        for name in _resolve(stack, names, flag):
+            if claims.setdefault(name, flag) != flag:
+                raise ElsewiseError(
+                    f"Both {claims[name]} and {flag} name '{name}'. Give each column one role."
+                )
+        if flag.endswith("-column") and list(claims.values()).count(flag) > 1:
+            raise ElsewiseError(f"{flag} names several columns. Name one.")
+    return claims
+
+
+def _resolve(stack: Stack, names: Names, flag: str) -> list[str]:
+    if names is None:
+        return []
+    known = {name.casefold() for name in stack.names}
+    items = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    resolved = []
+    for item in map(str, items):
+        # A name may itself hold a comma.
+        for part in [item] if item.strip().casefold() in known else item.split(","):
+            name = " ".join(part.split())
+            vector = [
+                own for own in stack.names if own.casefold().startswith(f"{name.casefold()}.")
+            ]
+            if name and vector and name.casefold() not in known:
+                resolved += vector
+            elif name:
+                resolved.append(match_name(name, stack.names, flag, stack.name))
+    return resolved
+
+
+def measure_columns(
+    stack: Stack, claims: Mapping[str, str], notes: list[str]
+) -> tuple[tuple[Column, ...], list[np.ndarray]]:
+    """Return the states, controls and auxiliaries, and the values of each."""
+    counters = find_counters(stack, claims)
+    names = [name for name in stack.names if name not in claims and name not in counters]
+    roles: dict[str, Role] = dict.fromkeys(names, "state")
+    for flag, role in _ROLES.items():
+        roles |= {name: role for name, claim in claims.items() if claim == flag}
+    count = sum(role != "auxiliary" for role in roles.values())
+    if count > MAX_VARIABLES:
+        raise ElsewiseError(
+            f"{stack.name} has {count:,} variables, and the limit is {MAX_VARIABLES:,}. "
+            "Leave some out with --ignore."
+        )
+    columns, series, texts, empties = [], [], [], []
+    for name, role in roles.items():
+        values, words = parse_numbers(stack, name)
+        categories: tuple[str, ...] = ()
+        if not is_text(stack.column(name), values, words):
+            refuse_words(stack, name, words)
+        elif role == "state":
+            texts.append(name)
+            continue
+        else:
+            categories = find_categories(stack, name, notes)
+            values = category_codes(stack, name, categories)
+        if np.isnan(values).all():
+            empties.append(name)
+            continue
+        _refuse_huge(stack, name, values)
+        columns.append(Column(name=name, role=role, categories=categories))
+        series.append(values)
+
+    said = _left_out(counters, texts, empties)
+    if not any(column.role == "state" for column in columns):
+        raise ElsewiseError(
+            " ".join([f"No column of numbers in {stack.name} is left to be a state.", *said])
+            + " At least one must be neither a control, an auxiliary nor ignored."
+        )
+    notes += said
+    if coded := [column.name for column in columns if column.categories]:
+        notes.append(f"Text columns used as categories: {listing(coded)}.")
+    return tuple(columns), series
+
+
+def _refuse_huge(stack: Stack, name: str, values: np.ndarray) -> None:
+    """Refuse values whose squares would overflow: a logger's mark for no reading."""
+    huge = np.abs(values) > 1e100
+    if huge.any():
+        row = int(huge.argmax())
+        raise ElsewiseError(
+            f"{stack.where(row)}: {values[row]:g} in column '{name}' is too large to be a "
+            "measurement. Empty the cell, or rescale the column."
+        )
+
+
+def _left_out(counters: list[str], texts: list[str], empties: list[str]) -> list[str]:
+    sentences = [
+        (counters, "Left out because they only count rows, time or episodes: {}."),
+        (texts, "Left out because they hold text: {}. --controls or --auxiliary can use them."),
+        (empties, "Left out because they are empty: {}."),
+    ]
+    return [sentence.format(listing(names)) for names, sentence in sentences if names]

@@ -1,0 +1,132 @@
+"""Cells as a source gave them, before any column has a role."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from elsewise.core.errors import ElsewiseError, listing
+from elsewise.core.limits import MAX_CELLS, MAX_COLUMNS
+
+# What spreadsheets, pandas and Parquet call a column that has no name.
+_PLACEHOLDER = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """One file, sheet or frame. Its columns are Float64, Int64, String or Datetime."""
+
+    # What messages call it.
+    name: str
+    cells: pl.DataFrame
+    # What its episode is called, if there are several tables.
+    label: str | None = None
+    # Each row's line in the file. Other sources count rows from 0.
+    lines: np.ndarray | None = None
+    # Whether the table as a whole writes 1,5 or 1.5; empty if it doesn't show.
+    decimal_mark: str = ""
+    unnamed: frozenset[str] = frozenset()
+
+    def where(self, row: int) -> str:
+        """Name a row as the user would look for it."""
+        place = f"row {row}" if self.lines is None else f"line {self.lines[row]}"
+        return f"{self.name}, {place}"
+
+
+@dataclass(frozen=True, eq=False)
+class Stack:
+    """Tables end to end, so that each column is converted once however many files there are."""
+
+    tables: Sequence[Table]
+    _columns: dict[str, pl.Series] = field(default_factory=dict)
+
+    @cached_property
+    def name(self) -> str:
+        return self.tables[0].name if len(self.tables) == 1 else "the data"
+
+    @cached_property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(name for table in self.tables for name in table.cells.columns))
+
+    @cached_property
+    def source(self) -> np.ndarray:
+        """Each row's position in `tables`."""
+        return np.repeat(np.arange(len(self.tables)), [len(table.cells) for table in self.tables])
+
+    def where(self, row: int) -> str:
+        """Name a row as the user would look for it."""
+        source = self.source[row]
+        return self.tables[source].where(int(row - np.searchsorted(self.source, source)))
+
+    def column(self, name: str) -> pl.Series:
+        """Return a column's cells, empty in the tables that lack it."""
+        if name not in self._columns:
+            absent = pl.Series(name, [], dtype=pl.String)
+            parts = [table.cells.get_column(name, default=absent) for table in self.tables]
+            types = {part.dtype for part in parts if part.count()} or {pl.String()}
+            common = pl.Float64() if all(kind.is_numeric() for kind in types) else pl.String()
+            dtype = types.pop() if len(types) == 1 else common
+            self._columns[name] = pl.concat(
+                part.cast(dtype) if part.count() else absent.cast(dtype).clear(len(table.cells))
+                for part, table in zip(parts, self.tables, strict=True)
+            ).rechunk()
+        return self._columns[name]
+
+
+def check_size(name: str, rows: int, columns: int) -> None:
+    """Refuse a table past the limits."""
+    if columns > MAX_COLUMNS:
+        raise ElsewiseError(
+            f"{name} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}. "
+            "Keep one row per time step, and only the columns you need."
+        )
+    if rows * columns > MAX_CELLS:
+        raise ElsewiseError(
+            f"{name} has more than {MAX_CELLS:,} cells, which is the limit. "
+            "Keep fewer rows or columns."
+        )
+
+
+def name_columns(
+    headings: Sequence[str], holder: str, notes: list[str]
+) -> tuple[list[str], frozenset[str]]:
+    """Return a distinct name for each column, and those of them that had to be made up."""
+    given = [" ".join(unicodedata.normalize("NFC", heading).split()) for heading in headings]
+    names: dict[str, None] = {}
+    taken, unnamed, renamed = set(given), set(), []
+    for position, heading in enumerate(given, start=1):
+        name = heading
+        blank = _PLACEHOLDER.fullmatch(heading)
+        if blank or heading in names:
+            name = stem = f"column_{position}" if blank else heading
+            copy = 1
+            while name in taken:
+                copy += 1
+                name = f"{stem}_{copy}"
+            taken.add(name)
+            if blank:
+                unnamed.add(name)
+            else:
+                renamed.append(name)
+        names[name] = None
+    if renamed:
+        notes.append(f"{holder} repeats column names; the repeats are called {listing(renamed)}.")
+    return list(names), frozenset(unnamed)
+
+
+def natural_order(text: str) -> list[str | tuple[int, str]]:
+    """Sort key that puts run2 before run10."""
+    parts = re.split(r"([0-9]+)", text.casefold())
+    return [
+        (len(part.lstrip("0")), part.lstrip("0")) if position % 2 else part
+        for position, part in enumerate(parts)
+    ]
+
+
+def counted(count: int, noun: str) -> str:
+    """Write '1 row' or '2 rows'."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,143 @@
+"""Puts rows in order: sorts them, splits where the clock restarts, and marks pauses."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from elsewise.core.errors import listing
+from elsewise.recordings.pace import episode_steps, pause_factor, spread_ties, steps_of, usual_step
+from elsewise.recordings.table import counted
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Numbers on their way to becoming `Episodes`."""
+
+    values: np.ndarray
+    # Each row's position in `ids`.
+    episode: np.ndarray
+    ids: list[str]
+    times: np.ndarray
+    # Which table each row came from.
+    source: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Rows":
+        return Rows(
+            self.values[rows], self.episode[rows], self.ids, self.times[rows], self.source[rows]
+        )
+
+
+def put_in_order(rows: Rows, clock: str, notes: list[str]) -> Rows:
+    """Sort by episode and time. Rows with the same time keep their order."""
+    rows = rows.take(np.lexsort((rows.source, rows.episode)))
+    untimed = np.isnan(rows.times)
+    if untimed.any():
+        frame = pl.DataFrame({"time": rows.times, "episode": rows.episode}).fill_nan(None)
+        beside = pl.col("time").forward_fill().backward_fill().over("episode").fill_null(0)
+        rows = replace(rows, times=frame.select(beside).to_series().to_numpy())
+        notes.append(f"'{clock}' is empty in {counted(untimed.sum(), 'row')}, left in place.")
+    rows = _split_at_restarts(rows, clock, notes)
+    if (steps_of(rows.times, _streams(rows)) < 0).any():
+        notes.append(f"Rows were out of order, and are sorted by '{clock}'.")
+    order = np.lexsort((rows.times, rows.episode))
+    return _drop_copies(rows.take(order), untimed[order], clock, notes)
+
+
+def _streams(rows: Rows) -> np.ndarray:
+    """Number the stretches that one table gives to one episode."""
+    return np.cumsum(
+        (np.diff(rows.episode, prepend=-1) != 0) | (np.diff(rows.source, prepend=-1) != 0)
+    )
+
+
+def _split_at_restarts(rows: Rows, clock: str, notes: list[str]) -> Rows:
+    """Start an episode where time jumps back and then covers the same ground again.
+
+    Rows that are merely out of order fill each other's gaps instead.
+    """
+    stream = _streams(rows)
+    steps = steps_of(rows.times, stream)
+    if not (steps < 0).any() or (steps < 0).sum() * 2 > (steps > 0).sum():
+        return rows
+    usual = np.median(steps[steps > 0])
+    order = np.lexsort((rows.times, stream))
+    close = steps_of(rows.times[order], stream[order]) <= 0.55 * usual
+    crowded = np.empty(len(steps), dtype=bool)
+    crowded[order] = close | np.append(close[1:], False)
+    starts = np.flatnonzero(~(steps >= -1.5 * usual))
+    sizes = np.diff(starts, append=len(steps))
+    overlaps = np.add.reduceat(crowded.astype(int), starts) > np.maximum(sizes / 2, 1)
+    restarts = starts[1:][(overlaps[1:] | overlaps[:-1]) & (steps[starts[1:]] < 0)]
+    if not len(restarts):
+        return rows
+    fresh = np.diff(rows.episode, prepend=-1) != 0
+    fresh[restarts] = True
+    parents = rows.episode[fresh]
+    number = np.arange(len(parents)) - np.searchsorted(parents, parents)
+    split = np.bincount(parents) > 1
+    ids = [
+        str(k)
+        if rows.ids == ["0"]
+        else f"{rows.ids[parent]}#{k}"
+        if split[parent]
+        else rows.ids[parent]
+        for parent, k in zip(parents, number, strict=True)
+    ]
+    notes.append(
+        f"'{clock}' starts again {counted(len(restarts), 'time')}, and each start begins a new "
+        "episode. If a column labels the runs, name it with --episode-column."
+    )
+    return replace(rows, episode=np.cumsum(fresh) - 1, ids=ids)
+
+
+def _drop_copies(rows: Rows, untimed: np.ndarray, clock: str, notes: list[str]) -> Rows:
+    tied = (steps_of(rows.times, rows.episode) == 0) & ~untimed & ~np.roll(untimed, 1)
+    later = np.flatnonzero(tied)
+    here, before = rows.values[later], rows.values[later - 1]
+    same = ((here == before) | (np.isnan(here) & np.isnan(before))).all(axis=1)
+    # Rows that fill different columns come from different sensors, and repeat nothing.
+    rivals = ~same & (np.isfinite(here) & np.isfinite(before)).any(axis=1)
+    if rivals.any():
+        notes.append(
+            f"'{clock}' repeats the time before it in {counted(rivals.sum(), 'row')}, kept in the "
+            "order given. If they belong to different runs, use --episode-column."
+        )
+    # Under a coarse clock, equal rows are samples of something that stood still.
+    if not same.any() or rivals.mean() * tied.mean() > 0.1:
+        return rows
+    notes.append(f"Dropped {counted(same.sum(), 'row')} that repeated both time and values.")
+    return rows.take(np.delete(np.arange(len(tied)), later[same]))
+
+
+def find_pauses(rows: Rows, clock: str, notes: list[str]) -> tuple[np.ndarray, float | None]:
+    """Return which rows follow a pause, and the sampling interval."""
+    steps = steps_of(spread_ties(rows.times, rows.episode), rows.episode)
+    interval = usual_step(steps)
+    if interval is None:
+        return np.zeros(len(steps), dtype=bool), None
+    own = episode_steps(steps, rows.episode)
+    relative = steps / own
+    paused = relative > pause_factor(relative)
+    odd = np.unique(rows.episode[np.abs(np.log(own / interval)) > np.log(1.4)])
+    if len(odd):
+        notes.append(
+            f"Most rows are {interval:.4g} apart in '{clock}', but not in episodes "
+            f"{listing(rows.ids[k] for k in odd)}. Use --resample to give all one rate."
+        )
+    uneven = (np.abs(relative - 1) > 0.75) & ~paused
+    if uneven.mean() > 0.05:
+        notes.append(
+            f"'{clock}' is uneven: {uneven.mean():.0%} of its steps are far from the usual "
+            f"{interval:.4g}. Each still counts as one step; --resample makes them even."
+        )
+    note_pauses(paused, clock, notes)
+    return paused, interval
+
+
+def note_pauses(paused: np.ndarray, clock: str, notes: list[str]) -> None:
+    """Say how often the log pauses."""
+    if paused.any():
+        notes.append(
+            f"'{clock}' shows {counted(paused.sum(), 'pause')}. Nothing is learned across a pause."
+        )
