@@ -1,0 +1,1 @@
+"""Runs elsewise and its peers on the same data: `python -m benchmarks --help`."""

@@ -1,0 +1,126 @@
+"""The command line: choose jobs, run those without an outcome, and print or write the tables."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import App, Parameter
+from cyclopts.types import PositiveInt
+
+from benchmarks import tables
+from benchmarks.outcomes import Cache
+from benchmarks.runner import REPOSITORY, Runner
+from benchmarks.suites import SUITES
+from benchmarks.suites.suite import Job
+from elsewise.core.errors import ElsewiseError, match_name
+
+Names = Annotated[tuple[str, ...], Parameter(consume_multiple=True)]
+
+app = App(name="python -m benchmarks", default_parameter=Parameter(negative=()), version_flags=())
+
+
+@app.default
+def run(
+    *suites: str,
+    methods: Names = (),
+    families: Names = (),
+    seeds: PositiveInt | None = None,
+    cap: PositiveInt = 150,
+    jobs: PositiveInt = 1,
+    threads: PositiveInt = 1,
+    data: Path = REPOSITORY.parent / "shared/data",
+    results: Path = REPOSITORY / "benchmarks/results",
+    fresh: bool = False,
+    write: bool = False,
+) -> int:
+    """Run elsewise and its peers on the same data.
+
+    Parameters
+    ----------
+    suites
+        Any of graphs, null, systems, whatif and speed. The default is all.
+    methods
+        Run only these. The tables still show every cached outcome.
+    families
+        Run only these data sets or worlds.
+    seeds
+        Seeds for each method that has randomness. The default is 3 for systems, else 1.
+    cap
+        CPU seconds per thread for one run. A method that reaches it skips the rest of the family.
+    jobs
+        Runs at a time.
+    threads
+        Threads per run.
+    data
+        The folder with graphs/ and systems/. Absent data sets are skipped.
+    results
+        Where outcomes are cached.
+    fresh
+        Forget the chosen methods' outcomes on the chosen families first.
+    write
+        Rewrite the tables in docs/results.md.
+    """
+    names = _choose(suites, list(SUITES), "SUITE")
+    chosen = [SUITES[name] for name in names]
+    methods = _choose(methods, [name for suite in chosen for name in suite.methods], "--methods")
+    families = _choose(
+        families, [name for suite in chosen for name in suite.families], "--families"
+    )
+    runner = Runner(data, Cache(results), cap, threads)
+    batches = [batch for name in names for batch in _batches(name, methods, families, seeds, data)]
+    if fresh:
+        for first, *_ in batches:
+            runner.cache.forget(first.suite, first.method, first.family)
+    with ThreadPoolExecutor(jobs) as pool:
+        succeeded = list(pool.map(runner.run_family, batches))
+    for name, suite in zip(names, chosen, strict=True):
+        text = tables.render(name, runner.cache, data)
+        print(f"## {name}\n\n{text}\n")
+        absent = [family for family in suite.families if not suite.instances(family, data)]
+        if absent:
+            # Writing would replace measured figures with gaps.
+            _note(f"{data} lacks {', '.join(absent)}: skipped, and the docs keep their {name}.")
+        elif write:
+            tables.write(REPOSITORY / "docs/results.md", name, text)
+    return 0 if all(succeeded) else 1
+
+
+def _choose(wanted: Sequence[str], known: Sequence[str], asker: str) -> tuple[str, ...]:
+    known = list(dict.fromkeys(known))
+    found = (match_name(name, known, asker, "the benchmark") for name in wanted or known)
+    return tuple(dict.fromkeys(found))
+
+
+def _batches(
+    name: str, methods: Sequence[str], families: Sequence[str], seeds: int | None, data: Path
+) -> Iterator[list[Job]]:
+    """Yield the jobs of each method on each family."""
+    suite = SUITES[name]
+    for method_name in filter(suite.methods.__contains__, methods):
+        method = suite.methods[method_name]
+        if method.needs and find_spec(method.needs) is None:
+            _note(f"Skipped {method_name}, which needs {method.needs}: pip install -e '.[bench]'")
+            continue
+        repeats = (seeds or suite.seeds) if method.random else 1
+        for family in filter(suite.families.__contains__, families):
+            if instances := suite.instances(family, data):
+                yield [
+                    Job(name, method_name, family, instance, seed)
+                    for seed in range(repeats)
+                    for instance in instances
+                ]
+
+
+def _note(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+if __name__ == "__main__":
+    try:
+        app()
+    except ElsewiseError as error:
+        _note(f"error: {error}")
+        sys.exit(2)

@@ -1,0 +1,46 @@
+"""What became of each run, kept as one JSON file so that a slow peer runs only once."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from benchmarks.suites.suite import Job, Scores
+from elsewise.core.episodes import Record
+from elsewise.core.storage import write_text
+
+
+class Outcome(Record):
+    status: Literal["finished", "capped", "failed"]
+    cap: int
+    threads: int
+    # One set per label, each with the run's seconds, cpu_seconds and peak_mib.
+    scores: tuple[Scores, ...] = ()
+    message: str = ""
+
+
+@dataclass(frozen=True)
+class Cache:
+    folder: Path
+
+    def get(self, job: Job) -> Outcome | None:
+        path = self._path(job)
+        return Outcome.model_validate_json(path.read_bytes()) if path.is_file() else None
+
+    def put(self, job: Job, outcome: Outcome) -> None:
+        write_text(self._path(job), outcome.model_dump_json(indent=2))
+
+    def family(self, suite: str, method: str, family: str) -> list[Outcome]:
+        """Return a method's outcomes on all instances and seeds of a family."""
+        paths = self._family_paths(suite, method, family)
+        return [Outcome.model_validate_json(path.read_bytes()) for path in paths]
+
+    def forget(self, suite: str, method: str, family: str) -> None:
+        for path in self._family_paths(suite, method, family):
+            path.unlink()
+
+    def _family_paths(self, suite: str, method: str, family: str) -> list[Path]:
+        return sorted((self.folder / suite / method / family).glob("*.seed*.json"))
+
+    def _path(self, job: Job) -> Path:
+        name = f"{job.instance}.seed{job.seed}.json"
+        return self.folder / job.suite / job.method / job.family / name

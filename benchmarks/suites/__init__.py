@@ -1,0 +1,16 @@
+"""The suites, by the names that the command line and docs/results.md use."""
+
+from typing import Any
+
+from benchmarks.suites.graphs import GRAPHS, NULL, SPEED
+from benchmarks.suites.suite import Suite
+from benchmarks.suites.systems import SYSTEMS
+from benchmarks.suites.whatif import WHATIF
+
+SUITES: dict[str, Suite[Any]] = {
+    "graphs": GRAPHS,
+    "null": NULL,
+    "systems": SYSTEMS,
+    "whatif": WHATIF,
+    "speed": SPEED,
+}

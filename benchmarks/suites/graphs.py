@@ -1,0 +1,96 @@
+"""Finding the graph: on data with a known one, on data with none, and how long it takes."""
+
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+from benchmarks.methods import granger, ours, pcmci, trivial, varlingam
+from benchmarks.problems import GraphFinder, Recording
+from benchmarks.suites.suite import Heading, Job, Method, Scores, Suite, by_family, system_seeds
+from elsewise import metrics
+from elsewise.worlds import WORLDS, read_truth
+
+FAMILIES = ("danube", "netsim", "netsim_subjects", "finance", "network")
+SYSTEMS = {"network": 5, "unrelated": 40}
+
+METHODS: dict[str, Method[GraphFinder]] = {
+    "elsewise": Method(("elsewise",), ours.graph, random=True),
+    "elsewise_graph_only": Method(("elsewise, graph only",), partial(ours.graph, graph_only=True)),
+    "correlation": Method(("correlation (trivial)",), trivial.correlation),
+    "granger": Method(("ridge Granger", "ridge Granger, FDR"), granger.granger),
+    "varlingam": Method(("VARLiNGAM",), varlingam.varlingam, needs="lingam"),
+    "pcmci": Method(("PCMCI", "PCMCI, FDR"), pcmci.pcmci, needs="tigramite"),
+    "pcmci_plus": Method(("PCMCI+", "PCMCI+, FDR"), pcmci.pcmci_plus, needs="tigramite"),
+}
+
+
+def _instances(family: str, data: Path) -> list[str]:
+    if family in SYSTEMS:
+        return system_seeds(SYSTEMS[family])
+    return sorted(path.parent.name for path in (data / "graphs" / family).glob("*/data.csv"))
+
+
+def _measure(find: GraphFinder, job: Job, data: Path) -> list[Scores]:
+    if job.family in SYSTEMS:
+        world = WORLDS[job.family](int(job.instance))
+        recording, edges = Recording.simulated(world.simulate()), world.edges
+    else:
+        known = read_truth(data / "graphs" / job.family / job.instance)
+        recording, edges = Recording.read(known.data), known.edges
+    pairs = [(edge.cause, edge.effect) for edge in edges]
+    truth = metrics.adjacency(pairs, recording.variables, recording.states)
+    results = []
+    for estimate in find(recording, job.seed):
+        scores = estimate.scores[:, : len(recording.states)]
+        selected = estimate.selected[:, : len(recording.states)]
+        claimed = int(metrics.cross_pairs(selected).sum())
+        results.append(
+            asdict(metrics.precision_recall(truth, selected))
+            | {
+                "auprc": metrics.average_precision(truth, scores),
+                "shd": metrics.structural_hamming_distance(truth, selected),
+                "edges": claimed,
+                "any_edge": float(claimed > 0),
+            }
+        )
+    return results
+
+
+GRAPHS = Suite(
+    FAMILIES,
+    _instances,
+    METHODS,
+    _measure,
+    tables={
+        "AUPRC over ordered pairs of different variables": by_family(FAMILIES, "auprc"),
+        "F1 at each method's own threshold": by_family(FAMILIES, "f1"),
+        "CPU seconds per instance": by_family(FAMILIES, "cpu_seconds", ".1f", spread=False),
+    },
+)
+
+NULL = Suite(
+    ("unrelated",),
+    _instances,
+    {name: method for name, method in METHODS.items() if name not in ("varlingam", "pcmci_plus")},
+    _measure,
+    tables={
+        "False edges among unrelated series": [
+            Heading("runs with any edge", "unrelated", "any_edge", ".1%", spread=False),
+            Heading("edges per run", "unrelated", "edges", ".2f"),
+        ]
+    },
+)
+
+SPEED = Suite(
+    ("network",),
+    lambda family, data: system_seeds(1),
+    {name: METHODS[name] for name in ("elsewise", "elsewise_graph_only", "correlation")},
+    _measure,
+    tables={
+        "One fit of 10,000 rows, 25 states and 2 controls, imports included": [
+            Heading("seconds", "network", "seconds", ".1f"),
+            Heading("CPU seconds", "network", "cpu_seconds", ".1f"),
+            Heading("peak MiB", "network", "peak_mib", ".0f"),
+        ]
+    },
+)

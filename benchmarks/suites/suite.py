@@ -1,0 +1,70 @@
+"""What a suite declares: its data, its methods, how to measure one run, and its tables."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, NamedTuple, TypeVar
+
+# Defaults are chosen on system seeds below this one, and measured from it on.
+FIRST_SYSTEM_SEED = 100
+
+Scores = dict[str, float]
+Entry = TypeVar("Entry")
+
+
+@dataclass(frozen=True)
+class Method(Generic[Entry]):
+    """A contestant. It has one label, and one table row, for each estimate that a run gives."""
+
+    labels: tuple[str, ...]
+    entry: Entry
+    # The library that must be installed.
+    needs: str | None = None
+    # Whether the result depends on the seed; other methods run once.
+    random: bool = False
+
+
+class Job(NamedTuple):
+    """One run of one method."""
+
+    suite: str
+    method: str
+    family: str
+    instance: str
+    seed: int
+
+
+class Heading(NamedTuple):
+    """A table's column: one metric over one family's instances."""
+
+    title: str
+    family: str
+    metric: str
+    form: str = ".2f"
+    # Off for a yes-or-no metric, whose mean says it all.
+    spread: bool = True
+
+
+@dataclass(frozen=True)
+class Suite(Generic[Entry]):
+    families: tuple[str, ...]
+    # Names a family's instances, given the data folder; none if its data are absent.
+    instances: Callable[[str, Path], Sequence[str]]
+    methods: Mapping[str, Method[Entry]]
+    # Returns one set of scores for each of the method's labels.
+    measure: Callable[[Entry, Job, Path], list[Scores]]
+    # Columns by caption.
+    tables: Mapping[str, Sequence[Heading]]
+    seeds: int = 1
+
+
+def system_seeds(count: int) -> list[str]:
+    """Name the instances of a simulated family."""
+    return [str(FIRST_SYSTEM_SEED + k) for k in range(count)]
+
+
+def by_family(
+    families: Sequence[str], metric: str, form: str = ".2f", spread: bool = True
+) -> list[Heading]:
+    """Make a column of `metric` for each family."""
+    return [Heading(family, family, metric, form, spread) for family in families]

@@ -1,0 +1,79 @@
+"""Markdown tables of the cached outcomes, and their place in the docs."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.outcomes import Cache, Outcome
+from benchmarks.suites import SUITES
+from benchmarks.suites.suite import Heading
+from elsewise.core.errors import ElsewiseError
+from elsewise.core.storage import write_text
+
+
+def render(name: str, cache: Cache, data: Path) -> str:
+    """Return a suite's tables, with a row for every method, run just now or not."""
+    suite = SUITES[name]
+    outcomes = {
+        (method, family): cache.family(name, method, family)
+        for method in suite.methods
+        for family in suite.families
+    }
+    counts = {family: len(suite.instances(family, data)) for family in suite.families}
+    lines = []
+    for caption, headings in suite.tables.items():
+        lines += [f"**{caption}**", "", _row("method", [heading.title for heading in headings])]
+        lines.append("|---" * (len(headings) + 1) + "|")
+        for method_name, method in suite.methods.items():
+            for variant, label in enumerate(method.labels):
+                cells = [
+                    cell(outcomes[method_name, head.family], head, variant, counts[head.family])
+                    for head in headings
+                ]
+                lines.append(_row(label, cells))
+        lines.append("")
+    instances = ", ".join(f"{family} {count}" for family, count in counts.items())
+    threads = sorted({outcome.threads for runs in outcomes.values() for outcome in runs})
+    note = f"Mean ± standard deviation over instances and seeds. Instances: {instances}."
+    if threads:
+        note += f" Threads per run: {' or '.join(map(str, threads))}."
+    return "\n".join([*lines, note])
+
+
+def cell(outcomes: Sequence[Outcome], heading: Heading, variant: int, instances: int) -> str:
+    """Sum up one method on one family, and say so if the figure leaves runs out."""
+    finished = [outcome.scores[variant] for outcome in outcomes if outcome.status == "finished"]
+    stops = [
+        f"over {outcome.cap} s" if outcome.status == "capped" else "failed"
+        for outcome in outcomes
+        if outcome.status != "finished"
+    ]
+    if not finished:
+        return stops[0] if stops else "not run"
+    if heading.metric not in finished[0]:
+        return "none given"
+    values = np.array([scores[heading.metric] for scores in finished])
+    if not np.isfinite(values).all():
+        return "diverged"
+    text = format(values.mean(), heading.form)
+    if heading.spread and len(values) > 1:
+        text += f" ± {values.std(ddof=1):{heading.form}}"
+    if stops:
+        return f"{text} ({len(values)} finished, then {stops[0]})"
+    return text if len(values) >= instances else f"{text} ({len(values)} of {instances})"
+
+
+def write(page: Path, name: str, tables: str) -> None:
+    """Replace what stands between a suite's markers, and leave the prose around them alone."""
+    begin, end = f"<!-- begin {name} -->", f"<!-- end {name} -->"
+    text = page.read_text(encoding="utf-8") if page.is_file() else ""
+    before, _, rest = text.partition(begin)
+    _, closed, after = rest.partition(end)
+    if not closed:
+        raise ElsewiseError(f"{page} has no place for these tables. Add {begin} and then {end}.")
+    write_text(page, f"{before}{begin}\n{tables}\n{end}{after}")
+
+
+def _row(first: str, cells: Sequence[str]) -> str:
+    return f"| {' | '.join([first, *cells])} |"
