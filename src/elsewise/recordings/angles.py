@@ -38,8 +38,10 @@ def _heals(values: np.ndarray, episode: np.ndarray, period: float) -> bool:
     if not len(jumps) or len(steps) < 9 or len(np.unique(values)) < 6:
         return False
     turns = short_way(steps)
+    # The more jumps that heal, the less each one has to prove.
+    tolerance = period / (4 if len(jumps) >= 5 else 8)
     # Noise is as rough on a circle as on a line.
-    if min(np.median(np.abs(turns)), np.median(np.abs(short_way(np.diff(turns))))) > period / 16:
+    if min(np.median(np.abs(turns)), np.median(np.abs(short_way(np.diff(turns))))) > tolerance / 2:
         return False
     around = np.pad(turns, 4, constant_values=np.nan)[jumps[:, None] + 4 + _NEIGHBOURS]
     speed = np.nanmean(around[:, 3:5], axis=1)
@@ -48,5 +50,5 @@ def _heals(values: np.ndarray, episode: np.ndarray, period: float) -> bool:
     resolution = np.abs(steps[steps != 0]).min()
     allowed = 3 * scatter + 0.25 * np.abs(speed) + min(resolution, period / 64)
     # A square wave or a spike lands near the other end, but not where it was heading.
-    smooth = (surprise <= allowed) & (scatter < period / 8)
-    return bool(smooth.mean() > 0.6 and (surprise < period / 8).mean() >= 0.7)
+    smooth = (surprise <= allowed) & (scatter < tolerance)
+    return bool(smooth.mean() > 0.6 and (surprise < tolerance).mean() >= 0.7)

@@ -25,6 +25,8 @@ def check_values(episodes: Episodes) -> list[str]:
         ]
         if names:
             notes.append(sentence.format(listing(names)))
+    if lone := [episodes.ids[k] for k in np.flatnonzero(np.diff(episodes.bounds) == 1)]:
+        notes.append(f"These episodes have a single row, so check their labels: {listing(lone)}.")
     if angles := [column.name for column in columns if column.wraps]:
         notes.append(f"Treated as angles that wrap around: {listing(angles)}.")
     return notes + _collinear(episodes) + _leaks(episodes)

@@ -16,12 +16,12 @@ import polars as pl
 from elsewise.core.errors import ElsewiseError, listing
 from elsewise.core.limits import MAX_FILE_BYTES
 from elsewise.recordings.frames import arrays_table, frame_table
-from elsewise.recordings.header import grid_table
+from elsewise.recordings.header import SEARCHED_ROWS, grid_table
 from elsewise.recordings.table import Table, check_size
 
 # A table of numbers has too few letters to tell one legacy code page from another.
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
-_SAMPLE_LINES = 60
+_SAMPLE_CHARACTERS = 3000
 _ROWS_AT_ONCE = 2000
 
 
@@ -75,11 +75,12 @@ def _delimited(path: Path, notes: list[str]) -> list[Table]:
     ).best()
     if decoded is None:
         raise ElsewiseError(f"{path} is not text. Save it as CSV in UTF-8.")
-    lines = io.StringIO(str(decoded).removeprefix("\ufeff"), newline=None)
-    # Comments follow no dialect, and the start of a wide line shows as much as the whole.
-    plain = (line[:400].strip(" \n") for line in lines if line.strip() and line[0] != "#")
-    sample = re.sub(" +", " ", "\n".join(islice(plain, _SAMPLE_LINES)))
-    dialect = clevercsv.Detector().detect(sample or ",", delimiters=[",", ";", "\t", "|", " "])
+    # Loggers and fixed-width exports pad with NULs.
+    lines = io.StringIO(str(decoded).removeprefix("\ufeff").replace("\0", ""), newline=None)
+    sample = _sample(lines)
+    # A space in a name or title alone separates nothing.
+    marks = ",;\t| " if " " in sample.rpartition("\n")[2] else ",;\t|"
+    dialect = clevercsv.Detector().detect(sample or ",", delimiters=list(marks))
     if dialect is None:
         raise ElsewiseError(f"{path} has no clear separator. Save it as CSV, with commas.")
     lines.seek(0)
@@ -95,6 +96,15 @@ def _delimited(path: Path, notes: list[str]) -> list[Table]:
         chunks.append(pl.DataFrame([pl.Series(str(k), cells, pl.String) for k, cells in columns]))
     grid = pl.concat(chunks or [pl.DataFrame()], how="diagonal")
     return [grid_table(str(path), grid, np.array(numbers), notes, separator)]
+
+
+def _sample(lines: Iterator[str]) -> str:
+    """Return some lines from below any titles, under the last line that reads like a header."""
+    plain = (line.strip(" \n")[:50_000] for line in lines if line.strip() and line[0] != "#")
+    top = list(islice(plain, SEARCHED_ROWS))
+    below = min(max(_SAMPLE_CHARACTERS // len(top[-1]), 4), 30) if top else 0
+    header = [line for line in top[:-below] if not re.search(r"\b\d", line)][-1:]
+    return re.sub(" +", " ", "\n".join(header + top[-below:]))
 
 
 def _rows(lines: Iterator[str], separator: str, path: Path) -> Iterator[tuple[int, list[str]]]:

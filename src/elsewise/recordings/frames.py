@@ -129,6 +129,8 @@ def _series(name: str, values: np.ndarray) -> pl.Series:
 
 def _array(values: Any, what: str, holder: str) -> np.ndarray:
     try:
+        if isinstance(values, np.ma.MaskedArray) and values.dtype.kind in "biuf":
+            return np.ma.filled(values.astype(float), np.nan)
         return np.asarray(values)
     except (ValueError, TypeError, RuntimeError) as error:
         raise ElsewiseError(

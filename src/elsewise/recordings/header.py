@@ -9,7 +9,7 @@ from elsewise.core.errors import ElsewiseError
 from elsewise.recordings.numbers import MISSING, decimal_mark
 from elsewise.recordings.table import Table, check_size, counted, name_columns
 
-_SAMPLE_ROWS = 400
+SEARCHED_ROWS = 400
 # Loose on purpose: any spelling of a number, date, time of day or truth value.
 _VALUE = r"(?i)^([-+\u2212(]?[.,]?\d[\d.,:/\s'etz+\-)]*|true|false)$"
 _UNIT = re.compile(
@@ -32,7 +32,7 @@ def grid_table(
         raise ElsewiseError(f"{name} is empty. Export it again.")
     grid, lines = grid.filter(filled > 0), lines[filled > 0]
     comment = _comments(grid.to_series())
-    header, start = _find_header(grid.head(_SAMPLE_ROWS), comment[:_SAMPLE_ROWS], name)
+    header, start = _find_header(grid.head(SEARCHED_ROWS), comment[:SEARCHED_ROWS], name)
     headings = [] if header is None else _headings(grid.row(header), comment[header])
 
     keep = ~comment & (np.arange(len(grid)) >= start)
@@ -65,7 +65,7 @@ def grid_table(
     given = [f"x{k}" if header is None else head for k, (head, _) in enumerate(kept)]
     names, unnamed = name_columns(given, name, notes)
     cells = pl.DataFrame({key: column for key, (_, column) in zip(names, kept, strict=True)})
-    mark = decimal_mark(pl.concat(cells.head(_SAMPLE_ROWS).get_columns()), separator)
+    mark = decimal_mark(pl.concat(cells.head(SEARCHED_ROWS).get_columns()), separator)
     return Table(name, cells, lines=lines, decimal_mark=mark, unnamed=unnamed)
 
 
@@ -107,7 +107,7 @@ def _find_header(sample: pl.DataFrame, comment: np.ndarray, name: str) -> tuple[
     numeric = numeric if numeric.any() else value[lower].any(axis=0)
     values, words = value[:, numeric].sum(axis=1), word[:, numeric].sum(axis=1)
     data = (values > 0) & (words == 0) & ~comment
-    used = filled[lower].any(axis=0)
+    used = np.asarray(filled[lower].any(axis=0))
     # The first column is not counted, as an index has no name.
     used[used.argmax()] = used.sum() == 1
     cover = filled[:, used].sum(axis=1)
@@ -115,7 +115,7 @@ def _find_header(sample: pl.DataFrame, comment: np.ndarray, name: str) -> tuple[
 
     def merit(row: int) -> tuple[float, ...]:
         texts = [cell for cell in sample.row(row) if cell]
-        units = np.mean([bool(_UNIT.fullmatch(text)) for text in texts])
+        units = sum(bool(_UNIT.fullmatch(text)) for text in texts) / len(texts)
         distinct = len(set(texts)) == len(texts)
         return not comment[row], -values[row], cover[row], -units * (units >= 0.5), distinct, row
 
@@ -125,7 +125,9 @@ def _find_header(sample: pl.DataFrame, comment: np.ndarray, name: str) -> tuple[
         return (first, first + 1) if _is_numbering(sample, first, value[first]) else (None, first)
     header = max(wide, key=merit)
     start = header + 1
-    while start < anchor and (comment[start] or words[start] > values[start] == 0):
+    dashes = (cells == "-").to_numpy().reshape(sample.width, -1).any(axis=0)
+    units = ((words > 0) | dashes) & (values == 0)
+    while start < anchor and (comment[start] or units[start]):
         start += 1
     return header, start
 
@@ -150,9 +152,9 @@ def _footer(grid: pl.DataFrame, keep: np.ndarray, filled: np.ndarray) -> list[in
     rows = []
     for row in np.flatnonzero(keep)[:0:-1][:10].tolist():
         first = next(cell for cell in grid.row(row) if cell)
-        remark = filled[row] == 1 < grid.width and not re.search(r"\d", first)
+        alone = filled[row] == 1 and grid.row(row)[-1] is None
         unique = (grid.to_series() == first).sum() == 1 and first.lower() not in MISSING
-        if not (_SUMMARY.fullmatch(first) or (remark and unique)):
+        if not (_SUMMARY.fullmatch(first) or (alone and unique and not re.match(_VALUE, first))):
             break
         rows.append(row)
     return rows

@@ -88,7 +88,8 @@ def _counts(stack: Stack, name: str) -> bool:
 
 def _ticks(stack: Stack, name: str) -> bool:
     values = _known(stack, name)
-    steps = np.diff(values)
+    # Each episode may start the clock again.
+    steps = np.diff(values)[(values[1:] != values[:1]) | (np.diff(values) >= 0)]
     if not len(steps):
         return False
     # Shuffled rows hold each tick of an even clock equally often.

@@ -55,7 +55,20 @@ def parse_numbers(stack: Stack, name: str) -> tuple[np.ndarray, np.ndarray]:
         numbers = _with_points(tidy, stack).cast(pl.Float64, strict=False)
         words = (numbers.is_null() & ~tidy.is_in(MISSING)).fill_null(False).to_numpy()
     values = numbers.to_numpy()
-    return np.where(np.isfinite(values), values, np.nan), words
+    values = np.where(np.isfinite(values), values, np.nan)
+    _refuse_huge(stack, name, values)
+    return values, words
+
+
+def _refuse_huge(stack: Stack, name: str, values: np.ndarray) -> None:
+    """Refuse values whose squares would overflow: a logger's mark for no reading."""
+    huge = np.abs(values) > 1e100
+    if huge.any():
+        row = int(huge.argmax())
+        raise ElsewiseError(
+            f"{stack.where(row)}: {values[row]:g} in column '{name}' is too large to be a "
+            "measurement. Empty the cell, or rescale the column."
+        )
 
 
 def _tidy(cells: pl.Series) -> pl.Series:

@@ -80,7 +80,6 @@ def measure_columns(
         if np.isnan(values).all():
             empties.append(name)
             continue
-        _refuse_huge(stack, name, values)
         columns.append(Column(name=name, role=role, categories=categories))
         series.append(values)
 
@@ -94,17 +93,6 @@ def measure_columns(
     if coded := [column.name for column in columns if column.categories]:
         notes.append(f"Text columns used as categories: {listing(coded)}.")
     return tuple(columns), series
-
-
-def _refuse_huge(stack: Stack, name: str, values: np.ndarray) -> None:
-    """Refuse values whose squares would overflow: a logger's mark for no reading."""
-    huge = np.abs(values) > 1e100
-    if huge.any():
-        row = int(huge.argmax())
-        raise ElsewiseError(
-            f"{stack.where(row)}: {values[row]:g} in column '{name}' is too large to be a "
-            "measurement. Empty the cell, or rescale the column."
-        )
 
 
 def _left_out(counters: list[str], texts: list[str], empties: list[str]) -> list[str]:

@@ -33,15 +33,22 @@ def put_in_order(rows: Rows, clock: str, notes: list[str]) -> Rows:
     rows = rows.take(np.lexsort((rows.source, rows.episode)))
     untimed = np.isnan(rows.times)
     if untimed.any():
-        frame = pl.DataFrame({"time": rows.times, "episode": rows.episode}).fill_nan(None)
-        beside = pl.col("time").forward_fill().backward_fill().over("episode").fill_null(0)
-        rows = replace(rows, times=frame.select(beside).to_series().to_numpy())
+        rows = replace(rows, times=_filled_times(rows))
         notes.append(f"'{clock}' is empty in {counted(untimed.sum(), 'row')}, left in place.")
     rows = _split_at_restarts(rows, clock, notes)
     if (steps_of(rows.times, _streams(rows)) < 0).any():
         notes.append(f"Rows were out of order, and are sorted by '{clock}'.")
     order = np.lexsort((rows.times, rows.episode))
     return _drop_copies(rows.take(order), untimed[order], clock, notes)
+
+
+def _filled_times(rows: Rows) -> np.ndarray:
+    """Tie a row without a time to the row above it; at the start, count back from the first."""
+    usual = usual_step(steps_of(rows.times, rows.episode)) or 1.0
+    frame = pl.DataFrame({"time": rows.times, "episode": rows.episode}).fill_nan(None)
+    time, position = pl.col("time"), pl.int_range(pl.len()) * usual
+    early = (time - position).backward_fill().fill_null(0) + position
+    return frame.select(time.forward_fill().fill_null(early).over("episode")).to_series().to_numpy()
 
 
 def _streams(rows: Rows) -> np.ndarray:
