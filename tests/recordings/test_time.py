@@ -155,7 +155,9 @@ def test_doubtful_times_are_refused(times, message):
 
 def test_fps_sets_the_rate_and_the_clock_still_orders():
     episodes = timed([1, 0, 2, 3], fps=50)
-    assert (episodes.layout.interval, episodes.values[:, 0].tolist()) == (0.02, [1, 0, 2, 3])
+    assert (episodes.layout.seconds, episodes.values[:, 0].tolist()) == (0.02, [1, 0, 2, 3])
+    assert episodes.layout.interval == 1
+    assert timed(range(7), fps=100, resample="50Hz").layout.seconds == pytest.approx(0.02)
     assert timed(range(7), fps=100, resample="50Hz").values[:, 0].tolist() == [0, 2, 4, 6]
 
 

@@ -46,8 +46,10 @@ class Layout(Record):
     columns: tuple[Column, ...]
     episode_column: str | None = None
     time_column: str | None = None
-    # The usual time between rows, in the time column's unit (seconds for dates and --fps).
+    # The usual time between rows, in the time column's unit (seconds for dates).
     interval: float | None = None
+    # The same in seconds, where --fps gave the true rate.
+    seconds: float | None = None
     resampled: bool = False
 
     def names(self, *roles: Role) -> list[str]:

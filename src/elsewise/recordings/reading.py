@@ -121,7 +121,8 @@ def _as_recorded(rows: Rows, layout: Layout, fps: float | None, notes: list[str]
     paused, interval = np.zeros(len(rows.times), dtype=bool), None
     if layout.time_column:
         paused, interval = find_pauses(rows, layout.time_column, notes)
-    return assemble(rows, paused, layout, notes, interval=1 / fps if fps else interval)
+    layout = layout.model_copy(update={"seconds": 1 / fps if fps else None})
+    return assemble(rows, paused, layout, notes, interval=interval)
 
 
 def _resampled(
@@ -150,5 +151,6 @@ def _resampled(
         f"{interval * unit:.4g} s{choice}. States are interpolated and controls held."
     )
     note_pauses(paused, layout.time_column or "time", notes)
+    layout = layout.model_copy(update={"seconds": interval * unit if fps else None})
     # The interval stays in the clock's own unit, in which later recordings are resampled.
     return assemble(even, paused, layout, notes, interval=interval)

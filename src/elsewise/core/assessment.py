@@ -1,0 +1,28 @@
+"""How well a model does on recordings that it was not fitted to."""
+
+from elsewise.core.episodes import Record
+
+
+class StateFit(Record):
+    """One state's figures. Errors are in the user's units."""
+
+    # Root mean squared error of forecasts over the horizon, and of repeating the last value.
+    error: float
+    baseline_error: float
+    coverage: float
+    # The mean size of the one-step noise, and that figure's relative standard error.
+    noise: float
+    noise_doubt: float
+    # The share of the noise that other variables still predict, where that is beyond chance.
+    pattern: float
+
+    def changed_from(self, reference: "StateFit") -> bool:
+        """Say whether the mechanism fits clearly worse here than on the `reference` rows."""
+        doubt = (self.noise_doubt**2 + reference.noise_doubt**2) ** 0.5
+        larger = self.noise > reference.noise * (1.15 + 3 * doubt)
+        return larger or self.pattern > 0.02 + 3 * reference.pattern
+
+
+class Assessment(Record):
+    horizon: int
+    states: tuple[StateFit, ...]

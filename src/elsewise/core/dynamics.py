@@ -1,0 +1,64 @@
+"""The one interface that forecasts and what-ifs are written against."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from jaxtyping import Float, Int
+    from torch import Tensor
+
+
+class Dynamics(Protocol):
+    """A step-by-step model of standardised rows: the states, then the controls.
+
+    A carry and a prediction mean something only to the dynamics that made them.
+    """
+
+    @property
+    def warmup(self) -> int:
+        """The rows needed before the first step."""
+
+    @property
+    def history(self) -> int:
+        """The rows that `start` takes. Queries repeat the first when they have fewer."""
+
+    @property
+    def variants(self) -> int:
+        """How many versions of the dynamics the data allow. Variant 0 is the best estimate."""
+
+    def start(
+        self,
+        rows: Float[Tensor, "batch history variable"],
+        variant: Int[Tensor, " batch"] | None = None,
+    ) -> Any:
+        """Return the carry from which `step` goes on with the last of `rows`."""
+
+    def step(
+        self,
+        carry: Any,
+        state: Float[Tensor, "batch state"],
+        control: Float[Tensor, "batch control"],
+    ) -> tuple[Any, Any]:
+        """Predict the next row from the latest `state`. `control` belongs to that next row."""
+
+    def settle(
+        self,
+        prediction: Any,
+        noise: Float[Tensor, "batch state"] | None = None,
+        forced: Float[Tensor, "batch state"] | None = None,
+    ) -> Float[Tensor, "batch state"]:
+        """Add noise and follow the same-step links in order. `forced` is NaN where free."""
+
+    def abduct(
+        self, prediction: Any, observed: Float[Tensor, "batch state"]
+    ) -> Float[Tensor, "batch state"]:
+        """Return the noise with which `settle` gives `observed`."""
+
+    def influence(
+        self,
+        carry: Any,
+        state: Float[Tensor, "batch state"],
+        control: Float[Tensor, "batch control"],
+    ) -> Float[Tensor, "batch variable state"]:
+        """Return the local graph: what each cause adds to each effect here, to first order."""

@@ -1,0 +1,59 @@
+"""What causes what. In every matrix the first axis is the cause and the second the effect."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from elsewise.core.episodes import Record
+
+
+class Kind(IntEnum):
+    LAGGED = 0
+    SAME_STEP = 1
+    UNORIENTED = 2
+    SHARED_CAUSE = 3
+
+    @property
+    def label(self) -> str:
+        return self.name.lower().replace("_", "-")
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Every variable against every state, at the pair's strongest lag."""
+
+    lag: Int[np.ndarray, "variable state"]
+    kind: Int[np.ndarray, "variable state"]
+    score: Float[np.ndarray, "variable state"]
+    strength: Float[np.ndarray, "variable state"]
+    p_value: Float[np.ndarray, "variable state"]
+    selected: Bool[np.ndarray, "variable state"]
+    # The effect's mechanism reads the cause, so a what-if travels along the edge.
+    used: Bool[np.ndarray, "variable state"]
+    # Two states whose noise is dependent, though no used same-step link joins them.
+    correlated: Bool[np.ndarray, "state state"]
+
+    @property
+    def across(self) -> Bool[np.ndarray, "variable state"]:
+        """The pairs of two different variables."""
+        return np.eye(self.used.shape[0], self.used.shape[1]) == 0
+
+    def downstream(self, causes: Bool[np.ndarray, " variable"]) -> Bool[np.ndarray, " variable"]:
+        """Return `causes` and all that used edges lead to from them."""
+        reached = causes.copy()
+        n_states = self.used.shape[1]
+        while (self.used[reached].any(axis=0) & ~reached[:n_states]).any():
+            reached[:n_states] |= self.used[reached].any(axis=0)
+        return reached
+
+
+class ControlUse(Record):
+    """How freely a control was varied in the recordings."""
+
+    name: str
+    # The share of its variance that recent history and the current states do not predict.
+    unexplained: float
+    # It answered the states: the logs were taken under feedback.
+    reacts: bool

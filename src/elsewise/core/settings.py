@@ -1,0 +1,31 @@
+"""The choices behind a fit, validated once."""
+
+from typing import Any
+
+from pydantic import Field, ValidationError
+
+from elsewise.core.episodes import Record
+from elsewise.core.errors import ElsewiseError
+from elsewise.core.limits import MAX_LAGS
+
+
+class Settings(Record):
+    """Each field is the flag of the same name."""
+
+    lags: int | None = Field(None, ge=1, le=MAX_LAGS)
+    false_discovery_rate: float = Field(0.05, gt=0, le=0.5)
+    forbid: tuple[str, ...] = ()
+    require: tuple[str, ...] = ()
+    graph_only: bool = False
+    seed: int = Field(0, ge=0, lt=2**63)
+
+    @classmethod
+    def checked(cls, **values: Any) -> "Settings":
+        """Create settings, or name the flag that is wrong."""
+        try:
+            return cls(**values)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            flag = "--" + str(problem["loc"][0]).replace("_", "-")
+            rule = problem["msg"].removeprefix("Input ")
+            raise ElsewiseError(f"{flag} {rule}, not {problem['input']!r}.") from None
