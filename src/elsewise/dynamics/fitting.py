@@ -1,0 +1,112 @@
+"""Fits mechanisms: a closed form first, then each learned part that held-out free runs reward."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from elsewise.dynamics.adjustment import Adjustment
+from elsewise.dynamics.assembly import with_memory, with_units
+from elsewise.dynamics.judging import ROUNDING, choose_horizon, judge
+from elsewise.dynamics.mechanisms import Mechanisms
+from elsewise.dynamics.stages import RolloutStage
+from elsewise.dynamics.starts import Start
+from elsewise.dynamics.windows import Split
+from elsewise.training.loop import Trainer
+
+_UNITS, _CELLS = 16, 2
+_LEARNING_RATE = 0.015
+_LEAST_ROWS_TO_LEARN = 300
+# Falls in log error. Training on free runs bends a mechanism towards the average future, so it
+# must bring a clear one; a start that is far behind will not catch up.
+_SMALL_GAIN, _CLEAR_GAIN, _FAR_BEHIND = 0.01, 0.03, 1.0
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """Mechanisms that have seen only the training rows, with their held-out error."""
+
+    mechanisms: Mechanisms
+    error: float
+    # The steps of the runs that it was trained on.
+    horizon: int = 1
+    # Set while it is still a closed form.
+    start: Start | None = None
+
+
+class MechanismFit:
+    """Keeps the best candidate so far."""
+
+    def __init__(
+        self, starts: Sequence[Start | Mechanisms], split: Split, trainer: Trainer
+    ) -> None:
+        """Pick a start. Later ones are plainer, and win only by a clear gain."""
+        self.split, self.trainer = split, trainer
+        self.generator = torch.Generator().manual_seed(trainer.seed)
+        pairs = [(s.mechanisms, s) if isinstance(s, Start) else (s, None) for s in starts]
+        self.horizon = max(choose_horizon(mechanisms, split) for mechanisms, _ in pairs)
+        candidates = [
+            Candidate(mechanisms, judge(mechanisms, split, self.horizon), start=start)
+            for mechanisms, start in pairs
+        ]
+        self.best, self.plainest = candidates[0], candidates[-1]
+        for candidate in candidates[1:]:
+            self._offer(candidate, _CLEAR_GAIN)
+        self.first = self.best
+
+    def learn(self) -> None:
+        """Try each learned part in turn."""
+        exact = self.best.error < np.log(10 * ROUNDING)
+        if exact or len(self.split.training.rows) < _LEAST_ROWS_TO_LEARN:
+            return
+        horizon, plainest = self.horizon, self.plainest
+        if horizon > 1 and self._try("free runs", self.first.mechanisms, horizon, 200, _CLEAR_GAIN):
+            # Products may only have made up for a poor linear fit, and they extrapolate worse.
+            if plainest is not self.first and plainest.error < self.first.error + _FAR_BEHIND:
+                self._try("linear free runs", plainest.mechanisms, horizon, 200, -_CLEAR_GAIN)
+        else:
+            self._try("units", self._with_units(), 1, 500, _SMALL_GAIN)
+        if horizon > 1:
+            self._try("memory", with_memory(self._with_units(), _CELLS), horizon, 300, _CLEAR_GAIN)
+
+    def on_all_rows(self) -> Mechanisms:
+        """Return the best mechanisms, now fitted to the held-out rows too."""
+        everything = self.split.everything
+        if self.trainer.out_of_time():
+            return self.best.mechanisms
+        if self.best.start is not None:
+            return self.best.start.fitted_to(everything)
+        split = Split(everything, everything, everything)
+        adjustment = self._adjustment(self.best.mechanisms)
+        stage = RolloutStage(
+            "all rows", adjustment, split, self.best.horizon, 150, _LEARNING_RATE / 2
+        )
+        self.trainer.train(stage)
+        return stage.result()
+
+    def _try(
+        self, name: str, mechanisms: Mechanisms, horizon: int, steps: int, gain: float
+    ) -> bool:
+        if self.trainer.out_of_time():
+            return False
+        to_beat = self.best.error - gain + 2 * _CLEAR_GAIN if horizon > 1 else np.inf
+        adjustment = self._adjustment(mechanisms)
+        stage = RolloutStage(name, adjustment, self.split, horizon, steps, _LEARNING_RATE, to_beat)
+        self.trainer.train(stage)
+        trained = stage.result()
+        error = judge(trained, self.split, self.horizon)
+        return self._offer(Candidate(trained, error, horizon), gain)
+
+    def _offer(self, candidate: Candidate, gain: float) -> bool:
+        if better := candidate.error < self.best.error - gain:
+            self.best = candidate
+        return better
+
+    def _with_units(self) -> Mechanisms:
+        return with_units(self.best.mechanisms, _UNITS, self.generator)
+
+    def _adjustment(self, mechanisms: Mechanisms) -> Adjustment:
+        adjustment = Adjustment(mechanisms, self.split.training, self.generator)
+        adjustment.to(self.trainer.device)
+        return adjustment

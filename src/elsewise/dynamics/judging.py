@@ -1,0 +1,63 @@
+"""The one measure that decides which parts of the dynamics stay: held-out free-run error."""
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from elsewise.dynamics.adjustment import one_step
+from elsewise.dynamics.mechanisms import Mechanisms
+from elsewise.dynamics.rollout import free_run
+from elsewise.dynamics.windows import Split, Windows
+
+# Squared errors under this, in standard deviations, are rounding.
+ROUNDING = 1e-11
+JUDGED_WINDOWS = 200
+_SHORTEST_HORIZON, _LONGEST_HORIZON = 16, 64
+# A state whose squared error passes this share of its variance is no longer predictable.
+_LOST = 0.3
+_NOISY_PAIRS = 6
+
+
+def log_error(errors: Float[Tensor, "window step state"]) -> Float[Tensor, " state"]:
+    """Average the log of the mean squared error over steps.
+
+    Halving the error then counts the same at any horizon and for any state.
+    """
+    return (errors.square().mean(dim=0) + ROUNDING).log().mean(dim=0)
+
+
+def choose_horizon(mechanisms: Mechanisms, split: Split) -> int:
+    """Return about how many steps a quarter of the states stay predictable for."""
+    training, n_states = split.training, mechanisms.scaling.n_states
+    longest = min(_LONGEST_HORIZON, training.longest(), split.held_out.longest())
+    history, future = training.cut(training.starts(longest, JUDGED_WINDOWS), longest)
+    errors = free_run(mechanisms, history, future[..., n_states:]) - future[..., :n_states]
+    lost = errors.square().mean(dim=0).quantile(0.25, dim=1) > _LOST
+    return min(longest, max(_SHORTEST_HORIZON, int((lost.cumsum(0) == 0).sum())))
+
+
+def judge(mechanisms: Mechanisms, split: Split, horizon: int) -> float:
+    """Return the log error of the free run, or of the mean of noisy runs if that is lower.
+
+    Without the second, right mechanisms with much noise would lose to ones bent towards the mean.
+    """
+    n_states = mechanisms.scaling.n_states
+    _, noise = one_step(mechanisms, split.training, split.training.starts(1, 1000))
+
+    def measure(windows: Windows) -> Tensor:
+        history, future = windows.cut(windows.starts(horizon, JUDGED_WINDOWS), horizon)
+        actual, controls = future[..., :n_states], future[..., n_states:]
+        draws = np.random.default_rng(0).integers(
+            len(noise), size=(_NOISY_PAIRS, *future.shape[:2])
+        )
+        # Opposite draws cancel whatever is linear in the noise.
+        noisy = [
+            free_run(mechanisms, history, controls, sign * noise[draw])
+            for draw in draws
+            for sign in (1, -1)
+        ]
+        runs = free_run(mechanisms, history, controls), torch.stack(noisy).mean(dim=0)
+        return torch.stack([log_error(run - actual).mean() for run in runs])
+
+    return float(split.score(measure, horizon).nan_to_num(np.inf).min())

@@ -1,0 +1,38 @@
+"""Running any dynamics forward, freely or along a recording."""
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from elsewise.core.dynamics import Dynamics
+
+
+def free_run(
+    dynamics: Dynamics,
+    history: Float[Tensor, "batch history variable"],
+    controls: Float[Tensor, "batch step control"],
+    noise: Float[Tensor, "batch step state"] | None = None,
+    variant: Int[Tensor, " batch"] | None = None,
+) -> Float[Tensor, "batch step state"]:
+    """Feed the dynamics its own predictions."""
+    carry = dynamics.start(history, variant)
+    states = [history[:, -1, : history.shape[2] - controls.shape[2]]]
+    for step, control in enumerate(controls.unbind(1)):
+        carry, prediction = dynamics.step(carry, states[-1], control)
+        states.append(dynamics.settle(prediction, None if noise is None else noise[:, step]))
+    return torch.stack(states[1:], dim=1)
+
+
+def recorded_noise(
+    dynamics: Dynamics,
+    history: Float[Tensor, "batch history variable"],
+    future: Float[Tensor, "batch step variable"],
+    n_states: int,
+) -> Float[Tensor, "batch step state"]:
+    """Return the noise that turns the dynamics' predictions into the recording."""
+    carry, state, noise = dynamics.start(history), history[:, -1, :n_states], []
+    for row in future.unbind(1):
+        carry, prediction = dynamics.step(carry, state, row[:, n_states:])
+        state = row[:, :n_states]
+        noise.append(dynamics.abduct(prediction, state))
+    return torch.stack(noise, dim=1)

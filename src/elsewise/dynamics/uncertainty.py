@@ -1,0 +1,39 @@
+"""Other weights that the recordings allow, for the bands of answers."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from elsewise.dynamics.adjustment import one_step
+from elsewise.dynamics.mechanisms import Mechanisms
+from elsewise.dynamics.windows import Windows
+
+_PAIRS = 24
+_BLOCKS = 48
+_MOST_ROWS = 24_000
+_RIDGE = 1e-9
+
+
+def with_variants(mechanisms: Mechanisms, windows: Windows, seed: int) -> Mechanisms:
+    """Bootstrap the response's weights over blocks of rows, which may depend on each other."""
+    starts = windows.starts(1, _MOST_ROWS)
+    pulls, gram = [], torch.zeros(())
+    for block in np.array_split(starts, min(_BLOCKS, len(starts))):
+        features, noise = one_step(mechanisms, windows, block)
+        # A feature without weight is padding or was never needed, and stays without.
+        features = features * (mechanisms.head[:, 0] != 0)[..., None]
+        features = torch.cat([features, torch.ones_like(features[:, :1])], dim=1)
+        gram = gram + features @ features.mT
+        pulls.append(features @ noise.T[..., None])
+    pull = torch.cat(pulls, dim=2)
+    pull -= pull.mean(dim=2, keepdim=True)
+    draws = torch.as_tensor(np.random.default_rng(seed).standard_normal((len(pulls), _PAIRS)))
+    ridge = _RIDGE * len(starts) * torch.eye(gram.shape[1])
+    shifts = torch.linalg.solve(gram + ridge, pull @ draws) * np.sqrt(
+        len(starts) / len(windows.rows)
+    )
+    return replace(
+        mechanisms,
+        head_shifts=torch.cat([torch.zeros_like(shifts[..., :1]), shifts, -shifts], dim=2),
+    )
