@@ -1,0 +1,153 @@
+"""Answers a request in the user's own names and units, with the reasons to doubt it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+import torch
+from jaxtyping import Float
+
+from elsewise.core.channels import Scaling
+from elsewise.core.dynamics import Dynamics
+from elsewise.core.episodes import Episodes, Layout
+from elsewise.core.errors import ElsewiseError, listing
+from elsewise.core.graph import ControlUse, Graph
+from elsewise.core.limits import MAX_CELLS
+from elsewise.queries.cases import Case, Request, batches, cut_cases
+from elsewise.queries.caveats import change_caveats, control_caveats, outside_range
+from elsewise.queries.changes import Changes
+from elsewise.queries.forecast import BATCH_CELLS, SAMPLES, NoiseModel, sample_runs
+from elsewise.queries.whatif import replay
+from elsewise.training.threads import one_thread
+
+# Answers that pass the recorded range by this share of it get a warning.
+_SLACK = 0.25
+
+
+@dataclass(frozen=True)
+class Reply:
+    table: pl.DataFrame
+    warnings: tuple[str, ...]
+    notes: tuple[str, ...]
+    confounded: bool
+
+
+@dataclass(frozen=True)
+class Answerer:
+    """The fitted parts that a query needs."""
+
+    layout: Layout
+    scaling: Scaling
+    graph: Graph
+    controls: Sequence[ControlUse]
+    dynamics: Dynamics
+    noise: NoiseModel
+    # Other dynamics that the data cannot rule out. A what-if's band spans their answers too.
+    rivals: Sequence[Dynamics] = ()
+
+    def forecast(self, episodes: Episodes, request: Request) -> Reply:
+        n_states = self.scaling.n_states
+        bands: dict[str, np.ndarray] = {}
+        cases, changes, warnings = self._prepare(episodes, request)
+        with one_thread():
+            for batch, history, future in batches(cases, self._batch_size(SAMPLES)):
+                spread = sample_runs(
+                    self.dynamics, self.noise.stretches, history, future[..., n_states:], changes
+                )
+                band = spread.band(self.noise) * self.scaling.scale[:n_states]
+                band += self.scaling.centre[:n_states]
+                bands |= {case.id: band[:, k, : len(case.future)] for k, case in enumerate(batch)}
+        return self._reply(cases, bands, changes, request, warnings)
+
+    def whatif(self, episodes: Episodes, request: Request) -> Reply:
+        n_states = self.scaling.n_states
+        bands: dict[str, np.ndarray] = {}
+        scale, centre = self.scaling.scale[:n_states], self.scaling.centre[:n_states]
+        cases, changes, warnings = self._prepare(episodes, request)
+        with one_thread():
+            for batch, history, future in batches(cases, self._batch_size(self.dynamics.variants)):
+                (filled, effect), *others = (
+                    replay(dynamics, history, future, changes, n_states)
+                    for dynamics in (self.dynamics, *self.rivals)
+                )
+                allowed = torch.cat([effect, *(other for _, other in others)])
+                effect = torch.stack([effect[0], allowed.amin(dim=0), allowed.amax(dim=0)])
+                for k, case in enumerate(batch):
+                    steps, recorded = len(case.future), case.recorded[:, :n_states]
+                    guessed = filled[k, :steps].numpy() * scale + centre
+                    factual = np.where(np.isnan(recorded), guessed, recorded)
+                    bands[case.id] = factual + effect[:, k, :steps].numpy() * scale
+        if blank := [c.id for c in cases if np.isnan(c.recorded[:, :n_states]).any()]:
+            warnings.append(f"Empty states are replayed without noise in: {listing(blank)}.")
+        return self._reply(cases, bands, changes, request, warnings)
+
+    def _batch_size(self, runs: int) -> int:
+        return max(1, BATCH_CELLS // (runs * self.scaling.n_states))
+
+    def _prepare(
+        self, episodes: Episodes, request: Request
+    ) -> tuple[list[Case], Changes, list[str]]:
+        count = len(episodes) if request.episode is None else 1
+        if request.open_ended and count * (request.steps or 0) * self.scaling.n_states > MAX_CELLS:
+            raise ElsewiseError(
+                f"The answer would have over {MAX_CELLS:,} rows. Lower --steps, or pick an episode."
+            )
+        cases, warnings = cut_cases(request, episodes, self.scaling, self.dynamics)
+        steps = range(request.start, request.start + max(len(case.future) for case in cases))
+        changes = Changes.of(request.do, self.layout.variables, self.scaling, steps)
+        return cases, changes, [*episodes.warnings, *warnings]
+
+    def _reply(
+        self,
+        cases: list[Case],
+        bands: dict[str, Float[np.ndarray, "3 step state"]],
+        changes: Changes,
+        request: Request,
+        warnings: list[str],
+    ) -> Reply:
+        names, n_states = self.layout.variables, self.scaling.n_states
+        band = np.concatenate([bands[case.id] for case in cases], axis=1)
+        lengths = [len(case.future) for case in cases]
+        step = np.concatenate([np.arange(length) for length in lengths])
+        controls = np.concatenate(
+            [changes.controls(torch.as_tensor(c.future[None, :, n_states:]))[0] for c in cases]
+        )
+        controls = controls * self.scaling.scale[n_states:] + self.scaling.centre[n_states:]
+        values, active = np.hstack([band[0], controls]), changes.active.numpy()[step]
+        changed, notes = active.any(axis=0), []
+        for kind, slack, cells in (("change", 0.0, active), ("answer", _SLACK, ~active)):
+            if outside := outside_range(
+                np.where(cells, values, np.nan), names, self.scaling, slack
+            ):
+                more = f"; and {len(outside) - 4} more" * (len(outside) > 4)
+                warnings.append(
+                    f"The {kind} goes outside the recorded range, where the model is untested: "
+                    f"{'; '.join(outside[:4])}{more}."
+                )
+        doubtful = [
+            control
+            for index, control in enumerate(self.controls, n_states)
+            if changed.any() and (control.reacts or changed[index])
+            if not self.scaling.variables[index].constant
+        ]
+        warnings += control_caveats(doubtful)
+        warnings += change_caveats(changed, names, self.graph, self.scaling)
+        held = [names[index] for index in range(n_states, len(names)) if not changed[index]]
+        if held and changed.any():
+            notes.append(f"The other controls are held as recorded: {listing(held)}.")
+
+        for state, column in enumerate(self.layout.columns[:n_states]):
+            # The band turns with its centre, so it may reach past the point where an angle wraps.
+            band[..., state] += column.wrap(band[0, :, state]) - band[0, :, state]
+        ids = pl.Series([case.id for case in cases], dtype=pl.String)
+        columns = {
+            "episode": ids.gather(np.repeat(np.arange(len(cases)), np.multiply(lengths, n_states))),
+            "step": np.repeat(step + request.start, n_states),
+            "variable": pl.Series(names).gather(np.tile(np.arange(n_states), len(step))),
+            **dict(zip(("mean", "low", "high"), band.reshape(3, -1), strict=True)),
+        }
+        if not request.open_ended:
+            columns["recorded"] = np.concatenate([c.recorded[:, :n_states] for c in cases]).ravel()
+        table = pl.DataFrame(columns, nan_to_null=True)
+        return Reply(table, tuple(warnings), tuple(notes), any(c.reacts for c in doubtful))

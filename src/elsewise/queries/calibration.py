@@ -1,0 +1,63 @@
+"""Builds the noise model, and sizes forecast bands on held-out rows."""
+
+import numpy as np
+import torch
+from jaxtyping import Float
+
+from elsewise.core.dynamics import Dynamics
+from elsewise.dynamics.rollout import recorded_noise
+from elsewise.dynamics.windows import Windows
+from elsewise.queries.forecast import BATCH_CELLS, NoiseModel, Spread, sample_runs
+
+_STRETCH, _MOST_STRETCHES = 16, 512
+_WINDOWS, _SAMPLES = 120, 63
+# A band moves halfway to what this many independent held-out windows suggest.
+_HALF_TRUST = 3
+
+
+def noise_stretches(
+    dynamics: Dynamics, windows: Windows
+) -> Float[np.ndarray, "stretch step state"]:
+    """Return stretches of the noise that the recordings had."""
+    length = min(_STRETCH, windows.longest())
+    history, future = windows.cut(windows.starts(length, _MOST_STRETCHES), length)
+    noise = recorded_noise(dynamics, history, future, windows.series.scaling.n_states).numpy()
+    # The sample's own mean would push every forecast the same way.
+    return noise - noise.mean(axis=(0, 1))
+
+
+def window_spread(
+    dynamics: Dynamics, stretches: np.ndarray, windows: Windows, horizon: int
+) -> tuple[Spread, Float[np.ndarray, "window one_and_step state"]]:
+    """Forecast evenly spaced windows. Also return the last given row and what followed it."""
+    n_states = stretches.shape[2]
+    history, future = windows.cut(windows.starts(horizon, _WINDOWS), horizon)
+    size = max(1, BATCH_CELLS // (n_states * _SAMPLES))
+    parts = [
+        sample_runs(dynamics, stretches, past, later[..., n_states:], samples=_SAMPLES, seed=seed)
+        for seed, (past, later) in enumerate(
+            zip(history.split(size), future.split(size), strict=True)
+        )
+    ]
+    actual = torch.cat([history[:, -1:], future], dim=1)[..., :n_states]
+    return Spread(*map(torch.cat, zip(*parts, strict=True))), actual.numpy()
+
+
+def calibrate(
+    stretches: np.ndarray, spread: Spread, actual: np.ndarray, held_out_rows: int
+) -> NoiseModel:
+    """Choose each state's centre, and widen its band until it holds 90% of held-out values."""
+    actual = actual[:, 1:]
+    errors = [np.mean((run.numpy() - actual) ** 2, axis=(0, 1)) for run in spread[:2]]
+    averaged = errors[1] < errors[0]
+    widening = np.ones(actual.shape[1:])
+    centre, low, high = spread.band(NoiseModel(stretches, widening, averaged))
+    needed = np.abs(actual - centre) / (
+        np.where(actual > centre, high - centre, centre - low) + 1e-12
+    )
+    for step in range(len(widening)):
+        nearby = needed[:, step * 2 // 3 : step * 3 // 2 + 1]
+        independent = min(len(actual), held_out_rows / (step + 1))
+        factor = np.quantile(nearby, 0.9, axis=(0, 1)).clip(0.02, 20)
+        widening[step] = factor ** (independent / (independent + _HALF_TRUST))
+    return NoiseModel(stretches, widening, averaged)

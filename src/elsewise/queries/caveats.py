@@ -1,0 +1,79 @@
+"""The reasons to doubt an answer to a change, in words."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from elsewise.core.channels import Scaling
+from elsewise.core.errors import listing
+from elsewise.core.graph import ControlUse, Graph
+
+# A control with less unexplained variation than this was barely varied freely.
+LITTLE_VARIATION = 0.05
+
+
+def control_caveats(controls: Sequence[ControlUse]) -> list[str]:
+    """Say which controls were set by feedback, and which were too predictable to learn from."""
+
+    def free_share(group: list[ControlUse]) -> str:
+        shares = [control.unexplained for control in group]
+        ends = dict.fromkeys(f"{share:.1%}" for share in (min(shares), max(shares)))
+        return " to ".join(ends)
+
+    caveats = []
+    if reacting := [control for control in controls if control.reacts]:
+        scant = min(control.unexplained for control in reacting) < LITTLE_VARIATION
+        caveats.append(
+            f"The logs are closed-loop: {listing(c.name for c in reacting)} answered the states "
+            f"(feedback), and {'only ' * scant}{free_share(reacting)} of the variation was free. "
+            "The effect of a change cannot be known from such logs alone: it may be wrong in size "
+            "and even in sign. To pin it down, record runs with random offsets on the controls."
+        )
+    if smooth := [c for c in controls if not c.reacts and c.unexplained < LITTLE_VARIATION]:
+        caveats.append(
+            f"History predicts all but {free_share(smooth)} of the variation in "
+            f"{listing(c.name for c in smooth)}, so the answer to a sudden change is little tested."
+        )
+    return caveats
+
+
+def change_caveats(
+    changed: Bool[np.ndarray, " variable"], names: Sequence[str], graph: Graph, scaling: Scaling
+) -> list[str]:
+    """Say where a change has nothing to travel along, or meets dependence that it cannot."""
+    caveats = []
+    n_states = scaling.n_states
+    to_others = (graph.used & graph.across).any(axis=1)
+    for index in np.flatnonzero(changed):
+        if scaling.variables[index].constant:
+            caveats.append(
+                f"'{names[index]}' never varied in the recordings: its effect is unknown."
+            )
+        elif not to_others[index]:
+            caveats.append(f"No edge leads from '{names[index]}', so no other variable moves.")
+    reached = graph.downstream(changed)[:n_states]
+    touched = np.argwhere(np.triu(graph.correlated & (reached[:, None] | reached)))
+    if len(touched):
+        pairs = listing((f"{names[one]} ~ {names[other]}" for one, other in touched), most=4)
+        caveats.append(
+            f"These states move together within a step, by a link of unknown direction or a shared "
+            f"hidden cause: {pairs}. The change is not carried along that dependence."
+        )
+    return caveats
+
+
+def outside_range(
+    values: Float[np.ndarray, "cell variable"], names: Sequence[str], scaling: Scaling, slack: float
+) -> list[str]:
+    """Describe the variables that pass their recorded range by more than `slack` of it."""
+    described = []
+    for series, name, variable in zip(values.T, names, scaling.variables, strict=False):
+        margin = (slack + 1e-9) * (variable.high - variable.low)
+        excess = np.nan_to_num(np.maximum(variable.low - series, series - variable.high), nan=-1.0)
+        if variable.turn_rate is None and not variable.constant and excess.max() > margin:
+            described.append(
+                f"'{name}' reaches {series[excess.argmax()]:.4g} "
+                f"(recorded: {variable.low:.4g} to {variable.high:.4g})"
+            )
+    return described

@@ -1,0 +1,49 @@
+"""What-ifs: a recorded episode, replayed with its own noise and one thing changed."""
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from elsewise.core.dynamics import Dynamics
+from elsewise.queries.changes import Changes
+
+
+def replay(
+    dynamics: Dynamics,
+    history: Float[Tensor, "case history variable"],
+    future: Float[Tensor, "case step variable"],
+    changes: Changes,
+    n_states: int,
+) -> tuple[Float[Tensor, "case step state"], Float[Tensor, "3 case step state"]]:
+    """Return the recording with empty cells filled in, and the change's effect with its band."""
+    n_cases, variants = len(history), dynamics.variants
+
+    def each_variant(values: Tensor) -> Tensor:
+        return values.repeat_interleave(variants, dim=0)
+
+    carry = other_carry = dynamics.start(
+        each_variant(history), torch.arange(variants).repeat(n_cases)
+    )
+    state = other = each_variant(history[:, -1, :n_states])
+    controls = future[..., n_states:]
+    changed = changes.controls(controls)
+    levels = torch.tensor([0.05, 0.95], dtype=history.dtype)
+    filled, effects = [], []
+    for step in range(future.shape[1]):
+        carry, prediction = dynamics.step(carry, state, each_variant(controls[:, step]))
+        other_carry, altered = dynamics.step(other_carry, other, each_variant(changed[:, step]))
+        state = dynamics.settle(prediction, forced=each_variant(future[:, step, :n_states]))
+        # Reusing the episode's own noise is what makes this a counterfactual, not a forecast.
+        noise = dynamics.abduct(prediction, state)
+        forced = changes.forced(step, state)
+        # Both runs take the same path through the arithmetic, so what the change does not reach
+        # differs by exactly nothing, and no rounding error can grow.
+        free = None if forced is None else torch.full_like(forced, torch.nan)
+        effect = dynamics.settle(altered, noise, forced) - dynamics.settle(prediction, noise, free)
+        if forced is not None:
+            effect = torch.where(forced.isnan(), effect, forced - state)
+        other = state + effect
+        effect = effect.view(n_cases, variants, n_states)
+        filled.append(state[::variants])
+        effects.append(torch.cat([effect[None, :, 0], effect.quantile(levels, dim=1)]))
+    return torch.stack(filled, dim=1), torch.stack(effects, dim=2)
