@@ -1,0 +1,46 @@
+"""Causal world models from recordings. These names are public; all else is private."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from elsewise.core.episodes import Episodes
+    from elsewise.core.errors import ElsewiseError, ElsewiseWarning
+    from elsewise.model.world_model import WorldModel
+    from elsewise.recordings import read
+    from elsewise.workflows.fitting import fit, load
+    from elsewise.workflows.simulation import demo, score, simulate
+
+__all__ = [
+    "ElsewiseError",
+    "ElsewiseWarning",
+    "Episodes",
+    "WorldModel",
+    "demo",
+    "fit",
+    "load",
+    "read",
+    "score",
+    "simulate",
+]
+
+# Imported on first use, so that the command line starts quickly.
+_HOMES = {
+    "core.episodes": ["Episodes"],
+    "core.errors": ["ElsewiseError", "ElsewiseWarning"],
+    "model.world_model": ["WorldModel"],
+    "recordings": ["read"],
+    "workflows.fitting": ["fit", "load"],
+    "workflows.simulation": ["demo", "score", "simulate"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"elsewise.{home}"), name)
+    raise AttributeError(f"module 'elsewise' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from elsewise.cli import main
+
+main()

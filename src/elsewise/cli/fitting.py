@@ -1,0 +1,99 @@
+"""The commands that read recordings for the first time."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+import elsewise
+from elsewise.cli.printing import tell
+
+
+@Parameter(name="*", group="Reading")
+@dataclass(kw_only=True)
+class Reading:
+    controls: list[str] = field(default_factory=list)
+    "Columns that were set from outside, as a,b."
+    auxiliary: list[str] = field(default_factory=list)
+    "Columns that describe the conditions, and are not modelled."
+    ignore: list[str] = field(default_factory=list)
+    "Columns to leave out. Every other column of numbers is a state."
+    episode_column: str | None = None
+    "The column that labels episodes, if its name is not obvious."
+    time_column: str | None = None
+    "The column that holds the time, if its name is not obvious."
+    fps: float | None = None
+    "The true number of rows per second."
+    resample: str | None = None
+    "Align sensors to one rate, such as 50Hz or 20ms. Alone, it picks the rate."
+
+    def options(self) -> dict[str, Any]:
+        options = {
+            k: ",".join(v) or () if isinstance(v, list) else v for k, v in asdict(self).items()
+        }
+        return options | ({"resample": True} if self.resample == "auto" else {})
+
+
+def inspect(*data: Path, reading: Reading | None = None) -> None:
+    """Show what was read: episodes, columns and roles, rate, gaps and warnings.
+
+    Args:
+        data: CSV, TSV, xlsx, Parquet or NPZ files, or folders of them.
+    """
+    from elsewise.recordings import describe
+
+    print(describe(elsewise.read(*data, **(reading or Reading()).options())))
+
+
+def fit(
+    *data: Path,
+    out: Path,
+    reading: Reading | None = None,
+    lags: int | None = None,
+    false_discovery_rate: float = 0.05,
+    forbid: Annotated[tuple[str, ...], Parameter(show_default=False)] = (),
+    require: Annotated[tuple[str, ...], Parameter(show_default=False)] = (),
+    graph_only: bool = False,
+    seed: int = 0,
+    minutes: float | None = None,
+    device: str = "auto",
+    resume: bool = False,
+    init: Path | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Learn the graph and the dynamics, and write a model folder with report.html.
+
+    Args:
+        data: CSV, TSV, xlsx, Parquet or NPZ files, or folders of them.
+        out: The model folder to write.
+        lags: The longest delay to consider, in rows. By default the data choose, up to 19.
+        false_discovery_rate: The share of selected edges that may be chance.
+        forbid: An edge to rule out, as 'cause->effect'. A star stands for all other columns.
+        require: An edge to keep whatever the test says, as 'cause->effect'.
+        graph_only: Find the graph, and skip the dynamics.
+        seed: The same seed gives the same model.
+        minutes: Stop training after this long, and keep the best model so far.
+        device: Where to train: auto, cpu or cuda.
+        resume: Go on from the checkpoint that a cut-off fit left.
+        init: A model to fine-tune on these data. Its columns and graph are kept.
+        overwrite: Replace the model in --out.
+    """
+    model = elsewise.fit(
+        *data,
+        out=out,
+        **(reading or Reading()).options(),
+        lags=lags,
+        false_discovery_rate=false_discovery_rate,
+        forbid=forbid,
+        require=require,
+        graph_only=graph_only,
+        seed=seed,
+        minutes=minutes,
+        device=device,
+        resume=resume,
+        init=init,
+        overwrite=overwrite,
+    )
+    print(model)
+    tell("wrote", out / "report.html")

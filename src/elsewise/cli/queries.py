@@ -1,0 +1,63 @@
+"""The commands that question a saved model."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+import elsewise
+from elsewise.cli.printing import show
+
+Model = Annotated[Path, Parameter(help="A folder that fit wrote.")]
+Data = Annotated[Path, Parameter(help="Recordings with the model's columns: a file or a folder.")]
+Do = Annotated[
+    tuple[str, ...],
+    Parameter(
+        help="A change, which may be repeated: `fan=0.8`, `fan+=0.1`, `fan*=2`, or for steps 10 "
+        "to 19 only, `fan=0.8@10:20`.",
+        show_default=False,
+    ),
+]
+
+
+@Parameter(name="*")
+@dataclass(kw_only=True)
+class Span:
+    start: Annotated[int, Parameter(name="--from")]
+    "The first step to answer for. Each episode's rows count from 0."
+    steps: int | None = None
+    "How many steps. By default, up to the episode's end."
+    episode: str | None = None
+    "Answer for this episode only."
+    out: Path | None = None
+    "Write csv, tsv, parquet, json, png or svg instead of printing."
+
+
+def graph(model: Model, /, *, all: bool = False, out: Path | None = None) -> None:
+    """List the selected edges, the best supported first.
+
+    Args:
+        all: List every variable against every state.
+        out: Write csv, tsv, parquet, json, png, svg, dot or graphml instead of printing.
+    """
+    show(elsewise.load(model).graph(all=all, out=out), out)
+
+
+def forecast(model: Model, data: Data, /, *, span: Span, do: Do = ()) -> None:
+    """Predict the states from a step on, with a 90% band."""
+    show(elsewise.load(model).forecast(data, do=do, **asdict(span)), span.out)
+
+
+def whatif(model: Model, data: Data, /, *, span: Span, do: Do = ()) -> None:
+    """Replay recordings with their own noise and something changed."""
+    show(elsewise.load(model).whatif(data, do=do, **asdict(span)), span.out)
+
+
+def check(model: Model, data: Data, /, *, out: Path | None = None) -> None:
+    """Measure forecasts on new recordings, and flag mechanisms that have changed.
+
+    Args:
+        out: Write csv, tsv, parquet, json, png or svg instead of printing.
+    """
+    show(elsewise.load(model).check(data, out=out), out)

@@ -1,0 +1,70 @@
+"""The commands on simulated worlds."""
+
+from pathlib import Path
+
+import elsewise
+from elsewise.cli.printing import show, tell
+from elsewise.cli.queries import Model
+
+
+def demo(*, out: Path, overwrite: bool = False) -> None:
+    """Simulate a greenhouse, fit it, answer a what-if and write a report.
+
+    Args:
+        out: The folder to write.
+        overwrite: Replace files there that an earlier demo did not write.
+    """
+    show(elsewise.demo(out=out, overwrite=overwrite), None)
+    tell("wrote", out / "whatif.png")
+    tell("wrote", out / "report.html")
+
+
+def simulate(
+    world: str,
+    /,
+    *,
+    out: Path,
+    episodes: int | None = None,
+    steps: int | None = None,
+    seed: int = 0,
+    system_seed: int = 0,
+    overwrite: bool = False,
+) -> None:
+    """Record a simulated world, with its ground truth apart.
+
+    Args:
+        world: network, greenhouse, thermostat or unrelated.
+        out: The folder for data.csv and truth/.
+        episodes: How many episodes to record.
+        steps: The rows in each episode.
+        seed: Picks the episodes. Change it alone for held-out episodes of the same system.
+        system_seed: Picks the system's equations.
+        overwrite: Replace the recordings in --out.
+    """
+    from elsewise.worlds import read_truth
+
+    path = elsewise.simulate(
+        world,
+        out=out,
+        episodes=episodes,
+        steps=steps,
+        seed=seed,
+        system_seed=system_seed,
+        overwrite=overwrite,
+    )
+    tell("wrote", path)
+    if controls := read_truth(out).controls:
+        tell("note", f"Fit it with --controls {','.join(controls)}")
+
+
+def score(model: Model, folder: Path, /, *, out: Path | None = None) -> None:
+    """Score a model against a world's ground truth.
+
+    Args:
+        folder: A folder from simulate, or one with data.csv and truth.csv (cause, effect).
+        out: Write csv, tsv, parquet or json instead of printing.
+    """
+    scores = elsewise.score(model, folder)
+    if out is not None:
+        scores.save(out)
+    show(scores, out)

@@ -1,0 +1,65 @@
+"""One look for every figure, and the ways out of matplotlib."""
+
+import io
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from elsewise.core.storage import PathLike, atomic_file
+
+INK, MUTED, FAINT = "#1f2933", "#7b8794", "#e4e7eb"
+BLUE, ORANGE, GREEN, PURPLE = "#0b69b7", "#d95f02", "#14866d", "#8e5bb5"
+
+_STYLE: dict[Any, Any] = {
+    # A column named with dollar signs is text, not a formula.
+    "text.parse_math": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "elsewise",
+    "font.family": ["DejaVu Sans", "sans-serif"],
+    "font.size": 9,
+    "text.color": INK,
+    "axes.edgecolor": MUTED,
+    "axes.labelcolor": MUTED,
+    "axes.titlesize": 10,
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "xtick.color": MUTED,
+    "ytick.color": MUTED,
+    "legend.frameon": False,
+    "figure.constrained_layout.use": True,
+}
+
+
+def render(draw: Callable[[], Figure], kind: str) -> bytes:
+    """Draw a figure in the house style, and return it as png or svg."""
+    picture = io.BytesIO()
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        undated = {"Date": None} if kind == "svg" else None
+        draw().savefig(picture, format=kind, dpi=130, metadata=undated)
+    return picture.getvalue()
+
+
+def save_figure(draw: Callable[[], Figure], path: PathLike) -> None:
+    with atomic_file(path) as draft:
+        draft.write_bytes(render(draw, Path(path).suffix.lower()[1:]))
+
+
+def panels(count: int) -> tuple[Figure, list[Axes]]:
+    """Return a figure with `count` panels in a grid."""
+    columns = 1 if count == 1 else 2 if count in (2, 4) else 3
+    rows = -(-count // columns)
+    figure = Figure(figsize=(10, 0.8 + rows * (2.6 if columns < 3 else 1.9)))
+    return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
+
+
+def label(name: str, most: int = 28) -> str:
+    """Shorten a name to fit, and blank what XML cannot hold."""
+    name = "".join(char if char.isprintable() else " " for char in name)
+    return name if len(name) <= most else f"{name[: most // 2 - 1]}…{name[-(most // 2) :]}"

@@ -1,0 +1,76 @@
+"""Forecasts and what-ifs as curves with bands, one panel per state."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+from jaxtyping import Float
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from elsewise.figures.style import BLUE, INK, MUTED, ORANGE, label, panels
+
+MOST_PANELS = 12
+
+
+def draw_answer(table: pl.DataFrame) -> Figure:
+    """Draw an answer's first episode. Of many states, a what-if shows those that move most."""
+    episodes = table["episode"].unique(maintain_order=True)
+    by_state = table.filter(episode=episodes[0]).partition_by("variable")
+    is_whatif, total = "recorded" in table.columns, len(by_state)
+    if is_whatif and total > MOST_PANELS:
+        by_state.sort(key=lambda rows: -_movement(rows))
+    figure, grid = panels(min(total, MOST_PANELS))
+    for axes, rows in zip(grid, by_state, strict=False):
+        if is_whatif:
+            axes.plot(rows["step"], rows["recorded"], color=INK, linewidth=1.1, label="recorded")
+        _band(axes, rows, *((ORANGE, "what-if") if is_whatif else (BLUE, "forecast")))
+        axes.set_title(label(rows["variable"][0], 40))
+    title = f"Episode {label(episodes[0], 60)}"
+    title += f" (the first of {len(episodes)})" * (len(episodes) > 1)
+    title += f", {MOST_PANELS} of {total} states" * (total > MOST_PANELS)
+    return _finish(figure, grid, title)
+
+
+def draw_held_out(
+    forecasts: Sequence[pl.DataFrame], recorded: Float[np.ndarray, "time state"]
+) -> Figure:
+    """Draw successive forecasts of one episode over what was recorded, and a trivial baseline."""
+    names = forecasts[0]["variable"].unique(maintain_order=True)
+    first, last = forecasts[0]["step"][0], forecasts[-1]["step"][-1]
+    steps = np.arange(max(0, first - 10), last + 1)
+    figure, grid = panels(min(len(names), MOST_PANELS))
+    for axes, name, series in zip(grid, names, recorded.T, strict=False):
+        axes.plot(steps, series[steps], color=INK, linewidth=1.1, label="recorded")
+        for table in forecasts:
+            rows = table.filter(variable=name)
+            start, stop = rows["step"][0], rows["step"][-1]
+            axes.hlines(
+                series[start - 1], start, stop, MUTED, "--", linewidth=1, label="last value"
+            )
+            _band(axes, rows, BLUE, "forecast")
+        axes.set_title(label(name, 40))
+    title = f"Episode {label(forecasts[0]['episode'][0], 60)}"
+    title += f", {MOST_PANELS} of {len(names)} states" * (len(names) > MOST_PANELS)
+    return _finish(figure, grid, title)
+
+
+def _movement(rows: pl.DataFrame) -> float:
+    recorded = rows["recorded"].fill_null(rows["mean"]).to_numpy()
+    return float(np.std(rows["mean"].to_numpy() - recorded) / (np.std(recorded) + 1e-300))
+
+
+def _band(axes: Axes, rows: pl.DataFrame, colour: str, name: str) -> None:
+    axes.fill_between(
+        rows["step"], rows["low"], rows["high"], color=colour, alpha=0.2, lw=0, label="90% band"
+    )
+    marker = "o" if len(rows) == 1 else ""
+    axes.plot(rows["step"], rows["mean"], color=colour, linewidth=1.5, marker=marker, label=name)
+
+
+def _finish(figure: Figure, grid: list[Axes], title: str) -> Figure:
+    handles, names = grid[0].get_legend_handles_labels()
+    keys = dict(zip(names, handles, strict=True))
+    figure.legend(keys.values(), keys, loc="outside lower center", ncols=len(keys))
+    figure.suptitle(f"{title}, by step", x=0.01, ha="left", color=MUTED, fontsize=10)
+    return figure

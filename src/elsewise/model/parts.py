@@ -1,0 +1,61 @@
+"""A model's fitted parts as named arrays, and back."""
+
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from elsewise.core.graph import Graph
+from elsewise.model.folder import Arrays
+from elsewise.model.manifest import Manifest
+
+if TYPE_CHECKING:
+    from elsewise.dynamics.mechanisms import Mechanisms
+    from elsewise.queries.answering import Answerer
+
+
+def pack(**parts: Any) -> Arrays:
+    """Name each array of the given dataclasses `part.field`. A part may be None."""
+    return {
+        f"{name}.{field.name}": np.asarray(value)
+        for name, part in parts.items()
+        if part is not None
+        for field in fields(part)
+        if hasattr(value := getattr(part, field.name), "shape")
+    }
+
+
+def unpack_graph(arrays: Arrays) -> Graph:
+    return Graph(**_under("graph", arrays))
+
+
+def unpack_mechanisms(manifest: Manifest, arrays: Arrays, part: str = "dynamics") -> "Mechanisms":
+    import torch
+
+    from elsewise.dynamics.mechanisms import Mechanisms
+
+    assert manifest.dynamics is not None
+    tensors = {name: torch.tensor(array) for name, array in _under(part, arrays).items()}
+    return Mechanisms(
+        manifest.scaling, manifest.dynamics.slots, manifest.dynamics.warmup, **tensors
+    )
+
+
+def unpack_answerer(manifest: Manifest, arrays: Arrays) -> "Answerer":
+    from elsewise.queries.answering import Answerer
+    from elsewise.queries.forecast import NoiseModel
+
+    return Answerer(
+        manifest.layout,
+        manifest.scaling,
+        unpack_graph(arrays),
+        manifest.controls,
+        unpack_mechanisms(manifest, arrays),
+        NoiseModel(**_under("noise", arrays)),
+        [unpack_mechanisms(manifest, arrays, "rival")] if _under("rival", arrays) else [],
+    )
+
+
+def _under(part: str, arrays: Arrays) -> Arrays:
+    prefix = f"{part}."
+    return {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}

@@ -1,0 +1,137 @@
+"""What a model's methods return: a table, with its diagnostics, that prints and saves itself."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import polars as pl
+
+from elsewise.core.errors import ElsewiseError
+from elsewise.core.storage import PathLike, write_text
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_TABLES, _PICTURES = (".csv", ".tsv", ".parquet", ".json"), (".png", ".svg")
+_PRINTED_ROWS = 60
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """A Polars `table`. `warnings` give reasons to doubt it, and `notes` what it assumes."""
+
+    table: pl.DataFrame
+    warnings: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    _suffixes: ClassVar[tuple[str, ...]] = _TABLES
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.table[key]
+
+    def __repr__(self) -> str:
+        return self._text(_PRINTED_ROWS)
+
+    def to_pandas(self) -> Any:
+        """Return the table as a pandas frame."""
+        import pandas
+
+        return pandas.DataFrame({column.name: column.to_numpy() for column in self.table})
+
+    def save(self, path: PathLike) -> None:
+        """Write the result in the format that the suffix names."""
+        from elsewise.recordings import write_table
+
+        suffix = self._suffix_of(path)
+        if suffix in _TABLES:
+            write_table(self.table, path)
+        elif suffix in _PICTURES:
+            from elsewise.figures.style import save_figure
+
+            save_figure(self._figure, path)
+        else:
+            write_text(path, self._document(suffix))
+
+    @classmethod
+    def _suffix_of(cls, path: PathLike) -> str:
+        suffix = Path(path).suffix.lower()
+        if suffix not in cls._suffixes:
+            raise ElsewiseError(
+                f"--out {path} names no format for this result. "
+                f"End it in one of {', '.join(cls._suffixes)}."
+            )
+        return suffix
+
+    def _text(self, rows: int) -> str:
+        """Lay the table out; -1 prints every row."""
+        with pl.Config(
+            tbl_rows=rows,
+            tbl_cols=-1,
+            tbl_width_chars=-1,
+            fmt_str_lengths=200,
+            tbl_formatting="NOTHING",
+            tbl_hide_column_data_types=True,
+            tbl_hide_dataframe_shape=True,
+        ):
+            shown = self.table.with_columns(
+                pl.Series(c.name, ["" if x is None else f"{x:.6g}" for x in c], dtype=pl.String)
+                for c in self.table
+                if c.dtype.is_float()
+            )
+            return "\n".join(line.rstrip() for line in str(shown).splitlines())
+
+    def _figure(self) -> "Figure":
+        raise NotImplementedError
+
+    def _document(self, suffix: str) -> str:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Edges(Result):
+    """Edges of the graph, the best supported first."""
+
+    _states: tuple[str, ...] = ()
+    _controls: tuple[str, ...] = ()
+
+    _suffixes = (*_TABLES, *_PICTURES, ".dot", ".graphml")
+
+    def _figure(self) -> "Figure":
+        from elsewise.figures.graph import draw_graph
+
+        return draw_graph(self.table, self._states, self._controls)
+
+    def _document(self, suffix: str) -> str:
+        from elsewise.figures.graph_files import to_dot, to_graphml
+
+        write = to_dot if suffix == ".dot" else to_graphml
+        return write(self.table, self._states, self._controls)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Answer(Result):
+    """A forecast or a what-if. It is `confounded` if it changes something in closed-loop logs."""
+
+    confounded: bool = False
+
+    _suffixes = (*_TABLES, *_PICTURES)
+
+    def _figure(self) -> "Figure":
+        from elsewise.figures.trajectories import draw_answer
+
+        return draw_answer(self.table)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Check(Result):
+    """How each state's mechanism does on new recordings."""
+
+    _suffixes = (*_TABLES, *_PICTURES)
+
+    def _figure(self) -> "Figure":
+        from elsewise.figures.errors import draw_errors
+
+        return draw_errors(self.table)

@@ -1,0 +1,32 @@
+"""A model in a few lines."""
+
+import numpy as np
+
+from elsewise.core.graph import Graph, Kind
+from elsewise.model.manifest import Manifest
+
+
+def summarise(manifest: Manifest, graph: Graph) -> str:
+    layout, across = manifest.layout, graph.across
+    counts = np.bincount(graph.kind[graph.selected & across], minlength=len(Kind))
+    kinds = ", ".join(f"{counts[kind]} {kind.label}" for kind in Kind if counts[kind])
+    lines = [
+        f"data       {manifest.episodes:,} episode(s), {manifest.rows:,} rows; "
+        f"{len(layout.states)} state(s), {len(layout.controls)} control(s)",
+        f"graph      {kinds or 'no'} edge(s) between variables, at a false-discovery rate of "
+        f"{manifest.settings.false_discovery_rate * 100:g}%",
+    ]
+    if dynamics := manifest.dynamics:
+        fits = dynamics.held_out.states
+        ratios = [fit.error / fit.baseline_error for fit in fits if fit.baseline_error > 0] or [0]
+        lines += [
+            f"dynamics   {', '.join(['linear equations', *dynamics.parts])}",
+            f"held out   over {dynamics.held_out.horizon} steps, the median state's error is "
+            f"{np.median(ratios):.0%} of that of repeating its last value",
+        ]
+    lines += [
+        f"control    {control.name}: {control.unexplained:.1%} of its variation is unexplained"
+        + (", and it reacts to the states" if control.reacts else "")
+        for control in manifest.controls
+    ]
+    return "\n".join(lines)

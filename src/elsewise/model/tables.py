@@ -1,0 +1,43 @@
+"""The graph and the assessment as tables in the user's names."""
+
+import numpy as np
+import polars as pl
+
+from elsewise.core.assessment import Assessment
+from elsewise.core.episodes import Layout
+from elsewise.core.graph import Graph, Kind
+
+
+def edge_table(graph: Graph, layout: Layout) -> pl.DataFrame:
+    """List every variable against every state, by falling score."""
+    cause, effect = np.indices(graph.lag.shape).reshape(2, -1)
+    names = pl.Series(layout.variables)
+    return pl.DataFrame(
+        {
+            "cause": names.gather(cause),
+            "effect": names.gather(effect),
+            "lag": graph.lag.ravel(),
+            "kind": pl.Series([kind.label for kind in Kind]).gather(graph.kind.ravel()),
+            "score": graph.score.ravel(),
+            "strength": graph.strength.ravel(),
+            "p_value": graph.p_value.ravel(),
+            "selected": graph.selected.ravel(),
+            "used": graph.used.ravel(),
+        }
+    ).sort("score", descending=True, maintain_order=True)
+
+
+def check_table(found: Assessment, reference: Assessment, layout: Layout) -> pl.DataFrame:
+    """List each state's figures on new recordings, judged against those on held-out ones."""
+    return pl.DataFrame(
+        {
+            "variable": name,
+            "steps": found.horizon,
+            "error": new.error,
+            "baseline_error": new.baseline_error,
+            "coverage": new.coverage,
+            "noise_ratio": new.noise / old.noise,
+            "changed": new.changed_from(old),
+        }
+        for name, new, old in zip(layout.states, found.states, reference.states, strict=True)
+    )

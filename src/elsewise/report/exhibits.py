@@ -1,0 +1,128 @@
+"""What a report shows of the dynamics: response curves, held-out forecasts and what-ifs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+import torch
+from jaxtyping import Float
+
+from elsewise.core.episodes import Episodes
+from elsewise.core.intervention import Intervention
+from elsewise.dynamics.windows import Split, Windows
+from elsewise.queries.answering import Answerer, Reply
+from elsewise.queries.cases import Request
+
+MOST_CURVES = 150
+_GRID, _CURVE_ROWS = 17, 48
+_FORECASTS, _WHATIFS = 3, 6
+
+
+@dataclass(frozen=True)
+class Curve:
+    """How an effect's next value answers a lasting shift of one cause, in the user's units."""
+
+    cause: int
+    effect: int
+    levels: Float[np.ndarray, " level"]
+    # The 10th percentile, mean and 90th percentile over recorded situations.
+    response: Float[np.ndarray, "3 level"]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One what-if, and the last row of the state that it moves most."""
+
+    do: str
+    start: int
+    reply: Reply
+    most_moved: dict
+
+
+@dataclass(frozen=True)
+class Exhibits:
+    curves: list[Curve]
+    forecasts: list[pl.DataFrame]
+    recorded: Float[np.ndarray, "time state"]
+    trials: list[Trial]
+
+
+def gather_exhibits(
+    final: Answerer, tested: Answerer, episodes: Episodes, split: Split, horizon: int
+) -> Exhibits:
+    """Question the model on its longest held-out stretch, which `tested` has never seen."""
+    held_out = split.held_out
+    longest = int(held_out.ahead.argmax())
+    count = min(_FORECASTS, int(held_out.ahead[longest]) // horizon)
+    row = int(held_out.rows[longest] + (held_out.ahead[longest] - count * horizon) // 2)
+    index = int(np.searchsorted(episodes.bounds, row, side="right")) - 1
+    episode, start = episodes.select([index]), row - int(episodes.bounds[index])
+    forecasts = [
+        tested.forecast(episode, Request(start + k * horizon, horizon, None, (), True)).table
+        for k in range(count)
+    ]
+    trials = [_trial(final, episode, start, horizon, cause) for cause in _levers(final)]
+    recorded = episode.values[:, : final.scaling.n_states]
+    return Exhibits(_curves(final, split.everything), forecasts, recorded, trials)
+
+
+def _levers(answerer: Answerer) -> list[int]:
+    """Return the controls that drive most, or else the state that does."""
+    graph, n_states = answerer.graph, answerer.scaling.n_states
+    drive = (graph.score * graph.used * graph.across).sum(axis=1)
+    ranked = [k for k in np.argsort(-drive, kind="stable").tolist() if drive[k] > 0]
+    return [k for k in ranked if k >= n_states][:_WHATIFS] or ranked[:1]
+
+
+def _trial(answerer: Answerer, episode: Episodes, start: int, steps: int, cause: int) -> Trial:
+    column, scale = answerer.layout.columns[cause], answerer.scaling.variables[cause]
+    now = episode.values[start : start + steps, cause]
+    if column.categories:
+        do = f"{column.name}={column.categories[(int(now[0]) + 1) % len(column.categories)]}"
+    else:
+        # Half a standard deviation, towards the side that has more room.
+        sign = "+" if scale.high - now.max() >= now.min() - scale.low else "-"
+        do = f"{column.name}{sign}={float(f'{scale.scale / 2:.1g}'):g}"
+    change = Intervention.parse(do, answerer.layout.columns)
+    reply = answerer.whatif(episode, Request(start, steps, None, [change], False))
+    last = reply.table.tail(answerer.scaling.n_states)
+    moved = (last["mean"] - last["recorded"]).abs().to_numpy() / answerer.scaling.scale[: len(last)]
+    return Trial(
+        do,
+        start,
+        reply,
+        last.row(int(np.argmax(moved - 1e30 * (np.arange(len(last)) == cause))), named=True),
+    )
+
+
+def _curves(answerer: Answerer, windows: Windows) -> list[Curve]:
+    graph, scaling, dynamics = answerer.graph, answerer.scaling, answerer.dynamics
+    n_states = scaling.n_states
+    edges = np.argwhere(graph.used & graph.across).tolist()
+    edges.sort(key=lambda edge: (not graph.selected[*edge], -graph.score[*edge]))
+    rows = torch.cat(windows.cut(windows.starts(1, _CURVE_ROWS), 1), dim=1)
+    curves = []
+    for cause, effect in edges[:MOST_CURVES]:
+        variable, seen = scaling.variables[cause], windows.series.values[windows.rows, cause]
+        if variable.categories:
+            levels = np.linspace(0, variable.categories - 1, variable.categories)
+        elif wraps := answerer.layout.columns[cause].wraps:
+            levels = np.linspace(wraps[0], wraps[1], _GRID) / variable.scale
+        else:
+            levels = np.linspace(np.quantile(seen, 0.01), np.quantile(seen, 0.99), _GRID)
+        # The cause's whole history shifts, so that its speed stays as recorded.
+        shifted = rows.repeat(len(levels), 1, 1, 1)
+        anchor = 0 if variable.categories else rows[:, -1 - graph.lag[cause, effect], cause, None]
+        shifted[..., cause] *= not variable.categories
+        shifted[..., cause] += torch.as_tensor(levels)[:, None, None] - anchor
+        history, last = shifted.flatten(0, 1)[:, :-1], shifted.flatten(0, 1)[:, -1]
+        _, prediction = dynamics.step(
+            dynamics.start(history), history[:, -1, :n_states], last[:, n_states:]
+        )
+        # With the effect held as recorded, its noise falls by what its mechanism gains.
+        noise = dynamics.abduct(prediction, last[:, :n_states])[:, effect].view(len(levels), -1)
+        gain = (noise.mean(dim=0) - noise).numpy() * scaling.variables[effect].scale
+        low, high = np.quantile(gain, [0.1, 0.9], axis=1)
+        response = np.stack([low, gain.mean(axis=1), high])
+        curves.append(Curve(cause, effect, levels * variable.scale + variable.centre, response))
+    return curves

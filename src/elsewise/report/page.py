@@ -1,0 +1,112 @@
+"""The report: one HTML file with no scripts and nothing to fetch."""
+
+import base64
+import shlex
+from collections.abc import Callable
+from typing import Any
+
+import jinja2
+import numpy as np
+import polars as pl
+from matplotlib.figure import Figure
+
+from elsewise.core.graph import Graph, Kind
+from elsewise.figures.graph import MOST_VARIABLES, draw_graph
+from elsewise.figures.style import render
+from elsewise.figures.trajectories import draw_answer, draw_held_out
+from elsewise.model.folder import Arrays
+from elsewise.model.manifest import Manifest
+from elsewise.model.parts import unpack_graph
+from elsewise.model.tables import edge_table
+from elsewise.report.exhibits import Curve, Exhibits
+from elsewise.report.verdict import verdict
+
+_MOST_LISTED = 300
+# The plotting area of a response curve, in the units of its SVG.
+_LEFT, _RIGHT, _TOP, _BOTTOM = 56, 214, 8, 88
+
+
+def render_report(manifest: Manifest, arrays: Arrays, exhibits: Exhibits | None) -> str:
+    layout, graph = manifest.layout, unpack_graph(arrays)
+    edges = edge_table(graph, layout)
+    listed = edges.filter(pl.col("cause") != pl.col("effect"), pl.col("selected") | pl.col("used"))
+    content: dict[str, Any] = {
+        "model": manifest,
+        "names": layout.variables,
+        "verdict": verdict(manifest, graph, exhibits.trials if exhibits else []),
+        "graph": _picture(lambda: draw_graph(edges, layout.states, layout.controls)),
+        "matrix": _matrix(graph) if 6 < len(layout.variables) <= MOST_VARIABLES else None,
+        "edges": listed.head(_MOST_LISTED).to_dicts(),
+        "edge_count": len(listed),
+        "used_count": listed["used"].sum(),
+        "trials": [],
+    }
+    if exhibits is not None:
+        content |= {
+            "curves": [_curve(curve, manifest, graph) for curve in exhibits.curves],
+            "forecasts": _picture(lambda: draw_held_out(exhibits.forecasts, exhibits.recorded)),
+            "trials": exhibits.trials,
+        }
+        if exhibits.trials:
+            content["whatif"] = _picture(lambda: draw_answer(exhibits.trials[0].reply.table))
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("elsewise.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"number": _number, "percent": "{:.0%}".format, "shell": shlex.quote}
+    return templates.get_template("report.html").render(content)
+
+
+def _number(value: float, sign: str = "") -> str:
+    return f"{value:{sign},.0f}" if 1000 <= abs(value) < 1e7 else f"{value:{sign}.3g}"
+
+
+def _picture(draw: Callable[[], Figure]) -> str:
+    return "data:image/svg+xml;base64," + base64.b64encode(render(draw, "svg")).decode()
+
+
+def _matrix(graph: Graph) -> list[list[dict[str, Any] | None]]:
+    """Return a cell per cause and effect: its kind, lag and depth of colour."""
+    across = graph.across
+    depth = 0.3 + 0.7 * (graph.score / graph.score[across].max(initial=1.0)).clip(max=1) ** 0.5
+
+    def cell(edge: tuple[int, int]) -> dict[str, Any] | None:
+        if not across[edge]:
+            return {"kind": "own", "lag": "", "depth": 1}
+        if graph.selected[edge]:
+            kind = Kind(graph.kind[edge]).label
+            return {"kind": kind, "lag": graph.lag[edge], "depth": round(depth[edge], 2)}
+        if graph.used[edge]:
+            return {"kind": "used", "lag": graph.lag[edge], "depth": 1}
+        if graph.kind[edge] == Kind.SHARED_CAUSE:
+            return {"kind": "shared-cause", "lag": "·", "depth": 1}
+        return None
+
+    causes, effects = map(range, across.shape)
+    return [[cell((cause, effect)) for effect in effects] for cause in causes]
+
+
+def _curve(curve: Curve, manifest: Manifest, graph: Graph) -> dict[str, Any]:
+    """Return a response curve as SVG coordinates and labels."""
+    low, high = curve.response.min(), curve.response.max()
+    xs = np.linspace(_LEFT, _RIGHT, len(curve.levels))
+    ys = _BOTTOM - (curve.response - low) / (high - low or 1) * (_BOTTOM - _TOP)
+
+    def points(xs: np.ndarray, ys: np.ndarray) -> str:
+        return " ".join(f"{x:.1f},{y:.1f}" for x, y in zip(xs, ys, strict=True))
+
+    column, edge = manifest.layout.columns[curve.cause], (curve.cause, curve.effect)
+    ends = column.categories or [_number(level) for level in curve.levels]
+    return {
+        "cause": column.name,
+        "effect": manifest.layout.states[curve.effect],
+        "lag": graph.lag[edge],
+        "selected": graph.selected[edge],
+        "line": points(xs, ys[1]),
+        "band": points(np.r_[xs, xs[::-1]], np.r_[ys[0], ys[2, ::-1]]),
+        "x": (ends[0], ends[-1]),
+        "y": (_number(low, "+"), _number(high, "+")),
+    }

@@ -1,0 +1,104 @@
+"""In plain words: what to trust, and what not."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from elsewise.core.errors import listing
+from elsewise.core.graph import Graph, Kind
+from elsewise.model.manifest import DynamicsSummary, Manifest
+from elsewise.queries.caveats import LITTLE_VARIATION
+from elsewise.report.exhibits import Trial
+
+Level = Literal["trust", "care", "doubt"]
+_LEAST_COVERAGE = 0.8
+# Forecasts must cut the baseline's error to this share to count as useful.
+_USEFUL = 0.9
+
+
+@dataclass(frozen=True)
+class Finding:
+    topic: str
+    level: Level
+    text: str
+
+
+def verdict(manifest: Manifest, graph: Graph, trials: list[Trial]) -> list[Finding]:
+    findings = [_on_graph(manifest, graph)]
+    if manifest.dynamics is not None:
+        findings.append(_on_forecasts(manifest.layout.states, manifest.dynamics))
+        findings.append(_on_whatifs(manifest, graph, trials))
+    return findings
+
+
+def _on_graph(manifest: Manifest, graph: Graph) -> Finding:
+    across = graph.selected & graph.across
+    rate = manifest.settings.false_discovery_rate
+    text = (
+        f"{across.sum()} edge(s) pass a test that lets about {rate:.0%} of its picks be chance. "
+        if across.any()
+        else "No edge between variables passes the test. Weak ones may need more data. "
+    )
+    doubts = []
+    if unoriented := np.sum(across & (graph.kind == Kind.UNORIENTED)):
+        doubts.append(f"{unoriented} of them act within a step, in a direction that is unknown.")
+    if shared := np.sum(np.triu((graph.kind == Kind.SHARED_CAUSE)[: graph.kind.shape[1]])):
+        doubts.append(f"{shared} pair(s) seem to share a cause that was not logged.")
+    if any(control.reacts for control in manifest.controls):
+        doubts.append("Under feedback, an edge may show the controller's habits, not physics.")
+    text += " ".join([*doubts, "An edge can also come from a slow cause that was not logged."])
+    return Finding("The graph", "care" if doubts else "trust", text)
+
+
+def _on_forecasts(names: list[str], dynamics: DynamicsSummary) -> Finding:
+    fits = {
+        n: fit for n, fit in zip(names, dynamics.held_out.states, strict=True) if fit.baseline_error
+    }
+    ratios = {name: fit.error / fit.baseline_error for name, fit in fits.items()}
+    weak = [name for name, ratio in ratios.items() if ratio > _USEFUL]
+    narrow = [name for name, fit in fits.items() if fit.coverage < _LEAST_COVERAGE]
+    text = (
+        f"Over {dynamics.held_out.horizon} held-out steps, the median state's error is "
+        f"{np.median([*ratios.values()] or [0]):.0%} of that of repeating the last value. "
+        "Longer forecasts are untested."
+    )
+    if weak:
+        text += f" Do not rely on those of {listing(weak)}: they are little or no better than that."
+    if narrow:
+        text += f" The bands of {listing(narrow)} are too narrow."
+    level: Level = "doubt" if 2 * len(weak) > len(fits) else "care" if weak or narrow else "trust"
+    return Finding("Forecasts", level, text)
+
+
+def _on_whatifs(manifest: Manifest, graph: Graph, trials: list[Trial]) -> Finding:
+    if not trials:
+        return Finding("What-ifs", "care", "No edge is used, so a change moves nothing else.")
+    if reacting := [control for control in manifest.controls if control.reacts]:
+        free = [control.unexplained for control in reacting]
+        unsigned = sum(
+            t.most_moved["low"] < t.most_moved["recorded"] < t.most_moved["high"] for t in trials
+        )
+        text = (
+            "Do not trust their size. The logs are closed-loop: history and the states predict "
+            f"{1 - np.mean(free):.0%} of what the controls did, so a control's effect is tangled "
+            "with whatever it answered. A good forecast does not show that they are right. "
+        )
+        if unsigned:
+            text += f"In {unsigned} of the {len(trials)} what-ifs below, even the sign is open. "
+        text += "To pin them down, record runs with random offsets on the controls."
+        return Finding("What-ifs", "doubt", text)
+    doubts = []
+    if smooth := [c.name for c in manifest.controls if c.unexplained < LITTLE_VARIATION]:
+        doubts.append(
+            f"{listing(smooth)} varied smoothly or not at all, so sudden changes are untested."
+        )
+    if graph.correlated.any():
+        doubts.append("Some states move together within a step, and no change travels that way.")
+    opening = (
+        "The controls did not answer the states, so their effects can be read from these logs."
+        if manifest.controls
+        else "No control was logged, so these rest on the graph being free of hidden causes."
+    )
+    text = " ".join([opening, *doubts, "Stay within the recorded ranges."])
+    return Finding("What-ifs", "trust" if manifest.controls and not doubts else "care", text)

@@ -1,0 +1,100 @@
+"""The second half of a fit: the dynamics, their noise, and how they do on held-out rows."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from elsewise.core.episodes import Episodes
+from elsewise.core.graph import Graph, Kind
+from elsewise.dynamics.fitting import MechanismFit
+from elsewise.dynamics.mechanisms import Mechanisms
+from elsewise.dynamics.scouting import scout
+from elsewise.dynamics.starts import closed_form_starts
+from elsewise.dynamics.uncertainty import with_variants
+from elsewise.dynamics.windows import Split, Windows
+from elsewise.model.folder import Arrays
+from elsewise.model.manifest import DynamicsSummary, Manifest
+from elsewise.model.parts import pack, unpack_answerer, unpack_mechanisms
+from elsewise.model.world_model import WorldModel
+from elsewise.queries.assessment import assess
+from elsewise.queries.calibration import calibrate, noise_stretches, window_spread
+from elsewise.report.exhibits import Exhibits, gather_exhibits
+from elsewise.training.loop import Trainer
+from elsewise.training.threads import one_thread
+from elsewise.workflows.structure import Structure, select
+
+_LEAST_HORIZON = 25
+
+
+def learn_dynamics(
+    manifest: Manifest, episodes: Episodes, structure: Structure, trainer: Trainer
+) -> tuple[Manifest, Arrays, Exhibits]:
+    """Return the manifest and arrays of the whole model, and what its report shows."""
+    split, seed = Split.of(structure.series, episodes.bounds, structure.reach), trainer.seed
+    graph = structure.graph
+    with one_thread():
+        if isinstance(earlier := structure.source, WorldModel):
+            fit = MechanismFit(
+                [unpack_mechanisms(earlier._manifest, earlier._arrays)], split, trainer
+            )
+        else:
+            evidence = scout(*earlier, split, trainer)
+            selection = select(evidence, episodes.layout, manifest.settings)
+            graph = selection.graph
+            starts = closed_form_starts(split, evidence, selection, trainer)
+            fit = MechanismFit([*starts], split, trainer)
+        fit.learn()
+
+        # Everything that claims to be held out is measured before those rows are fitted too.
+        trainer.progress("bands", 0, 1)
+        tested = with_variants(fit.best.mechanisms, split.training, seed)
+        graph = _as_used(graph, tested, split.everything)
+        stretches = noise_stretches(tested, split.everything)
+        horizon = min(max(fit.horizon, _LEAST_HORIZON), split.held_out.longest())
+        spread, actual = window_spread(tested, stretches, split.held_out, horizon)
+        noise = calibrate(stretches, spread, actual, len(split.held_out.rows))
+        held_out = assess(tested, graph, split.held_out, spread.band(noise), actual)
+
+        dynamics = with_variants(fit.on_all_rows(), split.everything, seed)
+        # Under feedback, free runs can learn to read the states off the recorded controls. The
+        # fit to single steps cannot, so its answer is kept as a second opinion.
+        rival = None
+        if fit.best.horizon > 1 and any(control.reacts for control in manifest.controls):
+            rival = with_variants(fit.first.mechanisms, split.everything, seed)
+
+        warnings = manifest.warnings
+        if trainer.cut_short:
+            warnings += ("Training stopped at the --minutes cap. --resume goes on from there.",)
+        summary = DynamicsSummary(
+            slots=dynamics.slots,
+            warmup=max(one.warmup for one in (dynamics, rival) if one is not None),
+            parts=(*dynamics.parts(), *["training on free runs"] * (fit.best.horizon > 1)),
+            held_out=held_out,
+            cut_short=trainer.cut_short,
+        )
+        manifest = manifest.model_copy(update={"dynamics": summary, "warnings": warnings})
+        arrays = pack(graph=graph, dynamics=dynamics, rival=rival, noise=noise)
+        answerer = unpack_answerer(manifest, arrays)
+        exhibits = gather_exhibits(
+            answerer, replace(answerer, dynamics=tested), episodes, split, horizon
+        )
+    return manifest, arrays, exhibits
+
+
+def _as_used(graph: Graph, mechanisms: Mechanisms, windows: Windows) -> Graph:
+    """Mark the edges that the mechanisms read, and size the lagged ones by their Jacobians."""
+    n_states, used = mechanisms.scaling.n_states, mechanisms.reads()
+    history, future = windows.cut(windows.starts(1, 500), 1)
+    influence = mechanisms.influence(
+        mechanisms.start(history), history[:, -1, :n_states], future[:, 0, n_states:]
+    )
+    size = influence.square().mean(dim=0).sqrt().numpy()
+    of_states = np.arange(len(used))[:, None] < n_states
+    linked = mechanisms.links.numpy() != 0
+    unfollowed = ((graph.kind == Kind.SAME_STEP) & graph.selected)[:n_states] & ~linked
+    return replace(
+        graph,
+        used=used,
+        strength=np.where(used & ~(of_states & (graph.lag == 0)), size, graph.strength),
+        correlated=graph.correlated | unfollowed | unfollowed.T,
+    )

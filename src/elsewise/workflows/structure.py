@@ -1,0 +1,82 @@
+"""The first half of a fit: the graph, and what the controls' variation allows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from elsewise.core.channels import Series
+from elsewise.core.episodes import Episodes, Layout
+from elsewise.core.errors import listing
+from elsewise.core.graph import ControlUse, Graph
+from elsewise.core.settings import Settings
+from elsewise.graph.discovery import Evidence, gather_evidence
+from elsewise.graph.features import Features
+from elsewise.graph.feedback import control_use
+from elsewise.graph.history import choose_reach
+from elsewise.graph.knowledge import Knowledge
+from elsewise.graph.selection import Selection, select_edges
+from elsewise.model.parts import unpack_graph
+from elsewise.model.world_model import WorldModel
+from elsewise.queries.caveats import control_caveats
+
+_FEW_ROWS_PER_VARIABLE = 30
+
+
+@dataclass(frozen=True)
+class Structure:
+    series: Series
+    reach: int
+    graph: Graph
+    controls: tuple[ControlUse, ...]
+    warnings: tuple[str, ...]
+    # The tests behind the graph, or the model that it is kept from.
+    source: tuple[Evidence, Selection] | WorldModel
+
+
+def find_structure(series: Series, episodes: Episodes, settings: Settings) -> Structure:
+    # A mistyped edge is refused before the tests run.
+    Knowledge.parse(episodes.layout, settings.forbid, settings.require)
+    reach = choose_reach(series, settings.lags)
+    evidence = gather_evidence(series, episodes.layout, reach)
+    selection = select(evidence, episodes.layout, settings)
+    warnings = _warnings(series, episodes, reach, evidence.controls)
+    source = evidence, selection
+    return Structure(series, reach, selection.graph, evidence.controls, warnings, source)
+
+
+def select(evidence: Evidence, layout: Layout, settings: Settings) -> Selection:
+    knowledge = Knowledge.parse(layout, settings.forbid, settings.require)
+    return select_edges(evidence, knowledge, settings.false_discovery_rate)
+
+
+def keep_structure(series: Series, episodes: Episodes, earlier: WorldModel) -> Structure:
+    """Keep an earlier model's graph. A control stays suspect if it reacted in either's logs."""
+    reach = choose_reach(series, earlier._dynamics.slots - 1)
+    features = Features(series, series.rows_after(reach))
+    now = control_use(features, reach, series.scaling.n_states, episodes.layout.controls)
+    controls = tuple(
+        new if new.reacts else old for old, new in zip(earlier._manifest.controls, now, strict=True)
+    )
+    warnings = _warnings(series, episodes, reach, controls)
+    return Structure(series, reach, unpack_graph(earlier._arrays), controls, warnings, earlier)
+
+
+def _warnings(
+    series: Series, episodes: Episodes, reach: int, controls: tuple[ControlUse, ...]
+) -> tuple[str, ...]:
+    rows, variables = series.rows_after(reach), series.scaling.variables
+    warnings = []
+    used = set((np.searchsorted(episodes.bounds, rows, side="right") - 1).tolist())
+    if skipped := [label for index, label in enumerate(episodes.ids) if index not in used]:
+        warnings.append(
+            f"{len(skipped)} episode(s) have no {reach + 1} complete rows in a row, "
+            f"and are skipped: {listing(skipped)}."
+        )
+    if len(rows) < _FEW_ROWS_PER_VARIABLE * len(variables):
+        warnings.append(
+            f"{len(rows)} usable rows are few for {len(variables)} variables: "
+            "only strong edges can be found, and forecasts are rough."
+        )
+    scales = variables[series.scaling.n_states :]
+    varied = [use for use, scale in zip(controls, scales, strict=True) if not scale.constant]
+    return (*warnings, *control_caveats(varied))
