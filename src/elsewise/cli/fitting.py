@@ -10,7 +10,7 @@ import elsewise
 from elsewise.cli.printing import tell
 
 
-@Parameter(name="*", group="Reading")
+@Parameter(name="*", group="Reading", show_default=False)
 @dataclass(kw_only=True)
 class Reading:
     controls: list[str] = field(default_factory=list)

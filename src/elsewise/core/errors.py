@@ -19,6 +19,11 @@ def warn(messages: Iterable[str]) -> None:
         warnings.warn(message, ElsewiseWarning, stacklevel=3)
 
 
+def counted(count: int, noun: str) -> str:
+    """Write '1 row' or '2 rows'."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def listing(names: Iterable[str], most: int = 8) -> str:
     """Quote names for a message, and count those past `most`."""
     names = list(names)

@@ -8,8 +8,8 @@ import torch
 from jaxtyping import Float
 
 from elsewise.core.channels import Series
-from elsewise.dynamics.closed_form import Equation
 from elsewise.dynamics.dictionary import Dictionary, Factor, Input
+from elsewise.dynamics.equations import Equation
 from elsewise.dynamics.mechanisms import STRETCH_ENDS, Mechanisms
 
 # No rollout leaves this many standard deviations, so none overflows.

@@ -13,13 +13,15 @@ def free_run(
     controls: Float[Tensor, "batch step control"],
     noise: Float[Tensor, "batch step state"] | None = None,
     variant: Int[Tensor, " batch"] | None = None,
+    forced: Float[Tensor, "batch step state"] | None = None,
 ) -> Float[Tensor, "batch step state"]:
-    """Feed the dynamics its own predictions."""
+    """Feed the dynamics its own predictions. `forced` is NaN where a state is free."""
     carry = dynamics.start(history, variant)
     states = [history[:, -1, : history.shape[2] - controls.shape[2]]]
     for step, control in enumerate(controls.unbind(1)):
         carry, prediction = dynamics.step(carry, states[-1], control)
-        states.append(dynamics.settle(prediction, None if noise is None else noise[:, step]))
+        given = (None if values is None else values[:, step] for values in (noise, forced))
+        states.append(dynamics.settle(prediction, *given))
     return torch.stack(states[1:], dim=1)
 
 

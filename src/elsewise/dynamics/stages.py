@@ -11,6 +11,8 @@ from elsewise.dynamics.mechanisms import Mechanisms
 from elsewise.dynamics.rollout import free_run, recorded_noise
 from elsewise.dynamics.windows import Split, Windows
 
+_ONE_IN = 2
+
 
 class RolloutStage:
     """Lowers the error over `horizon` steps. With one step, each mechanism is judged by itself."""
@@ -32,7 +34,14 @@ class RolloutStage:
 
     def loss(self, rng: np.random.Generator) -> Tensor:
         starts = rng.choice(self.starts, 64 if self.horizon > 1 else 256)
-        return log_error(self._errors(self.split.training, starts)).mean()
+        # Some runs have a state held to its record, as a what-if may hold it. The other
+        # mechanisms must then stand by themselves, and cannot lean on its errors.
+        n_states = self.adjustment.base.scaling.n_states
+        held = rng.integers(_ONE_IN * n_states, size=(len(starts), 1, 1)) == np.arange(n_states)
+        errors = self._errors(
+            self.split.training, starts, torch.as_tensor(held) if n_states > 1 else None
+        )
+        return log_error(errors).mean()
 
     def validate(self) -> Float[Tensor, " part"]:
         def measure(windows: Windows) -> Tensor:
@@ -49,7 +58,9 @@ class RolloutStage:
         with torch.no_grad():
             return self.adjustment.apply().to("cpu", torch.float64)
 
-    def _errors(self, windows: Windows, starts: Int[np.ndarray, " window"]) -> Tensor:
+    def _errors(
+        self, windows: Windows, starts: Int[np.ndarray, " window"], held: Tensor | None = None
+    ) -> Tensor:
         # The weights are summed in double precision; single is enough to run them.
         device = self.parameters["response"].device
         mechanisms = self.adjustment.apply().to(device, torch.float32)
@@ -57,4 +68,6 @@ class RolloutStage:
         n_states = mechanisms.scaling.n_states
         if self.horizon == 1:
             return recorded_noise(mechanisms, history, future, n_states)
-        return free_run(mechanisms, history, future[..., n_states:]) - future[..., :n_states]
+        actual = future[..., :n_states]
+        forced = None if held is None else torch.where(held.to(device), actual, torch.nan)
+        return free_run(mechanisms, history, future[..., n_states:], forced=forced) - actual

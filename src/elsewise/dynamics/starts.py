@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from elsewise.dynamics.assembly import assemble
-from elsewise.dynamics.closed_form import Equation, EquationFitter
+from elsewise.dynamics.curved import add_products
+from elsewise.dynamics.equations import Equation, EquationFitter
+from elsewise.dynamics.linear import LinearSearch
 from elsewise.dynamics.mechanisms import Mechanisms
 from elsewise.dynamics.windows import Split, Windows
 from elsewise.graph.discovery import Evidence
@@ -26,10 +28,10 @@ class Start:
     def fitted_to(self, windows: Windows) -> Mechanisms:
         """Refit on other rows with the same parents, choosing any products afresh."""
         fitter = EquationFitter(windows.series, windows.rows, windows.rows)
-        equations = [fitter.refit(state, equation) for state, equation in enumerate(self.linear)]
+        equations = [fitter.refit(equation) for equation in self.linear]
         for state, hints in enumerate(self.evidence.curved):
             if self.equations[state].products:
-                equations[state] = fitter.curved(state, equations[state], hints)
+                equations[state] = add_products(fitter, equations[state], hints)
         return assemble(equations, windows.series, self.evidence.reach)
 
 
@@ -45,12 +47,12 @@ def closed_form_starts(
         of_controls = np.arange(len(selection.lagged))[:, None] >= n_states
         choices.append(replace(selection, immediate=selection.immediate & of_controls))
     for choice in choices:
-        linear, curved = [], []
-        for state, hints in enumerate(evidence.curved):
-            linear.append(fitter.linear(state, evidence, choice))
-            hurry = trainer.out_of_time()
-            curved.append(linear[-1] if hurry else fitter.curved(state, linear[-1], hints))
-            trainer.progress("equations", state + 1, n_states)
+        linear, curved = LinearSearch(fitter, evidence, choice).equations(), []
+        for equation, hints in zip(linear, evidence.curved, strict=True):
+            curved.append(
+                equation if trainer.out_of_time() else add_products(fitter, equation, hints)
+            )
+            trainer.progress("equations", len(curved), n_states)
         has_products = any(equation.products for equation in curved)
         for equations in [curved, linear] if has_products else [linear]:
             yield Start(assemble(equations, series, evidence.reach), equations, linear, evidence)

@@ -6,6 +6,8 @@ from copy import copy
 import numpy as np
 from jaxtyping import Float
 
+# The price of a column that must stay.
+KEEP = -1.0
 # A column with less than this share of its variance left is a copy of chosen ones.
 _COPY = 1e-9
 # An error under this share of the response's variance is rounding.
@@ -47,10 +49,7 @@ class Stepwise:
     def select(
         self, price: Float[np.ndarray, " column"], start: Sequence[int], most: int
     ) -> list[int]:
-        """Grow `start` up to `most` columns, each worth its price in twice the log-likelihood.
-
-        A column of `start` whose price is negative is sure to stay.
-        """
+        """Grow `start` up to `most` columns, each worth its price in twice the log-likelihood."""
         chosen = list(start)
         for _ in range(3):
             grown = self._grow(chosen, price, most)

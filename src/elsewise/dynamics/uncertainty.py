@@ -6,13 +6,18 @@ import numpy as np
 import torch
 
 from elsewise.dynamics.adjustment import one_step
+from elsewise.dynamics.judging import ROUNDING
 from elsewise.dynamics.mechanisms import Mechanisms
+from elsewise.dynamics.rollout import free_run
 from elsewise.dynamics.windows import Windows
 
 _PAIRS = 24
 _BLOCKS = 48
 _MOST_ROWS = 24_000
 _RIDGE = 1e-9
+_TRIAL_WINDOWS, _TRIAL_STEPS = 12, 64
+# A variant with this many times the squared error is wild.
+_WILD, _SHRINKINGS = 2.0, 5
 
 
 def with_variants(mechanisms: Mechanisms, windows: Windows, seed: int) -> Mechanisms:
@@ -33,7 +38,23 @@ def with_variants(mechanisms: Mechanisms, windows: Windows, seed: int) -> Mechan
     shifts = torch.linalg.solve(gram + ridge, pull @ draws) * np.sqrt(
         len(starts) / len(windows.rows)
     )
-    return replace(
-        mechanisms,
-        head_shifts=torch.cat([torch.zeros_like(shifts[..., :1]), shifts, -shifts], dim=2),
-    )
+    shifts = torch.cat([torch.zeros_like(shifts[..., :1]), shifts, -shifts], dim=2)
+    return _tamed(replace(mechanisms, head_shifts=shifts), windows)
+
+
+def _tamed(mechanisms: Mechanisms, windows: Windows) -> Mechanisms:
+    """Draw in the variants that run much worse than the best estimate: the data rule them out."""
+    n_states, variants = mechanisms.scaling.n_states, mechanisms.variants
+    horizon = min(_TRIAL_STEPS, windows.longest())
+    cut = windows.cut(windows.starts(horizon, _TRIAL_WINDOWS), horizon)
+    history, future = (part.repeat_interleave(variants, dim=0) for part in cut)
+    variant = torch.arange(variants).repeat(len(cut[0]))
+    for _ in range(_SHRINKINGS):
+        runs = free_run(mechanisms, history, future[..., n_states:], variant=variant)
+        errors = (runs - future[..., :n_states]).square().mean(dim=1).view(-1, variants, n_states)
+        errors = errors.mean(dim=0) + ROUNDING
+        wild = ~(errors < _WILD * errors[0]).all(dim=1)
+        if not wild.any():
+            break
+        mechanisms = replace(mechanisms, head_shifts=mechanisms.head_shifts / (1 + 2 * wild))
+    return mechanisms

@@ -1,7 +1,7 @@
 """How far back the tests and mechanisms may look."""
 
 from elsewise.core.channels import Series
-from elsewise.core.errors import ElsewiseError
+from elsewise.core.errors import ElsewiseError, counted
 
 # With one more row for an angle's change, twenty rows of history always suffice.
 DEFAULT_REACH = 19
@@ -17,7 +17,7 @@ def choose_reach(series: Series, lags: int | None) -> int:
     if available < needed:
         remedy = "lower --lags" if (lags or 1) > 1 else "leave out columns with --ignore"
         raise ElsewiseError(
-            f"Only {available} rows have {lags or 1} complete row(s) before them in their episode, "
+            f"Only {available} rows follow {counted(lags or 1, 'complete row')} of their episode, "
             f"and {len(series.scaling.variables)} variables need at least {needed}. "
             f"Record more or longer episodes, or {remedy}."
         )

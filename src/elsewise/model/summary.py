@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from elsewise.core.errors import counted
 from elsewise.core.graph import Graph, Kind
 from elsewise.model.manifest import Manifest
 
@@ -11,9 +12,10 @@ def summarise(manifest: Manifest, graph: Graph) -> str:
     counts = np.bincount(graph.kind[graph.selected & across], minlength=len(Kind))
     kinds = ", ".join(f"{counts[kind]} {kind.label}" for kind in Kind if counts[kind])
     lines = [
-        f"data       {manifest.episodes:,} episode(s), {manifest.rows:,} rows; "
-        f"{len(layout.states)} state(s), {len(layout.controls)} control(s)",
-        f"graph      {kinds or 'no'} edge(s) between variables, at a false-discovery rate of "
+        f"data       {counted(manifest.episodes, 'episode')}, {counted(manifest.rows, 'row')}; "
+        f"{counted(len(layout.states), 'state')}, {counted(len(layout.controls), 'control')}",
+        f"graph      {counted(counts.sum(), 'edge')} between variables{f' ({kinds})' * bool(kinds)}"
+        ", at a false-discovery rate of "
         f"{manifest.settings.false_discovery_rate * 100:g}%",
     ]
     if dynamics := manifest.dynamics:

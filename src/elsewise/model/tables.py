@@ -9,7 +9,7 @@ from elsewise.core.graph import Graph, Kind
 
 
 def edge_table(graph: Graph, layout: Layout) -> pl.DataFrame:
-    """List every variable against every state, by falling score."""
+    """List every variable against every state, by falling score; own pasts come last."""
     cause, effect = np.indices(graph.lag.shape).reshape(2, -1)
     names = pl.Series(layout.variables)
     return pl.DataFrame(
@@ -24,7 +24,7 @@ def edge_table(graph: Graph, layout: Layout) -> pl.DataFrame:
             "selected": graph.selected.ravel(),
             "used": graph.used.ravel(),
         }
-    ).sort("score", descending=True, maintain_order=True)
+    ).sort(pl.col("cause") != pl.col("effect"), "score", descending=True, maintain_order=True)
 
 
 def check_table(found: Assessment, reference: Assessment, layout: Layout) -> pl.DataFrame:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import polars as pl
 
 from elsewise.core.episodes import Episodes
-from elsewise.core.errors import ElsewiseError, listing, warn
+from elsewise.core.errors import ElsewiseError, counted, listing, warn
 from elsewise.core.intervention import Intervention
 from elsewise.core.storage import PathLike
 from elsewise.model.folder import Arrays, check_destination, write_model
@@ -58,7 +58,7 @@ class WorldModel:
         notes: tuple[str, ...] = ()
         if not all:
             if extra := table.filter(pl.col("used") & ~pl.col("selected")).height:
-                notes = (f"Forecasts use {extra} more edge(s) that are not selected; see --all.",)
+                notes = (f"Answers also use {counted(extra, 'unselected edge')}; see --all.",)
             table = table.filter("selected")
         return _deliver(Edges(table, (), notes, tuple(self.states), tuple(self.controls)), out)
 

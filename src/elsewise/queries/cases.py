@@ -13,7 +13,7 @@ from torch import Tensor
 from elsewise.core.channels import Scaling
 from elsewise.core.dynamics import Dynamics
 from elsewise.core.episodes import Episodes
-from elsewise.core.errors import ElsewiseError, listing, match_name
+from elsewise.core.errors import ElsewiseError, counted, listing, match_name
 from elsewise.core.intervention import Intervention
 from elsewise.core.limits import MAX_STEPS
 
@@ -65,8 +65,8 @@ def cut_cases(
     start, n_states = request.start, scaling.n_states
     if start < dynamics.warmup:
         raise ElsewiseError(
-            f"--from {start} leaves too little history: the model reads {dynamics.warmup} row(s) "
-            f"before the first step. The earliest is --from {dynamics.warmup}."
+            f"--from {start} leaves too little history: the model first reads "
+            f"{counted(dynamics.warmup, 'row')}. The earliest is --from {dynamics.warmup}."
         )
     noted: dict[str, list[str]] = defaultdict(list)
     cases = []

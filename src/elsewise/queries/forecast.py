@@ -11,7 +11,7 @@ from torch import Tensor
 from elsewise.core.dynamics import Dynamics
 from elsewise.queries.changes import Changes
 
-SAMPLES = 200
+SAMPLES = 192
 # Runs times states in one batch; more would only spill out of the processor's cache.
 BATCH_CELLS = 30_000
 # For normal noise, a 90% band reaches this many mean deviations to each side.
@@ -57,7 +57,7 @@ def sample_runs(
 ) -> Spread:
     """Run each case `samples` times. All cases get the same draws, so batching changes nothing."""
     bank, rng = torch.tensor(stretches), np.random.default_rng(seed)
-    n_cases, n_states = len(history), bank.shape[2]
+    n_cases, n_states, trimmed = len(history), bank.shape[2], round(samples / 64)
 
     def each_sample(values: Tensor) -> Tensor:
         return values.repeat_interleave(samples + 1, dim=0)
@@ -83,8 +83,10 @@ def sample_runs(
         carry, prediction = dynamics.step(carry, state, each_sample(changed[:, step]))
         state = dynamics.settle(prediction, noise, forced)
         runs = state.view(n_cases, samples + 1, n_states)
-        middle = runs[:, 1:].median(dim=1, keepdim=True).values
-        offsets = runs[:, 1:] - middle
+        ranked = runs[:, 1:].sort(dim=1).values
+        middle = ranked[:, samples // 2, None]
+        # A few runs may stray without dragging the answer along.
+        offsets = ranked[:, trimmed : samples - trimmed] - middle
         above, shift = offsets.clamp(min=0).mean(dim=1), offsets.mean(dim=1)
         spread[:, :, step] = torch.stack([runs[:, 0], middle[:, 0] + shift, above - shift, above])
     spread[2:] = 2 * _NORMAL_REACH * spread[2:].clamp(min=0)

@@ -3,8 +3,7 @@
 import numpy as np
 
 from elsewise.core.episodes import Episodes
-from elsewise.core.errors import listing
-from elsewise.recordings.table import counted
+from elsewise.core.errors import counted, listing
 
 # Exact relations show in any sample of rows.
 _SAMPLE_ROWS = 20_000

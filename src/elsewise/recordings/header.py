@@ -5,9 +5,9 @@ import re
 import numpy as np
 import polars as pl
 
-from elsewise.core.errors import ElsewiseError
+from elsewise.core.errors import ElsewiseError, counted
 from elsewise.recordings.numbers import MISSING, decimal_mark
-from elsewise.recordings.table import Table, check_size, counted, name_columns
+from elsewise.recordings.table import Table, check_size, name_columns
 
 SEARCHED_ROWS = 400
 # Loose on purpose: any spelling of a number, date, time of day or truth value.

@@ -8,9 +8,9 @@ from itertools import takewhile
 import numpy as np
 import polars as pl
 
-from elsewise.core.errors import ElsewiseError, listing
+from elsewise.core.errors import ElsewiseError, counted, listing
 from elsewise.recordings.labels import as_labels
-from elsewise.recordings.table import Stack, Table, counted
+from elsewise.recordings.table import Stack, Table
 
 
 def renamed(table: Table, names: dict[str, str]) -> Table:

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from elsewise.core.episodes import Column, Episodes
-from elsewise.core.errors import listing
-from elsewise.recordings.table import counted
+from elsewise.core.errors import counted, listing
 
 _EPISODES_SHOWN = 12
 

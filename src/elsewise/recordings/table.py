@@ -125,8 +125,3 @@ def natural_order(text: str) -> list[str | tuple[int, str]]:
         (len(part.lstrip("0")), part.lstrip("0")) if position % 2 else part
         for position, part in enumerate(parts)
     ]
-
-
-def counted(count: int, noun: str) -> str:
-    """Write '1 row' or '2 rows'."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

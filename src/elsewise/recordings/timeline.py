@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from elsewise.core.errors import listing
+from elsewise.core.errors import counted, listing
 from elsewise.recordings.pace import episode_steps, pause_factor, spread_ties, steps_of, usual_step
-from elsewise.recordings.table import counted
 
 
 @dataclass(frozen=True, eq=False)

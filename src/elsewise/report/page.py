@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
 
+from elsewise.core.errors import counted
 from elsewise.core.graph import Graph, Kind
 from elsewise.figures.graph import MOST_VARIABLES, draw_graph
 from elsewise.figures.style import render
@@ -23,7 +24,7 @@ from elsewise.report.verdict import verdict
 
 _MOST_LISTED = 300
 # The plotting area of a response curve, in the units of its SVG.
-_LEFT, _RIGHT, _TOP, _BOTTOM = 56, 214, 8, 88
+_LEFT, _RIGHT, _TOP, _BOTTOM = 64, 214, 8, 88
 
 
 def render_report(manifest: Manifest, arrays: Arrays, exhibits: Exhibits | None) -> str:
@@ -56,7 +57,12 @@ def render_report(manifest: Manifest, arrays: Arrays, exhibits: Exhibits | None)
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"number": _number, "percent": "{:.0%}".format, "shell": shlex.quote}
+    templates.filters |= {
+        "number": _number,
+        "percent": "{:.0%}".format,
+        "shell": shlex.quote,
+        "counted": counted,
+    }
     return templates.get_template("report.html").render(content)
 
 

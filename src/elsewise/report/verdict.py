@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from elsewise.core.errors import listing
+from elsewise.core.errors import counted, listing
 from elsewise.core.graph import Graph, Kind
 from elsewise.model.manifest import DynamicsSummary, Manifest
 from elsewise.queries.caveats import LITTLE_VARIATION
@@ -36,15 +36,19 @@ def _on_graph(manifest: Manifest, graph: Graph) -> Finding:
     across = graph.selected & graph.across
     rate = manifest.settings.false_discovery_rate
     text = (
-        f"{across.sum()} edge(s) pass a test that lets about {rate:.0%} of its picks be chance. "
+        f"The test selects {counted(across.sum(), 'edge')}; about {rate * 100:g}% may be chance. "
         if across.any()
         else "No edge between variables passes the test. Weak ones may need more data. "
     )
     doubts = []
     if unoriented := np.sum(across & (graph.kind == Kind.UNORIENTED)):
-        doubts.append(f"{unoriented} of them act within a step, in a direction that is unknown.")
+        doubts.append(
+            f"For {unoriented} of them, which act within a step, the direction is unknown."
+        )
     if shared := np.sum(np.triu((graph.kind == Kind.SHARED_CAUSE)[: graph.kind.shape[1]])):
-        doubts.append(f"{shared} pair(s) seem to share a cause that was not logged.")
+        doubts.append(
+            f"A cause that was not logged seems to join {counted(shared, 'pair')} of states."
+        )
     if any(control.reacts for control in manifest.controls):
         doubts.append("Under feedback, an edge may show the controller's habits, not physics.")
     text += " ".join([*doubts, "An edge can also come from a slow cause that was not logged."])
@@ -80,9 +84,10 @@ def _on_whatifs(manifest: Manifest, graph: Graph, trials: list[Trial]) -> Findin
             t.most_moved["low"] < t.most_moved["recorded"] < t.most_moved["high"] for t in trials
         )
         text = (
-            "Do not trust their size. The logs are closed-loop: history and the states predict "
-            f"{1 - np.mean(free):.0%} of what the controls did, so a control's effect is tangled "
-            "with whatever it answered. A good forecast does not show that they are right. "
+            "The logs are closed-loop: history and the states predict "
+            f"{1 - np.mean(free):.1%} of what the controls did, so a control's effect is tangled "
+            "with whatever it answered. The true effects may lie far outside "
+            "the bands, however good the forecasts are. "
         )
         if unsigned:
             text += f"In {unsigned} of the {len(trials)} what-ifs below, even the sign is open. "

@@ -6,7 +6,7 @@ import numpy as np
 
 from elsewise.core.channels import Series
 from elsewise.core.episodes import Episodes, Layout
-from elsewise.core.errors import listing
+from elsewise.core.errors import counted, listing
 from elsewise.core.graph import ControlUse, Graph
 from elsewise.core.settings import Settings
 from elsewise.graph.discovery import Evidence, gather_evidence
@@ -69,8 +69,8 @@ def _warnings(
     used = set((np.searchsorted(episodes.bounds, rows, side="right") - 1).tolist())
     if skipped := [label for index, label in enumerate(episodes.ids) if index not in used]:
         warnings.append(
-            f"{len(skipped)} episode(s) have no {reach + 1} complete rows in a row, "
-            f"and are skipped: {listing(skipped)}."
+            f"Skipped {counted(len(skipped), 'episode')} without {reach + 1} complete rows "
+            f"in a row: {listing(skipped)}."
         )
     if len(rows) < _FEW_ROWS_PER_VARIABLE * len(variables):
         warnings.append(
