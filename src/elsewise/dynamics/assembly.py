@@ -120,6 +120,6 @@ def _limits(series: Series) -> Float[np.ndarray, "2 state"]:
             continue
         for side, (end, next_level) in enumerate([(0, 1), (-1, -2)]):
             resting = np.mean((values[1:] == levels[end]) & (values[:-1] == levels[end]))
-            if resting > 0.01 and counts[end] > 3 * counts[next_level]:
+            if resting > 0.001 and counts[end] > max(10, 3 * counts[next_level]):
                 limits[side, state] = levels[end]
     return limits

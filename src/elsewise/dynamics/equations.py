@@ -47,11 +47,18 @@ class Equation:
 class EquationFitter:
     """Fits equations on `rows`, and judges them on `held_out`."""
 
-    def __init__(self, series: Series, rows: Rows, held_out: Rows) -> None:
+    def __init__(self, series: Series, rows: Rows, held_out: Rows, blur: float = 0.0) -> None:
+        """With `blur`, inputs get that much noise, which keeps equations tame off the data."""
         self.series, self.dictionary, self.owner = series, Dictionary(series), series.scaling.owner
         self.rows, self.held_out = (
             x[:: int(np.ceil(len(x) / _MOST_ROWS))] for x in (rows, held_out)
         )
+
+        if blur:
+            channels = self.dictionary.channels
+            self.dictionary.channels = channels + blur * np.random.default_rng(0).standard_normal(
+                channels.shape
+            )
 
     def moments(self, pool: Equation, rough: Equation | None = None) -> Stepwise:
         """Take the moments of all columns of `pool`.

@@ -70,17 +70,22 @@ class MechanismFit:
         if horizon > 1:
             self._try("memory", with_memory(self._with_units(), _CELLS), horizon, 300, _CLEAR_GAIN)
 
-    def on_all_rows(self) -> Mechanisms:
-        """Return the best mechanisms, now fitted to the held-out rows too."""
+    def on_all_rows(self, candidate: Candidate) -> Mechanisms:
+        """Return a candidate's mechanisms, now fitted to the held-out rows too."""
         everything = self.split.everything
         if self.trainer.out_of_time():
-            return self.best.mechanisms
-        if self.best.start is not None:
-            return self.best.start.fitted_to(everything)
+            return candidate.mechanisms
+        if candidate.start is not None:
+            return candidate.start.fitted_to(everything)
         split = Split(everything, everything, everything)
-        adjustment = self._adjustment(self.best.mechanisms)
+        adjustment = self._adjustment(candidate.mechanisms)
         stage = RolloutStage(
-            "all rows", adjustment, split, self.best.horizon, 150, _LEARNING_RATE / 2
+            f"all rows, {candidate.horizon} ahead",
+            adjustment,
+            split,
+            candidate.horizon,
+            150,
+            _LEARNING_RATE / 2,
         )
         self.trainer.train(stage)
         return stage.result()

@@ -16,6 +16,8 @@ JUDGED_WINDOWS = 200
 _SHORTEST_HORIZON, _LONGEST_HORIZON = 16, 64
 # A state whose squared error passes this share of its variance is no longer predictable.
 _LOST = 0.3
+# Two unrelated runs differ by twice the variance.
+_ASTRAY = 8.0
 _NOISY_PAIRS = 6
 
 
@@ -60,4 +62,17 @@ def judge(mechanisms: Mechanisms, split: Split, horizon: int) -> float:
         runs = free_run(mechanisms, history, controls), torch.stack(noisy).mean(dim=0)
         return torch.stack([log_error(run - actual).mean() for run in runs])
 
-    return float(split.score(measure, horizon).nan_to_num(np.inf).min())
+    error = split.score(measure, horizon).min() + runaway(mechanisms, split.everything)
+    return float(error.nan_to_num(np.inf))
+
+
+def runaway(mechanisms: Mechanisms, windows: Windows) -> Tensor:
+    """Return the log of how far long runs stray beyond where any forecast of the data could be."""
+    steps, n_states = min(_LONGEST_HORIZON, windows.longest()), mechanisms.scaling.n_states
+    history, future = windows.cut(windows.starts(steps, JUDGED_WINDOWS // 2), steps)
+    errors = (free_run(mechanisms, history, future[..., n_states:]) - future[..., :n_states])[:, -1]
+    # Angles count their turns, so their errors have no such bound.
+    return (
+        (errors.square().mean(dim=0) / _ASTRAY).clamp(min=1).log()
+        * ~torch.as_tensor(mechanisms.scaling.carried)
+    ).mean()

@@ -23,6 +23,8 @@ class LinearSearch:
     fitter: EquationFitter
     evidence: Evidence
     selection: Selection
+    # The longest lag that each state's equation may read.
+    reach: list[int]
 
     def equations(self) -> list[Equation]:
         """Return an equation per state that also holds up when its parents are forced.
@@ -53,6 +55,7 @@ class LinearSearch:
         selected = np.flatnonzero(selection.lagged[:, state])
         immediate = selection.immediate[:, state]
         linked = np.flatnonzero((immediate & (longest == self.evidence.reach))[:n_states]).tolist()
+        longest = longest.clip(max=self.reach[state])
         offered = [
             Input(channel, lag)
             for channel, cause in enumerate(owner.tolist())
@@ -83,7 +86,7 @@ class LinearSearch:
         return pool.narrowed(moments, chosen)
 
     def _is_integral(self, equation: Equation, longest: Int[np.ndarray, " variable"]) -> bool:
-        """Say whether a state is unstable on its own lags, though one lag would do about as well."""
+        """Say whether a state is unstable on its own lags, though one would do about as well."""
         if self._growth(equation) <= _STABLE:
             return False
         fitter, state = self.fitter, equation.state

@@ -97,7 +97,9 @@ def scout(evidence: Evidence, selection: Selection, split: Split, trainer: Train
     inputs = inputs.float().clamp(-4, 4)
     owner, lag = np.tile(series.scaling.owner, len(lags)), np.repeat(lags, series.channels.shape[1])
     leftovers = evidence.innovations / evidence.innovation_size[:, None]
-    leftovers = torch.as_tensor(leftovers * evidence.noisy[:, None]).float().clamp(-5, 5)
+    leftovers = (
+        torch.as_tensor(leftovers * (evidence.noise_level > 1)[:, None]).float().clamp(-5, 5)
+    )
     held_out, known = np.isin(rows, split.held_out.rows), selection.lagged
 
     visible = (known | selection.optional)[owner].T

@@ -8,12 +8,15 @@ import numpy as np
 from elsewise.dynamics.assembly import assemble
 from elsewise.dynamics.curved import add_products
 from elsewise.dynamics.equations import Equation, EquationFitter
+from elsewise.dynamics.judging import runaway
 from elsewise.dynamics.linear import LinearSearch
 from elsewise.dynamics.mechanisms import Mechanisms
 from elsewise.dynamics.windows import Split, Windows
 from elsewise.graph.discovery import Evidence
 from elsewise.graph.selection import Selection
 from elsewise.training.loop import Trainer
+
+_BLUR = 0.003
 
 
 @dataclass(frozen=True)
@@ -24,10 +27,11 @@ class Start:
     equations: list[Equation]
     linear: list[Equation]
     evidence: Evidence
+    blur: float
 
     def fitted_to(self, windows: Windows) -> Mechanisms:
         """Refit on other rows with the same parents, choosing any products afresh."""
-        fitter = EquationFitter(windows.series, windows.rows, windows.rows)
+        fitter = EquationFitter(windows.series, windows.rows, windows.rows, self.blur)
         equations = [fitter.refit(equation) for equation in self.linear]
         for state, hints in enumerate(self.evidence.curved):
             if self.equations[state].products:
@@ -38,23 +42,38 @@ class Start:
 def closed_form_starts(
     split: Split, evidence: Evidence, selection: Selection, trainer: Trainer
 ) -> Iterator[Start]:
-    """Yield the starts, from the one that follows the graph most fully to the plainest."""
+    """Yield the starts, from the one that follows the graph most closely to the plainest."""
     series, n_states = split.training.series, len(evidence.curved)
-    fitter = EquationFitter(series, split.training.rows, split.held_out.rows)
-    choices = [selection]
+    longest = [evidence.reach] * n_states
+    choices = [(selection, longest)]
+    if evidence.exact_reach != longest:
+        choices.insert(0, (selection, evidence.exact_reach))
     if selection.immediate[:n_states].any():
         # Between very smooth states, a same-step link can unbalance a long run.
         of_controls = np.arange(len(selection.lagged))[:, None] >= n_states
-        choices.append(replace(selection, immediate=selection.immediate & of_controls))
-    for choice in choices:
-        linear, curved = LinearSearch(fitter, evidence, choice).equations(), []
+        choices.append((replace(selection, immediate=selection.immediate & of_controls), longest))
+
+    def fitter(blur: float = 0.0) -> EquationFitter:
+        return EquationFitter(series, split.training.rows, split.held_out.rows, blur)
+
+    def curved(linear: list[Equation], blur: float) -> Start:
+        equations, shared = [], fitter(blur)
         for equation, hints in zip(linear, evidence.curved, strict=True):
-            curved.append(
-                equation if trainer.out_of_time() else add_products(fitter, equation, hints)
+            equations.append(
+                equation if trainer.out_of_time() else add_products(shared, equation, hints)
             )
-            trainer.progress("equations", len(curved), n_states)
-        has_products = any(equation.products for equation in curved)
-        for equations in [curved, linear] if has_products else [linear]:
-            yield Start(assemble(equations, series, evidence.reach), equations, linear, evidence)
+            trainer.progress("equations", len(equations), n_states)
+        return Start(assemble(equations, series, evidence.reach), equations, linear, evidence, blur)
+
+    for choice in choices:
+        linear = LinearSearch(fitter(), evidence, *choice).equations()
+        start = curved(linear, 0.0)
+        if start.mechanisms.terms.numel():
+            yield start
+            # Products may lean on exact relations, such as sin^2 + cos^2 = 1, that a free run soon
+            # leaves. Fitted to blurred inputs, they lead back to the data.
+            if runaway(start.mechanisms, split.everything) != 0:
+                yield curved(linear, _BLUR)
+        yield Start(assemble(linear, series, evidence.reach), linear, linear, evidence, 0.0)
         if trainer.out_of_time():
             return

@@ -9,12 +9,13 @@ from elsewise.core.channels import Series
 from elsewise.core.episodes import Layout
 from elsewise.core.graph import ControlUse
 from elsewise.graph import same_step
+from elsewise.graph.evidence import winsorise
 from elsewise.graph.features import Features
 from elsewise.graph.feedback import control_use
 from elsewise.graph.lagged import CauseTests, PairTests, fit_regressions, side_by_side
 
-# Rows times channels that the tests take; longer recordings are thinned evenly.
-_MOST_CELLS = 4_000_000
+# The rows, and rows times channels, that the tests take. Longer recordings are thinned evenly.
+_MOST_ROWS, _MOST_CELLS = 70_000, 3_000_000
 # Keeps a state from explaining away a near twin's causes along with its noise.
 _TWIN_RIDGE = 0.05
 
@@ -30,15 +31,16 @@ class Evidence:
     # The rows that were tested, and what the regressions left of each state there.
     rows: Int[np.ndarray, " sample"]
     innovations: Float[np.ndarray, "state sample"]
-    # States whose innovations are more than rounding.
-    noisy: Bool[np.ndarray, " state"]
+    # Their variance, as a multiple of the least that the tests assume.
+    noise_level: Float[np.ndarray, " state"]
     controls: tuple[ControlUse, ...]
     # Variables that are neither constant nor a copy or sum of earlier ones.
     distinct: Bool[np.ndarray, " variable"]
     # For each state, the (variable, lag) pairs that act on it other than linearly.
     curved: list[list[tuple[int, int]]]
-    # The longest lag that a mechanism may read.
+    # The longest lag that a mechanism may read, and a shorter one that is all but exact, if any.
     reach: int
+    exact_reach: list[int]
 
     @property
     def innovation_size(self) -> Float[np.ndarray, " state"]:
@@ -49,7 +51,9 @@ def gather_evidence(series: Series, layout: Layout, reach: int) -> Evidence:
     """Test every variable against every state, at lags up to `reach` and within the step."""
     n_states, n_variables = len(layout.states), len(layout.variables)
     rows = series.rows_after(reach)
-    most = max(_MOST_CELLS // series.channels.shape[1], 20 * series.channels.shape[1])
+    most = max(
+        min(_MOST_ROWS, _MOST_CELLS // series.channels.shape[1]), 20 * series.channels.shape[1]
+    )
     features = Features(series, rows[:: int(np.ceil(len(rows) / most))])
     controls = control_use(features, reach, n_states, layout.controls)
     # Under feedback, a control that goes with the current states is their effect.
@@ -59,7 +63,10 @@ def gather_evidence(series: Series, layout: Layout, reach: int) -> Evidence:
     distinct = np.isin(np.arange(n_variables), features.owner)
     innovations = np.stack([regression.residual for regression, _ in fits])
     size = innovations.std(axis=1)
-    noisy = distinct[:n_states] & (size**2 > [regression.noise_floor for regression, _ in fits])
+    noise_level = winsorise(innovations).var(axis=1) / [
+        regression.noise_floor for regression, _ in fits
+    ]
+    noisy = distinct[:n_states] & (noise_level > 1)
     found = same_step.analyse(
         innovations * noisy[:, None], min(regression.degrees for regression, _ in fits)
     )
@@ -79,7 +86,7 @@ def gather_evidence(series: Series, layout: Layout, reach: int) -> Evidence:
         found,
         features.rows,
         innovations,
-        noisy,
+        noise_level,
         controls,
         distinct,
         [
@@ -92,4 +99,5 @@ def gather_evidence(series: Series, layout: Layout, reach: int) -> Evidence:
             for regression, _ in fits
         ],
         reach,
+        [search.reach for _, search in fits],
     )

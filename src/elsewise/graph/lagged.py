@@ -57,7 +57,7 @@ def fit_regressions(
         return {state: (regression, search) for state, regression in fits.items()}
 
     def left(state: int, fits: dict[int, tuple[Regression, Search]]) -> float:
-        return fits[state][0].residual.var() / changes[state]
+        return winsorise(fits[state][0].residual).var() / changes[state]
 
     fits = fit(dict(enumerate(past.best_orders(responses))), reach)
     # Without noise, a longer history of almost anything can stand in for the true causes.

@@ -15,6 +15,13 @@ from elsewise.graph.knowledge import Knowledge
 # Fast links and hidden causes show as same-step dependence, and fake weak edges besides. So an
 # edge must explain this part of the share that the other states' innovations explain.
 _ARTEFACT = 0.05
+# In a long log, any misfit of the form is significant. So no share under this counts.
+_NEGLIGIBLE = 0.001
+# Sampling a noise-free flow gives every state a trace of its parents' parents. This share, of the
+# least noise that the tests assume, is an edge that makes about 3% of a step's change.
+_INTEGRATION = 0.7
+# Noise levels under which the innovations are a misfit of the form, and under which they are none.
+_QUIET, _ROUNDING = 4.0, 1e-6
 # Deviates that orient a link by itself, and when the links as a whole show that direction can
 # be read from these data.
 _SURE, _LIKELY = 2.3, 0.9
@@ -38,7 +45,9 @@ def select_edges(evidence: Evidence, knowledge: Knowledge, rate: float) -> Selec
     n_variables, n_states = plain.lag.shape
     own = np.eye(n_variables, n_states, dtype=bool)
     allowed = ~knowledge.forbidden & evidence.distinct[:, None]
-    floor = _ARTEFACT * (1 - 1 / _inflation(same.correlation))
+    floor = np.maximum(_NEGLIGIBLE, _ARTEFACT * (1 - 1 / _inflation(same.correlation)))
+    floor[evidence.noise_level < _QUIET] = _ARTEFACT
+    floor[(evidence.noise_level > _ROUNDING) & (evidence.noise_level <= 1)] = _INTEGRATION
 
     # A cause that acts through another state's current value is no parent.
     deviate = np.where(own, plain.deviate, np.minimum(plain.deviate, given.deviate))

@@ -52,7 +52,9 @@ def unpack_answerer(manifest: Manifest, arrays: Arrays) -> "Answerer":
         manifest.controls,
         unpack_mechanisms(manifest, arrays),
         NoiseModel(**_under("noise", arrays)),
-        [unpack_mechanisms(manifest, arrays, "rival")] if _under("rival", arrays) else [],
+        unpack_mechanisms(manifest, arrays, "single_step")
+        if _under("single_step", arrays)
+        else None,
     )
 
 

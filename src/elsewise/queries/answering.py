@@ -43,8 +43,14 @@ class Answerer:
     controls: Sequence[ControlUse]
     dynamics: Dynamics
     noise: NoiseModel
-    # Other dynamics that the data cannot rule out. A what-if's band spans their answers too.
-    rivals: Sequence[Dynamics] = ()
+    # Under feedback, training on free runs learns to read the states off the recorded controls,
+    # which helps forecasts and bends effects. What-ifs then follow this fit to single steps, and
+    # their band spans the answers of both.
+    single_step: Dynamics | None = None
+
+    @property
+    def causal(self) -> Dynamics:
+        return self.single_step or self.dynamics
 
     def forecast(self, episodes: Episodes, request: Request) -> Reply:
         n_states = self.scaling.n_states
@@ -69,7 +75,7 @@ class Answerer:
             for batch, history, future in batches(cases, self._batch_size(self.dynamics.variants)):
                 (filled, effect), *others = (
                     replay(dynamics, history, future, changes, n_states)
-                    for dynamics in (self.dynamics, *self.rivals)
+                    for dynamics in dict.fromkeys([self.causal, self.dynamics])
                 )
                 allowed = torch.cat([effect, *(other for _, other in others)])
                 effect = torch.stack([effect[0], allowed.amin(dim=0), allowed.amax(dim=0)])

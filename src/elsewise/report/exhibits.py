@@ -96,7 +96,7 @@ def _trial(answerer: Answerer, episode: Episodes, start: int, steps: int, cause:
 
 
 def _curves(answerer: Answerer, windows: Windows) -> list[Curve]:
-    graph, scaling, dynamics = answerer.graph, answerer.scaling, answerer.dynamics
+    graph, scaling, dynamics = answerer.graph, answerer.scaling, answerer.causal
     n_states = scaling.n_states
     edges = np.argwhere(graph.used & graph.across).tolist()
     edges.sort(key=lambda edge: (not graph.selected[*edge], -graph.score[*edge]))

@@ -44,6 +44,9 @@ class Checkpoint:
 
     def save(self, name: str, state: dict[str, Tensor]) -> None:
         self.tensors |= {f"{name}/{key}": value.cpu().contiguous() for key, value in state.items()}
+        self.write()
+
+    def write(self) -> None:
         if self.path is not None:
             with atomic_file(self.path) as draft:
                 draft.write_bytes(save(self.tensors, {"fingerprint": self.fingerprint}))

@@ -92,7 +92,7 @@ def fit(
     )
     checkpoint = None if out is None else Path(out) / CHECKPOINT
     if checkpoint is not None:
-        overwrite = overwrite or (resume and checkpoint.exists())
+        overwrite = overwrite or (resume and checkpoint.exists() and not graph_only)
         check_destination(checkpoint.parent, overwrite)
     elif resume:
         raise ElsewiseError("--resume needs the --out folder of the fit that was cut off.")
@@ -136,6 +136,7 @@ def fit(
         if not settings.graph_only:
             from elsewise.training.checkpoint import Checkpoint
             from elsewise.training.loop import Trainer, choose_device
+            from elsewise.training.threads import one_thread
             from elsewise.workflows.learning import learn_dynamics
 
             trainer = Trainer(
@@ -147,7 +148,8 @@ def fit(
             )
             if resume:
                 trainer.checkpoint.resume()
-            manifest, arrays, exhibits = learn_dynamics(manifest, episodes, structure, trainer)
+            with one_thread():
+                manifest, arrays, exhibits = learn_dynamics(manifest, episodes, structure, trainer)
         progress("report", 0, 1)
         model = WorldModel(manifest, arrays, render_report(manifest, arrays, exhibits))
     if checkpoint is not None:

@@ -1,5 +1,6 @@
 """The second half of a fit: the dynamics, their noise, and how they do on held-out rows."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +10,7 @@ from elsewise.core.graph import Graph, Kind
 from elsewise.dynamics.fitting import MechanismFit
 from elsewise.dynamics.mechanisms import Mechanisms
 from elsewise.dynamics.scouting import scout
-from elsewise.dynamics.starts import closed_form_starts
+from elsewise.dynamics.starts import Start, closed_form_starts
 from elsewise.dynamics.uncertainty import with_variants
 from elsewise.dynamics.windows import Split, Windows
 from elsewise.model.folder import Arrays
@@ -20,7 +21,6 @@ from elsewise.queries.assessment import assess
 from elsewise.queries.calibration import calibrate, noise_stretches, window_spread
 from elsewise.report.exhibits import Exhibits, gather_exhibits
 from elsewise.training.loop import Trainer
-from elsewise.training.threads import one_thread
 from elsewise.workflows.structure import Structure, select
 
 _LEAST_HORIZON = 25
@@ -31,54 +31,51 @@ def learn_dynamics(
 ) -> tuple[Manifest, Arrays, Exhibits]:
     """Return the manifest and arrays of the whole model, and what its report shows."""
     split, seed = Split.of(structure.series, episodes.bounds, structure.reach), trainer.seed
-    graph = structure.graph
-    with one_thread():
-        if isinstance(earlier := structure.source, WorldModel):
-            fit = MechanismFit(
-                [unpack_mechanisms(earlier._manifest, earlier._arrays)], split, trainer
-            )
-        else:
-            evidence = scout(*earlier, split, trainer)
-            selection = select(evidence, episodes.layout, manifest.settings)
-            graph = selection.graph
-            starts = closed_form_starts(split, evidence, selection, trainer)
-            fit = MechanismFit([*starts], split, trainer)
-        fit.learn()
+    graph, starts = _starts(manifest, structure, split, trainer)
+    fit = MechanismFit(starts, split, trainer)
+    fit.learn()
+    dynamics = with_variants(fit.on_all_rows(fit.best), split.everything, seed)
+    single_step = None
+    if fit.best.horizon > 1 and any(control.reacts for control in manifest.controls):
+        single_step = with_variants(fit.on_all_rows(fit.first), split.everything, seed)
+    graph = _as_used(graph, single_step or dynamics, split.everything)
+    graph = replace(graph, used=graph.used | dynamics.reads())
 
-        # Everything that claims to be held out is measured before those rows are fitted too.
-        trainer.progress("bands", 0, 1)
-        tested = with_variants(fit.best.mechanisms, split.training, seed)
-        graph = _as_used(graph, tested, split.everything)
-        stretches = noise_stretches(tested, split.everything)
-        horizon = min(max(fit.horizon, _LEAST_HORIZON), split.held_out.longest())
-        spread, actual = window_spread(tested, stretches, split.held_out, horizon)
-        noise = calibrate(stretches, spread, actual, len(split.held_out.rows))
-        held_out = assess(tested, graph, split.held_out, spread.band(noise), actual)
-
-        dynamics = with_variants(fit.on_all_rows(), split.everything, seed)
-        # Under feedback, free runs can learn to read the states off the recorded controls. The
-        # fit to single steps cannot, so its answer is kept as a second opinion.
-        rival = None
-        if fit.best.horizon > 1 and any(control.reacts for control in manifest.controls):
-            rival = with_variants(fit.first.mechanisms, split.everything, seed)
-
-        warnings = manifest.warnings
-        if trainer.cut_short:
-            warnings += ("Training stopped at the --minutes cap. --resume goes on from there.",)
-        summary = DynamicsSummary(
-            slots=dynamics.slots,
-            warmup=max(one.warmup for one in (dynamics, rival) if one is not None),
-            parts=(*dynamics.parts(), *["training on free runs"] * (fit.best.horizon > 1)),
-            held_out=held_out,
-            cut_short=trainer.cut_short,
-        )
-        manifest = manifest.model_copy(update={"dynamics": summary, "warnings": warnings})
-        arrays = pack(graph=graph, dynamics=dynamics, rival=rival, noise=noise)
-        answerer = unpack_answerer(manifest, arrays)
-        exhibits = gather_exhibits(
-            answerer, replace(answerer, dynamics=tested), episodes, split, horizon
-        )
+    # All that claims to be held out comes from the mechanisms that never saw those rows.
+    trainer.progress("bands", 0, 1)
+    tested = with_variants(fit.best.mechanisms, split.training, seed)
+    stretches = noise_stretches(tested, split.everything)
+    horizon = min(max(fit.horizon, _LEAST_HORIZON), split.held_out.longest())
+    spread, actual = window_spread(tested, stretches, split.held_out, horizon)
+    noise = calibrate(stretches, spread, actual, len(split.held_out.rows))
+    summary = DynamicsSummary(
+        slots=dynamics.slots,
+        warmup=max(one.warmup for one in (dynamics, single_step) if one is not None),
+        parts=(*dynamics.parts(), *["training on free runs"] * (fit.best.horizon > 1)),
+        held_out=assess(tested, graph, split.held_out, spread.band(noise), actual),
+        cut_short=trainer.cut_short,
+    )
+    warnings = manifest.warnings
+    if trainer.cut_short:
+        trainer.checkpoint.write()
+        warnings += ("Training stopped at the --minutes cap. --resume goes on from there.",)
+    manifest = manifest.model_copy(update={"dynamics": summary, "warnings": warnings})
+    arrays = pack(graph=graph, dynamics=dynamics, single_step=single_step, noise=noise)
+    final = unpack_answerer(manifest, arrays)
+    exhibits = gather_exhibits(final, replace(final, dynamics=tested), episodes, split, horizon)
     return manifest, arrays, exhibits
+
+
+def _starts(
+    manifest: Manifest, structure: Structure, split: Split, trainer: Trainer
+) -> tuple[Graph, Sequence[Start | Mechanisms]]:
+    """Return the final graph, and what training may start from."""
+    source = structure.source
+    if isinstance(source, WorldModel):
+        return structure.graph, [unpack_mechanisms(source._manifest, source._arrays)]
+    evidence = scout(*source, split, trainer)
+    selection = select(evidence, manifest.layout, manifest.settings)
+    return selection.graph, [*closed_form_starts(split, evidence, selection, trainer)]
 
 
 def _as_used(graph: Graph, mechanisms: Mechanisms, windows: Windows) -> Graph:

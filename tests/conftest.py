@@ -1,0 +1,45 @@
+import warnings
+from contextlib import contextmanager
+from unittest import mock
+
+import pytest
+from hypothesis import settings
+
+import elsewise
+from elsewise.worlds import Greenhouse, to_frame
+from tests.systems import chain
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@contextmanager
+def _closed_form_only():
+    with (
+        mock.patch("elsewise.dynamics.fitting.MechanismFit.learn"),
+        mock.patch("elsewise.workflows.learning.scout", lambda evidence, *_: evidence),
+    ):
+        yield
+
+
+@pytest.fixture(scope="session")
+def quick_fit():
+    """`elsewise.fit` without gradient training or warnings."""
+
+    def fit(*data, **options):
+        with _closed_form_only(), warnings.catch_warnings(action="ignore"):
+            return elsewise.fit(*data, **options)
+
+    return fit
+
+
+@pytest.fixture(scope="session")
+def chain_model(quick_fit):
+    return quick_fit(chain(), controls="u,v")
+
+
+@pytest.fixture(scope="session")
+def greenhouse(quick_fit):
+    world = Greenhouse(0)
+    frame = to_frame(world.simulate().values, world.variables)
+    return world, quick_fit(frame, controls=world.controls)

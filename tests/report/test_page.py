@@ -1,0 +1,99 @@
+"""The report in a real browser, and the other formats that carry users' names."""
+
+import shutil
+from xml.etree import ElementTree
+
+import networkx as nx
+import polars as pl
+import pytest
+from playwright.sync_api import sync_playwright
+
+import elsewise
+from elsewise.worlds import Network, Thermostat, to_frame
+from tests.systems import chain
+
+NAMES = {
+    "a": "<script>alert(1)</script>",
+    "b": "=SUM(A1)",
+    "c": 'cost "$x^$" \\',
+    "u": "温度 & {{7*7}}",
+}
+
+
+@pytest.fixture(scope="module")
+def browse(tmp_path_factory):
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if chromium is None:
+        pytest.skip("needs the system package chromium")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium)
+
+        def open_report(model, width=1100):
+            folder, troubles = tmp_path_factory.mktemp("model"), []
+            model.save(folder)
+            page = browser.new_page(viewport={"width": width, "height": 900})
+            page.on("console", lambda message: troubles.append(message.text))
+            page.on(
+                "request", lambda r: r.url.startswith(("file:", "data:")) or troubles.append(r.url)
+            )
+            page.goto((folder / "report.html").as_uri())
+            assert not troubles
+            assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+            return page
+
+        yield open_report
+        browser.close()
+
+
+@pytest.fixture(scope="module")
+def oddly_named(quick_fit):
+    return quick_fit(chain().rename(NAMES), controls=[NAMES["u"], "v"])
+
+
+@pytest.mark.parametrize("width", [390, 1100])
+def test_the_report_has_every_part(browse, greenhouse, width):
+    page = browse(greenhouse[1], width)
+    assert page.locator("img").count() == 3
+    assert page.locator("#curves figure", has_text="heater → air_temperature").count() == 1
+    assert page.locator("#forecasts tr").count() == 1 + 4
+    assert "What-ifs Usable" in page.inner_text("#verdict")
+
+
+def test_a_response_curve_has_the_true_slope(browse, chain_model):
+    labels = browse(chain_model).locator("#curves figure", has_text="a → b").locator("text")
+    top, bottom, left, right = map(float, labels.all_text_contents())
+    assert (top - bottom) / (right - left) == pytest.approx(0.8, abs=0.02)
+
+
+def test_closed_loop_logs_get_a_plain_no(browse, quick_fit):
+    world = Thermostat(0)
+    model = quick_fit(to_frame(world.simulate(6).values, world.variables), controls=world.controls)
+    assert (
+        "closed-loop" in browse(model).locator("#verdict .doubt", has_text="What-ifs").inner_text()
+    )
+
+
+def test_thirty_variables_fit_on_the_page(browse):
+    model = elsewise.fit(Network(0, variables=28).simulate(4).episodes(), graph_only=True)
+    page = browse(model)
+    assert page.locator(".matrix tbody tr").count() == 30
+    assert page.locator(".matrix").bounding_box()["width"] < 1000
+
+
+def test_names_stay_text_in_the_page(browse, oddly_named):
+    page = browse(oddly_named)
+    assert page.locator("script").count() == 0
+    assert all(name in page.inner_text("body") for name in NAMES.values())
+
+
+def test_names_stay_text_in_every_graph_format(oddly_named, tmp_path):
+    for suffix in ("svg", "png", "dot", "graphml", "csv", "json"):
+        oddly_named.graph(out=tmp_path / f"graph.{suffix}")
+    assert set(NAMES.values()) <= set(
+        ElementTree.parse(tmp_path / "graph.svg").getroot().itertext()
+    )
+    assert nx.read_graphml(tmp_path / "graph.graphml").edges[NAMES["a"], NAMES["b"]]["lag"] == 2
+    assert '"v" -> "cost \\"$x^$\\" \\\\" [' in (tmp_path / "graph.dot").read_text(encoding="utf-8")
+    assert "'=SUM(A1)" in pl.read_csv(tmp_path / "graph.csv")["effect"]
+    assert "=SUM(A1)" in pl.read_json(tmp_path / "graph.json")["effect"]
