@@ -32,14 +32,14 @@ class Fitted:
 
     def forecast(self, windows: Windows, given: int) -> Answer:
         steps = windows.shape[1] - given
-        table = self.model.forecast(self._frame(windows), start=given, steps=steps).table
+        table = self.model.forecast(self._frame(windows), from_=given, steps=steps).table
         return self._answer(table, len(windows), given, steps)
 
     def whatif(self, episodes: Windows, question: Question) -> Answer:
         start, steps = question.start, question.steps
         with warnings.catch_warnings(action="ignore", category=ElsewiseWarning):
             result = self.model.whatif(
-                self._frame(episodes), start=start, steps=steps, do=list(question.do)
+                self._frame(episodes), from_=start, steps=steps, do=list(question.do)
             )
         answer = self._answer(result.table, len(episodes), start, steps)
         return replace(answer, warned=result.confounded)

@@ -83,3 +83,19 @@ def test_strength_is_what_the_cause_adds_in_standard_deviations(chain_model):
     # a = 0.5 a + u + 0.2 noise has variance 1.04 / 0.75.
     strength = chain_model.graph().table.filter(cause="u")["strength"].item()
     assert strength == pytest.approx((0.75 / 1.04) ** 0.5, rel=0.08)
+
+
+def test_sine_and_cosine_columns_stay_on_their_circle(quick_fit):
+    def swings(seed):
+        def advance(past, draw):
+            speed = 0.98 * past["speed"][-1] + 0.75 * past["sin"][-1] + 0.15 * past["u"][-1]
+            angle = past["angle"][-1] + 0.05 * speed
+            return {"angle": angle, "speed": speed, "sin": np.sin(angle), "cos": np.cos(angle)}
+
+        names = ["angle", "cos", "sin", "speed"]
+        return simulate(advance, names, "u", 150, seed, episodes=30).drop("angle")
+
+    model = quick_fit(swings(0), controls="u")
+    assert {cause for cause, to in edges(model) if to == "speed"} == {"sin", "u"}
+    check = model.check(swings(1))
+    assert (check["error"] < 0.2 * check["baseline_error"]).all()

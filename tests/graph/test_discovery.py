@@ -78,6 +78,11 @@ def test_noise_free_lorenz_gives_the_right_graph():
     assert found(dict(zip("xyz", run.y, strict=True))).keys() == true
 
 
+def test_a_steady_ramp_has_no_causes():
+    walk = np.random.default_rng(0).standard_normal(3000).cumsum()
+    assert not found({"ramp": 5 + 0.37 * np.arange(3000), "walk": walk})
+
+
 @pytest.mark.parametrize("shape", ["laplace", "uniform"])
 def test_the_shape_of_the_noise_orients_a_same_step_link(shape):
     rng = np.random.default_rng(0)

@@ -120,9 +120,9 @@ def test_a_text_control_is_set_by_name(quick_fit):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"start": 0}, "earliest is --from 2"),
-        ({"start": 80}, "past the last row, step 79"),
-        ({"start": -1}, "0 or more"),
+        ({"from_": 0}, "earliest is --from 2"),
+        ({"from_": 80}, "past the last row, step 79"),
+        ({"from_": -1}, "0 or more"),
         ({"steps": 0}, "--steps must be"),
         ({"episode": "run7"}, "Did you mean 'run"),
         ({"do": "u=1@5:30"}, "before --from 20"),
@@ -133,4 +133,4 @@ def test_a_text_control_is_set_by_name(quick_fit):
 )
 def test_mistakes_name_their_remedy(chain_model, options, message):
     with pytest.raises(ElsewiseError, match=message):
-        chain_model.whatif(NEW, **{"start": 20, "do": "u=1"} | options)
+        chain_model.whatif(NEW, **{"from_": 20, "do": "u=1"} | options)

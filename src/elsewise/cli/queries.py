@@ -24,7 +24,7 @@ Do = Annotated[
 @Parameter(name="*")
 @dataclass(kw_only=True)
 class Span:
-    start: Annotated[int, Parameter(name="--from")]
+    from_: Annotated[int, Parameter(name="--from")]
     "The first step to answer for. Each episode's rows count from 0."
     steps: int | None = None
     "How many steps. By default, up to the episode's end."

@@ -40,8 +40,9 @@ def fit_regressions(
     rows, n_states = features.rows, series.scaling.n_states
     responses = series.responses(rows).T
     responses = responses - responses.mean(axis=1, keepdims=True)
-    changes = (series.values[rows, :n_states] - series.values[rows - 1, :n_states]).var(axis=0)
-    changes += 1e-30
+    steps = series.values[rows, :n_states] - series.values[rows - 1, :n_states]
+    # A steady ramp's steps vary by rounding alone, which is no yardstick.
+    changes = steps.var(axis=0) + 1e-3 * steps.mean(axis=0) ** 2 + 1e-30
     affordable = len(rows) // (_ROWS_PER_COLUMN * len(features.owner))
     past = LinearPast(features, max(1, min(reach, _LONGEST_ORDER, affordable)))
 

@@ -52,6 +52,7 @@ def unpack_answerer(manifest: Manifest, arrays: Arrays) -> "Answerer":
         manifest.controls,
         unpack_mechanisms(manifest, arrays),
         NoiseModel(**_under("noise", arrays)),
+        unpack_mechanisms(manifest, arrays, "earlier"),
         unpack_mechanisms(manifest, arrays, "single_step")
         if _under("single_step", arrays)
         else None,

@@ -65,28 +65,28 @@ class WorldModel:
     def forecast(
         self,
         data: Any,
-        start: int,
+        from_: int,
         *,
         steps: int | None = None,
         do: str | Sequence[str] = (),
         episode: str | int | None = None,
         out: PathLike | None = None,
     ) -> Answer:
-        """Predict the states from step `start` on, from earlier states and the controls."""
-        return self._answer(data, start, steps, do, episode, out, forecast=True)
+        """Predict the states from step `from_` on, from earlier states and the controls."""
+        return self._answer(data, from_, steps, do, episode, out, forecast=True)
 
     def whatif(
         self,
         data: Any,
-        start: int,
+        from_: int,
         *,
         do: str | Sequence[str] = (),
         steps: int | None = None,
         episode: str | int | None = None,
         out: PathLike | None = None,
     ) -> Answer:
-        """Replay the recordings from step `start` on, with their own noise and the changes `do`."""
-        return self._answer(data, start, steps, do, episode, out, forecast=False)
+        """Replay the recordings from step `from_` on, with their own noise and the changes `do`."""
+        return self._answer(data, from_, steps, do, episode, out, forecast=False)
 
     def check(self, data: Any, *, out: PathLike | None = None) -> Check:
         """Measure forecasts on new recordings, and flag states whose mechanism has changed."""
@@ -126,7 +126,7 @@ class WorldModel:
     def _answer(
         self,
         data: Any,
-        start: int,
+        from_: int,
         steps: int | None,
         do: str | Sequence[str],
         episode: str | int | None,
@@ -145,7 +145,7 @@ class WorldModel:
         from elsewise.queries.cases import Request
 
         request = Request(
-            start, steps, None if episode is None else str(episode), changes, forecast
+            from_, steps, None if episode is None else str(episode), changes, forecast
         )
         reply = (answerer.forecast if forecast else answerer.whatif)(episodes, request)
         return _deliver(Answer(reply.table, reply.warnings, reply.notes, reply.confounded), out)

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import torch
 from jaxtyping import Float
+from torch import Tensor
 
 from elsewise.core.channels import Scaling
 from elsewise.core.dynamics import Dynamics
@@ -23,6 +24,7 @@ from elsewise.training.threads import one_thread
 
 # Answers that pass the recorded range by this share of it get a warning.
 _SLACK = 0.25
+_NORMAL_90 = 1.645
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,9 @@ class Answerer:
     controls: Sequence[ControlUse]
     dynamics: Dynamics
     noise: NoiseModel
+    # The dynamics before the held-out rows were fitted too. How far an answer moved since then
+    # shows the luck of the search for them, which variants of the weights do not.
+    earlier: Dynamics
     # Under feedback, training on free runs learns to read the states off the recorded controls,
     # which helps forecasts and bends effects. What-ifs then follow this fit to single steps, and
     # their band spans the answers of both.
@@ -73,12 +78,7 @@ class Answerer:
         cases, changes, warnings = self._prepare(episodes, request)
         with one_thread():
             for batch, history, future in batches(cases, self._batch_size(self.dynamics.variants)):
-                (filled, effect), *others = (
-                    replay(dynamics, history, future, changes, n_states)
-                    for dynamics in dict.fromkeys([self.causal, self.dynamics])
-                )
-                allowed = torch.cat([effect, *(other for _, other in others)])
-                effect = torch.stack([effect[0], allowed.amin(dim=0), allowed.amax(dim=0)])
+                filled, effect = self._effect(history, future, changes)
                 for k, case in enumerate(batch):
                     steps, recorded = len(case.future), case.recorded[:, :n_states]
                     guessed = filled[k, :steps].numpy() * scale + centre
@@ -87,6 +87,22 @@ class Answerer:
         if blank := [c.id for c in cases if np.isnan(c.recorded[:, :n_states]).any()]:
             warnings.append(f"Empty states are replayed without noise in: {listing(blank)}.")
         return self._reply(cases, bands, changes, request, warnings)
+
+    def _effect(self, history: Tensor, future: Tensor, changes: Changes) -> tuple[Tensor, Tensor]:
+        """Return the recording, and the effect with a band for every doubt about the model."""
+
+        def run(dynamics: Dynamics) -> tuple[Tensor, Tensor]:
+            return replay(dynamics, history, future, changes, self.scaling.n_states)
+
+        filled, effect = run(self.dynamics)
+        doubt = _NORMAL_90 * (run(self.earlier)[1][0] - effect[0])
+        effect[1] = effect[0] - torch.hypot(effect[0] - effect[1], doubt)
+        effect[2] = effect[0] + torch.hypot(effect[2] - effect[0], doubt)
+        if self.single_step is None:
+            return filled, effect
+        filled, causal = run(self.single_step)
+        both = torch.cat([causal, effect])
+        return filled, torch.stack([causal[0], both.amin(dim=0), both.amax(dim=0)])
 
     def _batch_size(self, runs: int) -> int:
         return max(1, BATCH_CELLS // (runs * self.scaling.n_states))

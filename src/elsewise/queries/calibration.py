@@ -58,6 +58,8 @@ def calibrate(
     for step in range(len(widening)):
         nearby = needed[:, step * 2 // 3 : step * 3 // 2 + 1]
         independent = min(len(actual), held_out_rows / (step + 1))
-        factor = np.quantile(nearby, 0.9, axis=(0, 1)).clip(0.02, 20)
+        # Few windows, which also chose the model, understate how wrong new ones can be.
+        level = 0.9 + 0.3 / (independent + 6)
+        factor = np.quantile(nearby, level, axis=(0, 1)).clip(0.02, 20)
         widening[step] = factor ** (independent / (independent + _HALF_TRUST))
     return NoiseModel(stretches, widening, averaged)

@@ -39,7 +39,7 @@ def learn_dynamics(
     if fit.best.horizon > 1 and any(control.reacts for control in manifest.controls):
         single_step = with_variants(fit.on_all_rows(fit.first), split.everything, seed)
     graph = _as_used(graph, single_step or dynamics, split.everything)
-    graph = replace(graph, used=graph.used | dynamics.reads())
+    graph = replace(graph, used=graph.used | dynamics.reads() | fit.best.mechanisms.reads())
 
     # All that claims to be held out comes from the mechanisms that never saw those rows.
     trainer.progress("bands", 0, 1)
@@ -50,7 +50,7 @@ def learn_dynamics(
     noise = calibrate(stretches, spread, actual, len(split.held_out.rows))
     summary = DynamicsSummary(
         slots=dynamics.slots,
-        warmup=max(one.warmup for one in (dynamics, single_step) if one is not None),
+        warmup=max(one.warmup for one in (dynamics, tested, single_step) if one is not None),
         parts=(*dynamics.parts(), *["training on free runs"] * (fit.best.horizon > 1)),
         held_out=assess(tested, graph, split.held_out, spread.band(noise), actual),
         cut_short=trainer.cut_short,
@@ -60,7 +60,10 @@ def learn_dynamics(
         trainer.checkpoint.write()
         warnings += ("Training stopped at the --minutes cap. --resume goes on from there.",)
     manifest = manifest.model_copy(update={"dynamics": summary, "warnings": warnings})
-    arrays = pack(graph=graph, dynamics=dynamics, single_step=single_step, noise=noise)
+    earlier = replace(tested, head_shifts=tested.head_shifts[..., :1])
+    arrays = pack(
+        graph=graph, dynamics=dynamics, earlier=earlier, single_step=single_step, noise=noise
+    )
     final = unpack_answerer(manifest, arrays)
     exhibits = gather_exhibits(final, replace(final, dynamics=tested), episodes, split, horizon)
     return manifest, arrays, exhibits
