@@ -21,6 +21,7 @@ _LEAST_ROWS_TO_LEARN = 300
 # Falls in log error. Training on free runs bends a mechanism towards the average future, so it
 # must bring a clear one; a start that is far behind will not catch up.
 _SMALL_GAIN, _CLEAR_GAIN, _FAR_BEHIND = 0.01, 0.03, 1.0
+_SURE_GAIN = 0.15
 
 
 @dataclass(frozen=True)
@@ -61,14 +62,18 @@ class MechanismFit:
         if exact or len(self.split.training.rows) < _LEAST_ROWS_TO_LEARN:
             return
         horizon, plainest = self.horizon, self.plainest
-        if horizon > 1 and self._try("free runs", self.first.mechanisms, horizon, 200, _CLEAR_GAIN):
+        # The best of many looks at few held-out windows gains about this much by luck.
+        windows = len(self.split.held_out.rows) / horizon * plainest.mechanisms.scaling.n_states
+        luck = min(_SURE_GAIN, windows**-0.5)
+        clear = max(_CLEAR_GAIN, luck)
+        if horizon > 1 and self._try("free runs", self.first.mechanisms, horizon, 200, clear):
             # Products may only have made up for a poor linear fit, and they extrapolate worse.
             if plainest is not self.first and plainest.error < self.first.error + _FAR_BEHIND:
                 self._try("linear free runs", plainest.mechanisms, horizon, 200, -_CLEAR_GAIN)
         else:
-            self._try("units", self._with_units(), 1, 500, _SMALL_GAIN)
+            self._try("units", self._with_units(), 1, 500, max(_SMALL_GAIN, luck / 2))
         if horizon > 1:
-            self._try("memory", with_memory(self._with_units(), _CELLS), horizon, 300, _CLEAR_GAIN)
+            self._try("memory", with_memory(self._with_units(), _CELLS), horizon, 300, clear)
 
     def on_all_rows(self, candidate: Candidate) -> Mechanisms:
         """Return a candidate's mechanisms, now fitted to the held-out rows too."""
@@ -95,7 +100,8 @@ class MechanismFit:
     ) -> bool:
         if self.trainer.out_of_time():
             return False
-        to_beat = self.best.error - gain + 2 * _CLEAR_GAIN if horizon > 1 else np.inf
+        # A stage is given up early unless it is on its way to the gain.
+        to_beat = self.best.error - min(gain / 3, 3 * gain) if horizon > 1 else np.inf
         adjustment = self._adjustment(mechanisms)
         stage = RolloutStage(name, adjustment, self.split, horizon, steps, _LEARNING_RATE, to_beat)
         self.trainer.train(stage)

@@ -8,6 +8,8 @@ from jaxtyping import Float, Int
 
 from elsewise.core.channels import Series
 
+Shape = Literal["line", "curve", "product"]
+
 N_CURVES = 4
 # Powers of a heavy-tailed channel would hang on a few rows, so they level off here.
 _CLIP = 3.5
@@ -18,7 +20,7 @@ _BUMP_QUANTILES = (0.3, 0.7)
 class Term:
     """A block of columns: one channel at one lag, straight or curved, or a product of two."""
 
-    shape: Literal["line", "curve", "product"]
+    shape: Shape
     inputs: tuple[tuple[int, int], ...]  # (channel, lag)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from elsewise.graph.evidence import log_tail, winsorise
-from elsewise.graph.features import N_CURVES, Features, Term
+from elsewise.graph.features import N_CURVES, Features, Shape, Term
 from elsewise.graph.regression import Regression
 
 _PRODUCT_LAGS = 3
@@ -49,9 +49,9 @@ class Search:
             products = self._scan_products(residuals)
             regressions = [
                 regression
-                for regression, *scans in zip(regressions, lines, curves, products, strict=True)
+                for k, regression in enumerate(regressions)
                 if regression.grow(
-                    self._shortlist(regression, *scans),
+                    self._shortlist(regression, lines[k], curves[k], products[k]),
                     most=min(_MOST_TERMS, regression.degrees // (5 * N_CURVES)),
                 )
             ]
@@ -67,8 +67,8 @@ class Search:
         squares[:, 0, ~self.immediate] = 0
         return log_tail(squares[..., 0], 1), log_tail(squares[..., 1:].sum(axis=-1), N_CURVES)
 
-    def _scan_products(self, residuals: Float[np.ndarray, "state sample"]) -> list[np.ndarray]:
-        """Return, per state, rough chi-squares of every two inputs' product (upper triangle)."""
+    def _scan_products(self, residuals: Float[np.ndarray, "state sample"]) -> list[list[Term]]:
+        """Return, per state, the products of two inputs that go best with its residual."""
         width = self.product_lags * len(self.immediate)
         stride = int(np.ceil(residuals.size * width**2 / _PRODUCT_WORK))
         rows = self.features.rows[::stride]
@@ -77,32 +77,35 @@ class Search:
         inputs = inputs.astype(np.float32)
         sizes = inputs**2 @ (inputs**2).T - (inputs @ inputs.T) ** 2 / len(rows)
         upper = np.triu_indices(width, 1)
-        return [
-            ((inputs * residual) @ inputs.T)[upper] ** 2 / sizes[upper].clip(1e-3)
-            for residual in residuals[:, ::stride].astype(np.float32)
-        ]
+        sizes, n_channels = sizes[upper].clip(1e-3), len(self.immediate)
+
+        def likeliest(residual: np.ndarray) -> list[Term]:
+            squares = ((inputs * residual) @ inputs.T)[upper] ** 2 / sizes
+            best = np.argsort(-squares)[: 2 * _SHORTLIST]
+            return [
+                Term("product", tuple((k % n_channels, 1 + k // n_channels) for k in pair))
+                for pair in zip(upper[0][best].tolist(), upper[1][best].tolist(), strict=True)
+            ]
+
+        return [likeliest(residual) for residual in residuals[:, ::stride].astype(np.float32)]
 
     def _shortlist(
-        self, regression: Regression, lines: np.ndarray, curves: np.ndarray, products: np.ndarray
+        self, regression: Regression, lines: np.ndarray, curves: np.ndarray, products: list[Term]
     ) -> dict[Term, float]:
         """Return the most promising terms, each with the log p-value that it must beat."""
         n_channels = len(self.immediate)
         lines[1 : regression.order + 1] = 0
         terms = []
-        for shape, scan in (("line", lines), ("curve", curves)):
+        scans: dict[Shape, np.ndarray] = {"line": lines, "curve": curves}
+        for shape, scan in scans.items():
             for index in np.argsort(scan, axis=None)[:_SHORTLIST]:
                 lag, channel = divmod(int(index), n_channels)
                 if scan[lag, channel] < -1e-9:
-                    terms.append(Term(shape, ((channel, lag),)))  # type: ignore[arg-type]
+                    terms.append(Term(shape, ((channel, lag),)))
         # A slow channel's lags look alike to the scan, so its nearest are always tried.
         nearest = {(term.inputs[0][0], 1) for term in terms if term.shape == "curve"}
         terms += [Term("curve", (inputs,)) for inputs in sorted(nearest)]
-        first, second = np.triu_indices(self.product_lags * n_channels, 1)
-        for index in np.argsort(-products)[: 2 * _SHORTLIST]:
-            pair = (int(first[index]), int(second[index]))
-            terms.append(
-                Term("product", tuple((k % n_channels, 1 + k // n_channels) for k in pair))
-            )
+        terms += products
         immediate = np.flatnonzero(self.immediate).tolist()
         terms += [Term("line", ((channel, 0),)) for channel in immediate]
         return {
