@@ -5,7 +5,7 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 .PHONY: demo test lint bench
 
 demo: .venv/.base
-	$(BIN)/elsewise demo --out demo --overwrite
+	$(BIN)/elsewise demo --out demo
 
 test: lint
 	$(BIN)/pytest
