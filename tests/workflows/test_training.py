@@ -1,9 +1,11 @@
 """Seeds, the time cap, resuming and fine-tuning."""
 
 from contextlib import contextmanager
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import polars as pl
 import pytest
 import torch
 
@@ -77,3 +79,11 @@ def test_a_model_trained_on_a_gpu_answers_on_the_processor(tmp_path):
     elsewise.fit(DATA, controls="u", device="cuda", out=tmp_path)
     check = elsewise.load(tmp_path).check(DATA)
     assert check["error"][0] < check["baseline_error"][0] / 2
+
+
+def test_fine_tuning_a_closed_loop_model_keeps_both_of_its_fits():
+    stored = Path(__file__).parents[1] / "model/stored/format-1"
+    log = DATA.head(200).with_columns(angle=pl.lit(0.5))
+    tuned = elsewise.fit(log, init=stored)
+    assert "training on free runs" in repr(tuned) and tuned._answerer.single_step is not None
+    assert tuned.whatif(log, 15, do="u+=1").confounded

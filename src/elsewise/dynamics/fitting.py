@@ -1,7 +1,7 @@
 """Fits mechanisms: a closed form first, then each learned part that held-out free runs reward."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -29,28 +29,21 @@ class Candidate:
     """Mechanisms that have seen only the training rows, with their held-out error."""
 
     mechanisms: Mechanisms
-    error: float
-    # The steps of the runs that it was trained on.
-    horizon: int = 1
+    on_free_runs: bool = False
     # Set while it is still a closed form.
     start: Start | None = None
+    error: float = np.inf
 
 
 class MechanismFit:
     """Keeps the best candidate so far."""
 
-    def __init__(
-        self, starts: Sequence[Start | Mechanisms], split: Split, trainer: Trainer
-    ) -> None:
+    def __init__(self, starts: Sequence[Candidate], split: Split, trainer: Trainer) -> None:
         """Pick a start. Later ones are plainer, and win only by a clear gain."""
         self.split, self.trainer = split, trainer
         self.generator = torch.Generator().manual_seed(trainer.seed)
-        pairs = [(s.mechanisms, s) if isinstance(s, Start) else (s, None) for s in starts]
-        self.horizon = max(choose_horizon(mechanisms, split) for mechanisms, _ in pairs)
-        candidates = [
-            Candidate(mechanisms, judge(mechanisms, split, self.horizon), start=start)
-            for mechanisms, start in pairs
-        ]
+        self.horizon = max(choose_horizon(start.mechanisms, split) for start in starts)
+        candidates = [self._judged(start) for start in starts]
         self.best, self.plainest = candidates[0], candidates[-1]
         for candidate in candidates[1:]:
             self._offer(candidate, _CLEAR_GAIN)
@@ -82,13 +75,14 @@ class MechanismFit:
             return candidate.mechanisms
         if candidate.start is not None:
             return candidate.start.fitted_to(everything)
+        horizon = self.horizon if candidate.on_free_runs else 1
         split = Split(everything, everything, everything)
         adjustment = self._adjustment(candidate.mechanisms)
         stage = RolloutStage(
-            f"all rows, {candidate.horizon} ahead",
+            f"all rows, {horizon} ahead",
             adjustment,
             split,
-            candidate.horizon,
+            horizon,
             150,
             _LEARNING_RATE / 2,
         )
@@ -105,9 +99,10 @@ class MechanismFit:
         adjustment = self._adjustment(mechanisms)
         stage = RolloutStage(name, adjustment, self.split, horizon, steps, _LEARNING_RATE, to_beat)
         self.trainer.train(stage)
-        trained = stage.result()
-        error = judge(trained, self.split, self.horizon)
-        return self._offer(Candidate(trained, error, horizon), gain)
+        return self._offer(self._judged(Candidate(stage.result(), horizon > 1)), gain)
+
+    def _judged(self, candidate: Candidate) -> Candidate:
+        return replace(candidate, error=judge(candidate.mechanisms, self.split, self.horizon))
 
     def _offer(self, candidate: Candidate, gain: float) -> bool:
         if better := candidate.error < self.best.error - gain:

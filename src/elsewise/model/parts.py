@@ -25,6 +25,10 @@ def pack(**parts: Any) -> Arrays:
     }
 
 
+def has_part(arrays: Arrays, part: str) -> bool:
+    return bool(_under(part, arrays))
+
+
 def unpack_graph(arrays: Arrays) -> Graph:
     return Graph(**_under("graph", arrays))
 
@@ -54,7 +58,7 @@ def unpack_answerer(manifest: Manifest, arrays: Arrays) -> "Answerer":
         NoiseModel(**_under("noise", arrays)),
         unpack_mechanisms(manifest, arrays, "earlier"),
         unpack_mechanisms(manifest, arrays, "single_step")
-        if _under("single_step", arrays)
+        if has_part(arrays, "single_step")
         else None,
     )
 

@@ -1,21 +1,20 @@
 """The second half of a fit: the dynamics, their noise, and how they do on held-out rows."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from elsewise.core.episodes import Episodes
 from elsewise.core.graph import Graph, Kind
-from elsewise.dynamics.fitting import MechanismFit
+from elsewise.dynamics.fitting import Candidate, MechanismFit
 from elsewise.dynamics.mechanisms import Mechanisms
 from elsewise.dynamics.scouting import scout
-from elsewise.dynamics.starts import Start, closed_form_starts
+from elsewise.dynamics.starts import closed_form_starts
 from elsewise.dynamics.uncertainty import with_variants
 from elsewise.dynamics.windows import Split, Windows
 from elsewise.model.folder import Arrays
 from elsewise.model.manifest import DynamicsSummary, Manifest
-from elsewise.model.parts import pack, unpack_answerer, unpack_mechanisms
+from elsewise.model.parts import has_part, pack, unpack_answerer, unpack_mechanisms
 from elsewise.model.world_model import WorldModel
 from elsewise.queries.assessment import assess
 from elsewise.queries.calibration import calibrate, noise_stretches, window_spread
@@ -24,6 +23,7 @@ from elsewise.training.loop import Trainer
 from elsewise.workflows.structure import Structure, select
 
 _LEAST_HORIZON = 25
+_FREE_RUNS = "training on free runs"
 
 
 def learn_dynamics(
@@ -36,8 +36,11 @@ def learn_dynamics(
     fit.learn()
     dynamics = with_variants(fit.on_all_rows(fit.best), split.everything, seed)
     single_step = None
-    if fit.best.horizon > 1 and any(control.reacts for control in manifest.controls):
-        single_step = with_variants(fit.on_all_rows(fit.first), split.everything, seed)
+    if fit.best.on_free_runs and any(control.reacts for control in manifest.controls):
+        first, source = fit.first, structure.source
+        if isinstance(source, WorldModel) and has_part(source._arrays, "single_step"):
+            first = Candidate(unpack_mechanisms(source._manifest, source._arrays, "single_step"))
+        single_step = with_variants(fit.on_all_rows(first), split.everything, seed)
     graph = _as_used(graph, single_step or dynamics, split.everything)
     graph = replace(graph, used=graph.used | dynamics.reads() | fit.best.mechanisms.reads())
 
@@ -51,7 +54,7 @@ def learn_dynamics(
     summary = DynamicsSummary(
         slots=dynamics.slots,
         warmup=max(one.warmup for one in (dynamics, tested, single_step) if one is not None),
-        parts=(*dynamics.parts(), *["training on free runs"] * (fit.best.horizon > 1)),
+        parts=(*dynamics.parts(), *[_FREE_RUNS] * fit.best.on_free_runs),
         held_out=assess(tested, graph, split.held_out, spread.band(noise), actual),
         cut_short=trainer.cut_short,
     )
@@ -71,14 +74,16 @@ def learn_dynamics(
 
 def _starts(
     manifest: Manifest, structure: Structure, split: Split, trainer: Trainer
-) -> tuple[Graph, Sequence[Start | Mechanisms]]:
+) -> tuple[Graph, list[Candidate]]:
     """Return the final graph, and what training may start from."""
     source = structure.source
     if isinstance(source, WorldModel):
-        return structure.graph, [unpack_mechanisms(source._manifest, source._arrays)]
+        mechanisms = unpack_mechanisms(source._manifest, source._arrays)
+        return structure.graph, [Candidate(mechanisms, _FREE_RUNS in source._dynamics.parts)]
     evidence = scout(*source, split, trainer)
     selection = select(evidence, manifest.layout, manifest.settings)
-    return selection.graph, [*closed_form_starts(split, evidence, selection, trainer)]
+    starts = closed_form_starts(split, evidence, selection, trainer)
+    return selection.graph, [Candidate(start.mechanisms, start=start) for start in starts]
 
 
 def _as_used(graph: Graph, mechanisms: Mechanisms, windows: Windows) -> Graph:
