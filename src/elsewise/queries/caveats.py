@@ -45,7 +45,7 @@ def change_caveats(
     caveats = []
     n_states = scaling.n_states
     to_others = (graph.used & graph.across).any(axis=1)
-    for index in np.flatnonzero(changed):
+    for index in np.flatnonzero(changed).tolist():
         if scaling.variables[index].constant:
             caveats.append(
                 f"'{names[index]}' never varied in the recordings: its effect is unknown."

@@ -193,7 +193,7 @@ def _refuse_changes_to(earlier: WorldModel, settings: Settings, reading: dict[st
 
 
 def _fingerprint(manifest: Manifest, episodes: Episodes, earlier: WorldModel | None) -> str:
-    digest = hashlib.sha256(manifest.model_dump_json().encode())
+    digest = hashlib.sha256(manifest.model_dump_json(exclude={"warnings"}).encode())
     for array in (
         episodes.values,
         episodes.run_lengths,
