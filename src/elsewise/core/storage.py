@@ -1,14 +1,16 @@
-"""Atomic writes: a reader sees the old file or the new one, never a part."""
+"""Storing things. Writes are atomic: a reader sees the old file or the new one, never a part."""
 
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from elsewise.core.errors import ElsewiseError
 
 PathLike = str | os.PathLike[str]
+Value = TypeVar("Value")
 
 
 @contextmanager
@@ -35,3 +37,8 @@ def write_text(path: PathLike, text: str) -> None:
     """Write UTF-8 text atomically."""
     with atomic_file(path) as draft:
         draft.write_text(text, encoding="utf-8")
+
+
+def under(prefix: str, stored: Mapping[str, Value]) -> dict[str, Value]:
+    """Return one part of a flat safetensors mapping, without its prefix."""
+    return {key.removeprefix(prefix): stored[key] for key in stored if key.startswith(prefix)}

@@ -33,7 +33,7 @@ def choose_horizon(mechanisms: Mechanisms, split: Split) -> int:
     """Return about how many steps a quarter of the states stay predictable for."""
     training, n_states = split.training, mechanisms.scaling.n_states
     longest = min(_LONGEST_HORIZON, training.longest(), split.held_out.longest())
-    history, future = training.cut(training.starts(longest, JUDGED_WINDOWS), longest)
+    history, future = training.evenly(longest, JUDGED_WINDOWS)
     errors = free_run(mechanisms, history, future[..., n_states:]) - future[..., :n_states]
     lost = errors.square().mean(dim=0).quantile(0.25, dim=1) > _LOST
     return min(longest, max(_SHORTEST_HORIZON, int((lost.cumsum(0) == 0).sum())))
@@ -48,7 +48,7 @@ def judge(mechanisms: Mechanisms, split: Split, horizon: int) -> float:
     _, noise = one_step(mechanisms, split.training, split.training.starts(1, 1000))
 
     def measure(windows: Windows) -> Tensor:
-        history, future = windows.cut(windows.starts(horizon, JUDGED_WINDOWS), horizon)
+        history, future = windows.evenly(horizon, JUDGED_WINDOWS)
         actual, controls = future[..., :n_states], future[..., n_states:]
         draws = np.random.default_rng(0).integers(
             len(noise), size=(_NOISY_PAIRS, *future.shape[:2])
@@ -69,7 +69,7 @@ def judge(mechanisms: Mechanisms, split: Split, horizon: int) -> float:
 def runaway(mechanisms: Mechanisms, windows: Windows) -> Tensor:
     """Return the log of how far long runs stray beyond where any forecast of the data could be."""
     steps, n_states = min(_LONGEST_HORIZON, windows.longest()), mechanisms.scaling.n_states
-    history, future = windows.cut(windows.starts(steps, JUDGED_WINDOWS // 2), steps)
+    history, future = windows.evenly(steps, JUDGED_WINDOWS // 2)
     errors = (free_run(mechanisms, history, future[..., n_states:]) - future[..., :n_states])[:, -1]
     # Angles count their turns, so their errors have no such bound.
     return (

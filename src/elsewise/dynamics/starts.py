@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
@@ -53,20 +54,21 @@ def closed_form_starts(
         of_controls = np.arange(len(selection.lagged))[:, None] >= n_states
         choices.append((replace(selection, immediate=selection.immediate & of_controls), longest))
 
-    def fitter(blur: float = 0.0) -> EquationFitter:
+    @cache
+    def fitter(blur: float) -> EquationFitter:
         return EquationFitter(series, split.training.rows, split.held_out.rows, blur)
 
     def curved(linear: list[Equation], blur: float) -> Start:
-        equations, shared = [], fitter(blur)
+        equations = []
         for equation, hints in zip(linear, evidence.curved, strict=True):
             equations.append(
-                equation if trainer.out_of_time() else add_products(shared, equation, hints)
+                equation if trainer.out_of_time() else add_products(fitter(blur), equation, hints)
             )
             trainer.progress("equations", len(equations), n_states)
         return Start(assemble(equations, series, evidence.reach), equations, linear, evidence, blur)
 
     for choice in choices:
-        linear = LinearSearch(fitter(), evidence, *choice).equations()
+        linear = LinearSearch(fitter(0.0), evidence, *choice).equations()
         start = curved(linear, 0.0)
         if start.mechanisms.terms.numel():
             yield start

@@ -46,7 +46,7 @@ def _tamed(mechanisms: Mechanisms, windows: Windows) -> Mechanisms:
     """Draw in the variants that run much worse than the best estimate: the data rule them out."""
     n_states, variants = mechanisms.scaling.n_states, mechanisms.variants
     horizon = min(_TRIAL_STEPS, windows.longest())
-    cut = windows.cut(windows.starts(horizon, _TRIAL_WINDOWS), horizon)
+    cut = windows.evenly(horizon, _TRIAL_WINDOWS)
     history, future = (part.repeat_interleave(variants, dim=0) for part in cut)
     variant = torch.arange(variants).repeat(len(cut[0]))
     for _ in range(_SHRINKINGS):

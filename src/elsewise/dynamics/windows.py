@@ -44,6 +44,10 @@ class Windows:
             starts = starts[np.linspace(0, len(starts) - 1, most).astype(int)]
         return starts
 
+    def evenly(self, horizon: int, most: int) -> tuple[Tensor, Tensor]:
+        """Cut up to `most` evenly spread windows."""
+        return self.cut(self.starts(horizon, most), horizon)
+
     def cut(
         self, starts: Int[np.ndarray, " window"], horizon: int
     ) -> tuple[Float[Tensor, "window history variable"], Float[Tensor, "window step variable"]]:

@@ -24,6 +24,8 @@ class SameStep:
     # Antisymmetric: evidence from the noise's shape that the first axis is the cause.
     contrast: Float[np.ndarray, "cause effect"]
     through_factor: Bool[np.ndarray, "state state"]
+    # The share of each innovation's variance that the others explain.
+    explained: Float[np.ndarray, " state"]
 
 
 def analyse(innovations: Float[np.ndarray, "state sample"], degrees: int) -> SameStep:
@@ -52,6 +54,7 @@ def analyse(innovations: Float[np.ndarray, "state sample"], degrees: int) -> Sam
         share=direct**2,
         contrast=_contrast(weighted) * np.sign(correlation) * _tails(_standardise(innovations)),
         through_factor=np.outer(loading, loading),
+        explained=1 - 1 / precision.diagonal().clip(1),
     )
 
 

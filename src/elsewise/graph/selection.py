@@ -45,7 +45,7 @@ def select_edges(evidence: Evidence, knowledge: Knowledge, rate: float) -> Selec
     n_variables, n_states = plain.lag.shape
     own = np.eye(n_variables, n_states, dtype=bool)
     allowed = ~knowledge.forbidden & evidence.distinct[:, None]
-    floor = np.maximum(_NEGLIGIBLE, _ARTEFACT * (1 - 1 / _inflation(same.correlation)))
+    floor = np.maximum(_NEGLIGIBLE, _ARTEFACT * same.explained)
     floor[evidence.noise_level < _QUIET] = _ARTEFACT
     floor[(evidence.noise_level > _ROUNDING) & (evidence.noise_level <= 1)] = _INTEGRATION
 
@@ -95,11 +95,6 @@ def select_edges(evidence: Evidence, knowledge: Knowledge, rate: float) -> Selec
         correlated=dependent & ~oriented & ~oriented.T & (linked | same.through_factor),
     )
     return Selection(graph, lagged, immediate, allowed & ~lagged)
-
-
-def _inflation(correlation: Float[np.ndarray, "state state"]) -> np.ndarray:
-    """Return how many times smaller each innovation's variance is, given the others."""
-    return np.linalg.inv(correlation + 1e-6 * np.eye(len(correlation))).diagonal().clip(1)
 
 
 def _select(deviates: np.ndarray, family: np.ndarray, rate: float) -> np.ndarray:

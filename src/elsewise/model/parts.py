@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from elsewise.core.graph import Graph
+from elsewise.core.storage import under
 from elsewise.model.folder import Arrays
 from elsewise.model.manifest import Manifest
 
@@ -26,11 +27,11 @@ def pack(**parts: Any) -> Arrays:
 
 
 def has_part(arrays: Arrays, part: str) -> bool:
-    return bool(_under(part, arrays))
+    return bool(under(f"{part}.", arrays))
 
 
 def unpack_graph(arrays: Arrays) -> Graph:
-    return Graph(**_under("graph", arrays))
+    return Graph(**under("graph.", arrays))
 
 
 def unpack_mechanisms(manifest: Manifest, arrays: Arrays, part: str = "dynamics") -> "Mechanisms":
@@ -39,7 +40,7 @@ def unpack_mechanisms(manifest: Manifest, arrays: Arrays, part: str = "dynamics"
     from elsewise.dynamics.mechanisms import Mechanisms
 
     assert manifest.dynamics is not None
-    tensors = {name: torch.tensor(array) for name, array in _under(part, arrays).items()}
+    tensors = {name: torch.tensor(array) for name, array in under(f"{part}.", arrays).items()}
     return Mechanisms(
         manifest.scaling, manifest.dynamics.slots, manifest.dynamics.warmup, **tensors
     )
@@ -55,14 +56,9 @@ def unpack_answerer(manifest: Manifest, arrays: Arrays) -> "Answerer":
         unpack_graph(arrays),
         manifest.controls,
         unpack_mechanisms(manifest, arrays),
-        NoiseModel(**_under("noise", arrays)),
+        NoiseModel(**under("noise.", arrays)),
         unpack_mechanisms(manifest, arrays, "earlier"),
         unpack_mechanisms(manifest, arrays, "single_step")
         if has_part(arrays, "single_step")
         else None,
     )
-
-
-def _under(part: str, arrays: Arrays) -> Arrays:
-    prefix = f"{part}."
-    return {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}

@@ -18,13 +18,12 @@ from elsewise.core.limits import MAX_CELLS
 from elsewise.queries.cases import Case, Request, batches, cut_cases
 from elsewise.queries.caveats import change_caveats, control_caveats, outside_range
 from elsewise.queries.changes import Changes
-from elsewise.queries.forecast import BATCH_CELLS, SAMPLES, NoiseModel, sample_runs
+from elsewise.queries.forecast import BATCH_CELLS, NORMAL_90, SAMPLES, NoiseModel, sample_runs
 from elsewise.queries.whatif import replay
 from elsewise.training.threads import one_thread
 
 # Answers that pass the recorded range by this share of it get a warning.
 _SLACK = 0.25
-_NORMAL_90 = 1.645
 
 
 @dataclass(frozen=True)
@@ -95,7 +94,7 @@ class Answerer:
             return replay(dynamics, history, future, changes, self.scaling.n_states)
 
         filled, effect = run(self.dynamics)
-        doubt = _NORMAL_90 * (run(self.earlier)[1][0] - effect[0])
+        doubt = NORMAL_90 * (run(self.earlier)[1][0] - effect[0])
         effect[1] = effect[0] - torch.hypot(effect[0] - effect[1], doubt)
         effect[2] = effect[0] + torch.hypot(effect[2] - effect[0], doubt)
         if self.single_step is None:

@@ -20,7 +20,7 @@ def noise_stretches(
 ) -> Float[np.ndarray, "stretch step state"]:
     """Return stretches of the noise that the recordings had."""
     length = min(_STRETCH, windows.longest())
-    history, future = windows.cut(windows.starts(length, _MOST_STRETCHES), length)
+    history, future = windows.evenly(length, _MOST_STRETCHES)
     noise = recorded_noise(dynamics, history, future, windows.series.scaling.n_states).numpy()
     # The sample's own mean would push every forecast the same way.
     return noise - noise.mean(axis=(0, 1))
@@ -31,7 +31,7 @@ def window_spread(
 ) -> tuple[Spread, Float[np.ndarray, "window one_and_step state"]]:
     """Forecast evenly spaced windows. Also return the last given row and what followed it."""
     n_states = stretches.shape[2]
-    history, future = windows.cut(windows.starts(horizon, _WINDOWS), horizon)
+    history, future = windows.evenly(horizon, _WINDOWS)
     size = max(1, BATCH_CELLS // (n_states * _SAMPLES))
     parts = [
         sample_runs(dynamics, stretches, past, later[..., n_states:], samples=_SAMPLES, seed=seed)

@@ -14,8 +14,9 @@ from elsewise.queries.changes import Changes
 SAMPLES = 192
 # Runs times states in one batch; more would only spill out of the processor's cache.
 BATCH_CELLS = 30_000
-# For normal noise, a 90% band reaches this many mean deviations to each side.
-_NORMAL_REACH = 1.645 * (np.pi / 2) ** 0.5
+# For normal noise, a 90% band reaches this many standard, and mean, deviations to each side.
+NORMAL_90 = 1.645
+_NORMAL_REACH = NORMAL_90 * (np.pi / 2) ** 0.5
 
 
 @dataclass(frozen=True)

@@ -100,7 +100,7 @@ def _curves(answerer: Answerer, windows: Windows) -> list[Curve]:
     n_states = scaling.n_states
     edges = np.argwhere(graph.used & graph.across).tolist()
     edges.sort(key=lambda edge: (not graph.selected[*edge], -graph.score[*edge]))
-    rows = torch.cat(windows.cut(windows.starts(1, _CURVE_ROWS), 1), dim=1)
+    rows = torch.cat(windows.evenly(1, _CURVE_ROWS), dim=1)
     curves = []
     for cause, effect in edges[:MOST_CURVES]:
         variable, seen = scaling.variables[cause], windows.series.values[windows.rows, cause]

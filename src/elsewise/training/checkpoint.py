@@ -8,7 +8,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from elsewise.core.errors import ElsewiseError
-from elsewise.core.storage import atomic_file
+from elsewise.core.storage import atomic_file, under
 
 
 @dataclass
@@ -35,12 +35,7 @@ class Checkpoint:
             raise ElsewiseError(f"{self.path} is from other data or settings. {remedy}")
 
     def stage(self, name: str) -> dict[str, Tensor]:
-        prefix = f"{name}/"
-        return {
-            key.removeprefix(prefix): tensor
-            for key, tensor in self.tensors.items()
-            if key.startswith(prefix)
-        }
+        return under(f"{name}/", self.tensors)
 
     def save(self, name: str, state: dict[str, Tensor]) -> None:
         self.tensors |= {f"{name}/{key}": value.cpu().contiguous() for key, value in state.items()}

@@ -11,6 +11,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from elsewise.core.errors import ElsewiseError
+from elsewise.core.storage import under
 from elsewise.training.checkpoint import Checkpoint
 from elsewise.training.progress import Progress
 
@@ -125,14 +126,13 @@ def _snapshot(
 def _restore(
     saved: dict[str, Tensor], stage: Stage, optimiser: torch.optim.Optimizer
 ) -> tuple[int, dict[str, Tensor]]:
-    def under(prefix: str) -> dict[str, Tensor]:
-        return {key.removeprefix(prefix): saved[key] for key in saved if key.startswith(prefix)}
-
     state = optimiser.state_dict()
     for index, (name, parameter) in enumerate(stage.parameters.items()):
         parameter.data.copy_(saved[f"now.{name}"])
-        if moments := under(f"adam.{name}."):
+        if moments := under(f"adam.{name}.", saved):
             state["state"][index] = _copies(moments)
         device = parameter.device
     optimiser.load_state_dict(state)
-    return int(saved["step"]), {name: value.to(device) for name, value in under("best.").items()}
+    return int(saved["step"]), {
+        name: value.to(device) for name, value in under("best.", saved).items()
+    }

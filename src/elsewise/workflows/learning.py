@@ -89,7 +89,7 @@ def _starts(
 def _as_used(graph: Graph, mechanisms: Mechanisms, windows: Windows) -> Graph:
     """Mark the edges that the mechanisms read, and size the lagged ones by their Jacobians."""
     n_states, used = mechanisms.scaling.n_states, mechanisms.reads()
-    history, future = windows.cut(windows.starts(1, 500), 1)
+    history, future = windows.evenly(1, 500)
     influence = mechanisms.influence(
         mechanisms.start(history), history[:, -1, :n_states], future[:, 0, n_states:]
     )
