@@ -9,6 +9,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from pydantic import BaseModel, ConfigDict
 
+from elsewise.core.footage import Footage
+
 Role = Literal["state", "control", "auxiliary"]
 
 
@@ -51,6 +53,8 @@ class Layout(Record):
     # The same in seconds, where --fps gave the true rate.
     seconds: float | None = None
     resampled: bool = False
+    # The cameras whose frames go with the rows, from left to right.
+    cameras: tuple[str, ...] = ()
 
     def names(self, *roles: Role) -> list[str]:
         """Return the names of the columns that have one of `roles`."""
@@ -82,6 +86,8 @@ class Episodes:
     # True on a row that follows a pause in the log.
     after_pause: Bool[np.ndarray, " row"]
     warnings: tuple[str, ...] = ()
+    # One for each episode, or none without cameras.
+    footage: tuple[Footage, ...] = ()
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -105,6 +111,7 @@ class Episodes:
             ids=tuple(self.ids[k] for k in episodes),
             bounds=np.concatenate([[0], np.cumsum(np.diff(self.bounds)[list(episodes)])]),
             after_pause=self.after_pause[rows],
+            footage=tuple(self.footage[k] for k in episodes) if self.footage else (),
         )
 
     @cached_property
