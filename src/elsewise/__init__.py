@@ -9,7 +9,8 @@ if TYPE_CHECKING:
     from elsewise.model.world_model import WorldModel
     from elsewise.recordings import read
     from elsewise.workflows.fitting import fit, load
-    from elsewise.workflows.simulation import demo, score, simulate
+    from elsewise.workflows.scoring import score
+    from elsewise.workflows.simulation import demo, simulate
 
 __all__ = [
     "ElsewiseError",
@@ -31,7 +32,8 @@ _HOMES = {
     "model.world_model": ["WorldModel"],
     "recordings": ["read"],
     "workflows.fitting": ["fit", "load"],
-    "workflows.simulation": ["demo", "score", "simulate"],
+    "workflows.scoring": ["score"],
+    "workflows.simulation": ["demo", "simulate"],
 }
 
 
