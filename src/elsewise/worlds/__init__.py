@@ -3,7 +3,7 @@
 from elsewise.worlds.files import read_truth, to_frame, write_world
 from elsewise.worlds.greenhouse import Greenhouse, Thermostat
 from elsewise.worlds.network import Network
-from elsewise.worlds.truth import Counterfactual, Truth, counterfactuals
+from elsewise.worlds.truth import Counterfactual, Response, Truth, counterfactuals
 from elsewise.worlds.unrelated import Unrelated
 from elsewise.worlds.world import Edge, Question, Run, World
 
@@ -18,6 +18,7 @@ __all__ = [
     "Greenhouse",
     "Network",
     "Question",
+    "Response",
     "Run",
     "Thermostat",
     "Truth",

@@ -48,9 +48,24 @@ class Counterfactual:
 
 
 @dataclass(frozen=True, eq=False)
-class Truth:
-    """A recording's file, and what is known about it."""
+class Response:
+    """What commanding `do` in place of `baseline_do` does to the true states, all else equal."""
 
+    do: tuple[str, ...]
+    baseline_do: tuple[str, ...]
+    start: int
+    steps: int
+    # The true state that should answer.
+    state: str
+    # Rows `start` to `start + steps - 1` of episodes 0, 1, ... A command first moves the next row.
+    effect: Window
+
+
+@dataclass(frozen=True, eq=False)
+class Truth:
+    """A recording, and what is known about it."""
+
+    # What `read` takes: a table, or the folder of a world with hidden states.
     data: Path
     states: tuple[str, ...]
     controls: tuple[str, ...]
@@ -58,6 +73,12 @@ class Truth:
     counterfactuals: tuple[Counterfactual, ...] = ()
     # The simulator's name; outside data have none.
     world: str | None = None
+    auxiliaries: tuple[str, ...] = ()
+    # The states' values, where the recording hides them.
+    values: Float[np.ndarray, "episode time state"] | None = None
+    # The states that are no function of the others.
+    independent: tuple[str, ...] = ()
+    responses: tuple[Response, ...] = ()
 
     @property
     def variables(self) -> tuple[str, ...]:
