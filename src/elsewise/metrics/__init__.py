@@ -1,5 +1,6 @@
 """Pure scoring functions. In a graph's matrix, rows are causes and columns are effects."""
 
+from elsewise.metrics.blocks import block_r2, r2, regress
 from elsewise.metrics.graphs import (
     Selection,
     adjacency,
@@ -8,16 +9,34 @@ from elsewise.metrics.graphs import (
     precision_recall,
     structural_hamming_distance,
 )
+from elsewise.metrics.states import Matching, correlations, match_states, standardise
 from elsewise.metrics.trajectories import coverage, rmse, whatif_error
+from elsewise.metrics.transitions import (
+    TransitionScores,
+    given_parent_count,
+    structural_intervention_distance,
+    transition_scores,
+)
 
 __all__ = [
+    "Matching",
     "Selection",
+    "TransitionScores",
     "adjacency",
     "average_precision",
+    "block_r2",
+    "correlations",
     "coverage",
     "cross_pairs",
+    "given_parent_count",
+    "match_states",
     "precision_recall",
+    "r2",
+    "regress",
     "rmse",
+    "standardise",
     "structural_hamming_distance",
+    "structural_intervention_distance",
+    "transition_scores",
     "whatif_error",
 ]

@@ -1,7 +1,7 @@
 """Scores of an estimated graph. In every matrix here, rows are causes and columns are effects.
 
 The first columns are the same variables as the first rows; further rows are controls, which
-have no causes. Only ordered pairs of different variables are scored.
+have no causes. Only ordered pairs of different variables are scored, unless `own` adds self-edges.
 """
 
 from collections.abc import Iterable, Sequence
@@ -38,24 +38,27 @@ def cross_pairs(matrix: np.ndarray) -> np.ndarray:
     return matrix[cause != effect]
 
 
-def average_precision(truth: Adjacency, scores: Float[np.ndarray, "cause effect"]) -> float:
+def average_precision(
+    truth: Adjacency, scores: Float[np.ndarray, "cause effect"], *, own: bool = False
+) -> float:
     """Return the area under the precision-recall curve, or NaN if there is no true edge.
 
     Tied scores share one threshold, as in scikit-learn. A NaN score ranks last.
     """
-    edges = cross_pairs(truth)
+    pairs = np.ravel if own else cross_pairs
+    edges = pairs(truth)
     if not edges.any():
         return float("nan")
-    evidence = cross_pairs(np.where(np.isnan(scores), -np.inf, scores))
+    evidence = pairs(np.where(np.isnan(scores), -np.inf, scores))
     _, threshold = np.unique(-evidence, return_inverse=True)
     hits = np.bincount(threshold, weights=edges)
     precision = hits.cumsum() / np.bincount(threshold).cumsum()
     return float(hits @ precision / edges.sum())
 
 
-def precision_recall(truth: Adjacency, selected: Adjacency) -> Selection:
+def precision_recall(truth: Adjacency, selected: Adjacency, *, own: bool = False) -> Selection:
     """Score the selected edges. Selecting nothing is precise, and so is an empty truth recalled."""
-    edges, chosen = cross_pairs(truth), cross_pairs(selected)
+    edges, chosen = map(np.ravel if own else cross_pairs, (truth, selected))
     hits, true, claimed = int((edges & chosen).sum()), int(edges.sum()), int(chosen.sum())
     return Selection(
         precision=hits / claimed if claimed else 1.0,
