@@ -1,0 +1,93 @@
+"""Image motion since the previous frame, by coarse-to-fine iterated Lucas-Kanade."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+from torch.nn.functional import grid_sample, interpolate, pad
+
+from elsewise.core.footage import Frames, Size, fitted_size
+from elsewise.perception.spec import Backbone, BackboneSpec, Rows
+
+Pairs = Float[Tensor, "frame 2 height width"]
+Motion = Float[Tensor, "frame 2 row column"]
+
+_PIXELS_PER_CELL = 64**2 / 12**2
+# From coarse to fine: how far the frames shrink, and the iterations at that size.
+_LEVELS = ((4, 2), (2, 3), (1, 2))
+# The standard deviations of the blur and of a cell's window, in a level's own pixels.
+_BLUR = 0.7
+_WINDOW = 2.5
+# A cell whose mean squared gradient is far below this has no texture, and so no motion.
+_FAINT = (0.5 / 255) ** 2
+
+
+@dataclass
+class Flow(Backbone):
+    """Rightward motion on a grid of cells, then downward motion, in pixels a frame."""
+
+    spec: BackboneSpec
+    looks_back: int = 1
+
+    @property
+    def cells(self) -> Size:
+        return fitted_size(self.size, round(np.prod(self.size) / _PIXELS_PER_CELL), 1)
+
+    def features(self, frames: Frames) -> Rows:
+        grey = torch.from_numpy(frames @ np.full(3, 1 / (3 * 255), np.float32))
+        motion = torch.zeros(len(frames), 2, *self.cells)
+        for shrink, iterations in _LEVELS:
+            down, across = (_averaging(n, max(2, n // shrink), _BLUR * shrink) for n in self.size)
+            small = down @ grey @ across.T
+            pairs = torch.stack([torch.cat([small[:1], small[:-1]]), small], dim=1)
+            zoom = torch.tensor([len(x) / x.shape[1] for x in (across, down)]).view(2, 1, 1)
+            for _ in range(iterations):
+                motion = _refine(pairs, motion * zoom) / zoom
+        return motion.flatten(1).numpy()
+
+
+def _averaging(before: int, after: int, spread: float) -> Float[Tensor, "after before"]:
+    """Return the weights of Gaussian means about `after` evenly spaced places."""
+    centres = (torch.arange(after) + 0.5) * before / after
+    distance = (torch.arange(before) + 0.5 - centres[:, None]) / spread
+    # The far tails would be denormal numbers, which are slow.
+    return (-(distance**2) / 2).masked_fill(distance.abs() > 4, -torch.inf).softmax(dim=1)
+
+
+def _refine(pairs: Pairs, motion: Motion) -> Motion:
+    """Solve each cell's least squares again, linearised about `motion`."""
+    height, width = pairs.shape[2:]
+    dense = interpolate(motion, (height, width), mode="bilinear")
+    earlier, later, seen = _meet_halfway(pairs, dense)
+    middle = pad((earlier + later)[:, None], (1, 1, 1, 1), mode="replicate")[:, 0]
+    seen = seen / 4
+    right = (middle[:, 1:-1, 2:] - middle[:, 1:-1, :-2]) * seen
+    down = (middle[:, 2:, 1:-1] - middle[:, :-2, 1:-1]) * seen
+    change = earlier - later + right * dense[:, 0] + down * dense[:, 1]
+    rows = _averaging(height, motion.shape[2], _WINDOW)
+    columns = _averaging(width, motion.shape[3], _WINDOW)
+    xx, xy, yy, xt, yt = (
+        rows @ ((a * b) @ columns.T)
+        for a, b in [(right, right), (right, down), (down, down), (right, change), (down, change)]
+    )
+    xx, yy = xx + _FAINT, yy + _FAINT
+    solved = torch.stack([yy * xt - xy * yt, xx * yt - xy * xt], dim=1)
+    # The linearisation holds for about a pixel.
+    return (solved / (xx * yy - xy**2)[:, None]).clamp(motion - 1, motion + 1)
+
+
+def _meet_halfway(pairs: Pairs, dense: Pairs) -> tuple[Tensor, Tensor, Tensor]:
+    """Warp both frames halfway, so that interpolation blurs them alike, and say where both show."""
+    height, width = pairs.shape[2:]
+    sides = torch.tensor([width, height]).view(2, 1, 1)
+    places = torch.stack(torch.meshgrid(torch.arange(width), torch.arange(height), indexing="xy"))
+    # grid_sample measures from -1 to 1 across the picture.
+    places, half = (2 * places + 1) / sides - 1, dense / sides
+    earlier, later = (
+        grid_sample(frame, grid.permute(0, 2, 3, 1), padding_mode="border", align_corners=False)
+        for frame, grid in [(pairs[:, :1], places - half), (pairs[:, 1:], places + half)]
+    )
+    margin = ((1 - places.abs() - half.abs()) * (sides / 2) - 1).clamp(0, 1)
+    return earlier[:, 0], later[:, 0], margin[:, 0] * margin[:, 1]
