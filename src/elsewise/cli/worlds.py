@@ -33,8 +33,9 @@ def simulate(
     """Record a simulated world, with its ground truth apart.
 
     Args:
-        world: network, greenhouse, thermostat or unrelated.
-        out: The folder for data.csv and truth/.
+        world: network, greenhouse, thermostat or unrelated; or, with hidden states, mixture
+            (channels), fall, arm or walker (video).
+        out: The folder for data.csv, truth/ and any videos/.
         episodes: How many episodes to record.
         steps: The rows in each episode.
         seed: Picks the episodes. Change it alone for held-out episodes of the same system.
@@ -53,8 +54,14 @@ def simulate(
         overwrite=overwrite,
     )
     tell("wrote", path)
-    if controls := read_truth(out).controls:
-        tell("note", f"Fit it with --controls {','.join(controls)}")
+    truth = read_truth(out)
+    flags = {
+        "--states": "" if truth.values is None else str(len(truth.states)),
+        "--controls": ",".join(truth.controls),
+        "--auxiliary": ",".join(truth.auxiliaries),
+    }
+    if advice := " ".join(f"{flag} {value}" for flag, value in flags.items() if value):
+        tell("note", f"Fit it with {advice}")
 
 
 def score(model: Model, folder: Path, /, *, out: Path | None = None) -> None:

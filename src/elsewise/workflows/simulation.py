@@ -8,7 +8,7 @@ from elsewise.model.folder import REPORT, check_destination
 from elsewise.model.results import Result
 from elsewise.workflows.fitting import fit
 from elsewise.workflows.scoring import score
-from elsewise.worlds import WORLDS, write_world
+from elsewise.worlds import HIDDEN_WORLDS, WORLDS, write_hidden_world, write_world
 
 _DEMO_WORLD = "greenhouse"
 
@@ -23,10 +23,13 @@ def simulate(
     system_seed: int = 0,
     overwrite: bool = False,
 ) -> Path:
-    """Record a simulated world as `out/data.csv`, with its ground truth apart in `out/truth/`.
+    """Record a simulated world in `out`, with its ground truth apart in `out/truth/`.
+
+    Returns what `fit` takes: `out/data.csv`, or `out` itself where the states are hidden.
 
     Args:
-        world: network, greenhouse, thermostat or unrelated.
+        world: network, greenhouse, thermostat or unrelated; or, with hidden states, mixture
+            (channels), fall, arm or walker (video).
         out: The folder to write.
         episodes: How many episodes to record.
         steps: The rows in each episode.
@@ -34,9 +37,12 @@ def simulate(
         system_seed: Picks the system's equations.
         overwrite: Replace the recordings in `out`.
     """
-    chosen = WORLDS[match_name(world, WORLDS, "simulate", "the list of worlds")](system_seed)
+    world = match_name(world, [*WORLDS, *HIDDEN_WORLDS], "simulate", "the list of worlds")
     check_destination(Path(out), overwrite, ("data.csv", "truth"))
-    write_world(chosen, out, episodes, seed, steps)
+    if world in HIDDEN_WORLDS:
+        write_hidden_world(HIDDEN_WORLDS[world](system_seed), out, episodes, seed, steps)
+        return Path(out)
+    write_world(WORLDS[world](system_seed), out, episodes, seed, steps)
     return Path(out) / "data.csv"
 
 

@@ -1,34 +1,28 @@
 """A simulated recording on disk: `data.csv` for anyone, and `truth/` for scoring."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 from jaxtyping import Float
-from pydantic import ValidationError
 
-from elsewise.core.episodes import Record
 from elsewise.core.errors import ElsewiseError, match_name
-from elsewise.core.storage import PathLike, atomic_file, write_text
+from elsewise.core.storage import PathLike, atomic_file
+from elsewise.worlds.hidden_files import read_responses, read_states
+from elsewise.worlds.manifest import (
+    COUNTERFACTUALS,
+    GRAPH,
+    Manifest,
+    graph_table,
+    read_manifest,
+    reading,
+    write_manifest,
+)
 from elsewise.worlds.truth import Counterfactual, Truth, counterfactuals
-from elsewise.worlds.world import Edge, Question, World
+from elsewise.worlds.world import Edge, World
 
 _ANSWER_KEYS = ("question", "episode", "step", "variable")
-
-
-class _Manifest(Record):
-    name: str
-    system_seed: int
-    options: dict[str, int | float]
-    seed: int
-    episodes: int
-    steps: int
-    states: tuple[str, ...]
-    controls: tuple[str, ...]
-    scale: tuple[float, ...]
-    questions: tuple[Question, ...]
 
 
 def to_frame(
@@ -53,16 +47,16 @@ def write_world(
     answers = counterfactuals(run)
     tables = {
         "data.csv": to_frame(run.values, world.variables),
-        "truth/graph.csv": pl.DataFrame(list(world.edges), schema=Edge._fields, orient="row"),
+        GRAPH: graph_table(world.edges),
     }
     if answers:
-        tables["truth/counterfactuals.csv"] = pl.concat(
+        tables[COUNTERFACTUALS] = pl.concat(
             _answer_table(number, answer) for number, answer in enumerate(answers)
         )
     for name, table in tables.items():
         with atomic_file(folder / name) as draft:
             table.write_csv(draft)
-    manifest = _Manifest(
+    manifest = Manifest(
         name=world.name,
         system_seed=world.system_seed,
         options=world.options,
@@ -74,11 +68,11 @@ def write_world(
         scale=run.values[..., : len(world.states)].std(axis=(0, 1)).tolist(),
         questions=tuple(answer.question for answer in answers),
     )
-    write_text(folder / "truth/world.json", manifest.model_dump_json(indent=2) + "\n")
+    write_manifest(folder, manifest)
 
 
 def read_truth(folder: PathLike) -> Truth:
-    """Read a folder from `write_world`, or one with `truth.csv` (cause, effect) beside the data."""
+    """Read a simulated folder, or one with `truth.csv` (cause, effect) beside the data."""
     folder = Path(folder)
     data, simulated = folder / "data.csv", (folder / "truth").is_dir()
     if not data.is_file() or not (simulated or (folder / "truth.csv").is_file()):
@@ -87,19 +81,23 @@ def read_truth(folder: PathLike) -> Truth:
             "effect). Make one with `elsewise simulate WORLD --out DIR`."
         )
     if not simulated:
-        with _reading(data):
+        with reading(data):
             header = pl.read_csv(data, n_rows=0, infer_schema=False, glob=False).columns
         states = tuple(name for name in header if name.casefold() not in ("episode", "time"))
-        return Truth(data, states, (), _read_edges(folder / "truth.csv", states, ()))
-    with _reading(folder / "truth/world.json") as path:
-        manifest = _Manifest.model_validate_json(path.read_bytes())
+        edges = _read_edges(folder / "truth.csv", states, ())
+        return Truth(data, states, (), edges, independent=states)
+    manifest = read_manifest(folder)
     return Truth(
-        data,
+        folder if manifest.hidden else data,
         manifest.states,
         manifest.controls,
-        _read_edges(folder / "truth/graph.csv", manifest.states, manifest.controls),
-        _read_answers(folder / "truth/counterfactuals.csv", manifest),
+        _read_edges(folder / GRAPH, manifest.states, manifest.controls),
+        _read_answers(folder / COUNTERFACTUALS, manifest),
         manifest.name,
+        manifest.auxiliaries,
+        read_states(folder, manifest) if manifest.hidden else None,
+        manifest.independent or manifest.states,
+        read_responses(folder, manifest),
     )
 
 
@@ -119,7 +117,7 @@ def _answer_table(number: int, answer: Counterfactual) -> pl.DataFrame:
 
 
 def _read_edges(path: Path, states: tuple[str, ...], controls: tuple[str, ...]) -> tuple[Edge, ...]:
-    with _reading(path):
+    with reading(path):
         table = pl.read_csv(path, infer_schema=False, glob=False)
         if not {"cause", "effect"} <= set(table.columns):
             raise ValueError("it needs the columns cause and effect")
@@ -135,11 +133,11 @@ def _read_edges(path: Path, states: tuple[str, ...], controls: tuple[str, ...]) 
     )
 
 
-def _read_answers(path: Path, manifest: _Manifest) -> tuple[Counterfactual, ...]:
+def _read_answers(path: Path, manifest: Manifest) -> tuple[Counterfactual, ...]:
     if not manifest.questions:
         return ()
     answers = []
-    with _reading(path):
+    with reading(path):
         types = {
             "variable": pl.Enum(manifest.states),
             "recorded": pl.Float64(),
@@ -161,17 +159,3 @@ def _read_answers(path: Path, manifest: _Manifest) -> tuple[Counterfactual, ...]
                 Counterfactual(question, manifest.states, values, recorded, scale, forced[0])
             )
     return tuple(answers)
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[Path]:
-    try:
-        yield path
-    except (OSError, ValueError, pl.exceptions.PolarsError) as error:
-        if isinstance(error, ValidationError):
-            reason = ": ".join([*map(str, error.errors()[0]["loc"]), error.errors()[0]["msg"]])
-        else:
-            reason = str(error).partition("\n")[0] if path.exists() else "it is missing"
-        raise ElsewiseError(
-            f"Cannot read {path}: {reason}. Repair it, or run `elsewise simulate` again."
-        ) from error

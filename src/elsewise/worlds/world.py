@@ -11,10 +11,9 @@ from jaxtyping import Float
 from elsewise.core.episodes import Column, Episodes, Record, episodes_of
 from elsewise.core.errors import ElsewiseError
 from elsewise.core.intervention import Intervention
-from elsewise.core.limits import MAX_STEPS
+from elsewise.core.limits import MAX_CELLS, MAX_STEPS
 
 LONGEST_LAG = 3
-MAX_CELLS = 100_000_000
 
 # past[:, lag - 1] is the row `lag` steps before the one being computed.
 Past = Float[np.ndarray, "episode lag variable"]
@@ -99,7 +98,7 @@ class World(ABC):
     questions: tuple[Question, ...]
 
     def __init__(self, system_seed: int = 0) -> None:
-        _require("--system-seed", system_seed, 0)
+        require("--system-seed", system_seed, 0)
         self.system_seed = system_seed
 
     @property
@@ -137,15 +136,10 @@ class World(ABC):
         """Record episodes of `steps` rows each."""
         episodes = self.default_episodes if episodes is None else episodes
         steps = self.default_steps if steps is None else steps
-        _require("--episodes", episodes, 1)
-        _require("--steps", steps, 1, MAX_STEPS)
-        _require("--seed", seed, 0)
+        require("--steps", steps, 1, MAX_STEPS)
+        require("--seed", seed, 0)
         rows, states = self.burn_in + steps, len(self.states)
-        if episodes * rows * len(self.variables) > MAX_CELLS:
-            raise ElsewiseError(
-                f"{episodes:,} episodes of {steps:,} steps need more than {MAX_CELLS:,} values. "
-                "Lower --episodes or --steps."
-            )
+        require_size(episodes, steps, rows * len(self.variables))
         noise, commands = self.draw(
             np.random.default_rng([self.system_seed, seed, 1]), episodes, rows
         )
@@ -168,8 +162,17 @@ def _past(history: np.ndarray, row: int) -> Past:
     return history[:, row - LONGEST_LAG : row][:, ::-1]
 
 
-def _require(flag: str, value: int, least: int, most: int | None = None) -> None:
+def require(flag: str, value: int, least: int, most: int | None = None) -> None:
     if value < least:
         raise ElsewiseError(f"{flag} must be at least {least}, not {value}.")
     if most is not None and value > most:
         raise ElsewiseError(f"{flag} must be at most {most:,}, not {value:,}.")
+
+
+def require_size(episodes: int, steps: int, episode_cells: int) -> None:
+    require("--episodes", episodes, 1)
+    if episodes * episode_cells > MAX_CELLS:
+        raise ElsewiseError(
+            f"{episodes:,} episodes of {steps:,} steps need more than {MAX_CELLS:,} values. "
+            "Lower --episodes or --steps."
+        )
