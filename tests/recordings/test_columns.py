@@ -78,7 +78,7 @@ def test_categories_that_look_alike_or_are_too_many():
     episodes = read({"x": noise(0, 3), "gear": ["low", "Low.", "high"]}, controls="gear")
     assert "'low', 'Low.'" in warning(episodes, "look alike")
     with pytest.raises(ElsewiseError, match="50 different texts"):
-        read({"x": noise(0, 50), "note": [f"n{k}" for k in range(50)]}, auxiliary="note")
+        read({"x": noise(0, 50), "note": [f"n{k}" for k in range(50)]}, controls="note")
 
 
 def test_constant_and_empty_columns():

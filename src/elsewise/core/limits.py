@@ -7,3 +7,7 @@ MAX_STEPS = 1_000_000
 MAX_FILE_BYTES = 2 * 1024**3
 MAX_COLUMNS = 5000
 MAX_CELLS = 100_000_000
+# Distinct texts in an auxiliary column, which gives no channels.
+MAX_LABELS = 1000
+MAX_FRAMES = 5_000_000
+MAX_FRAME_PIXELS = 40_000_000

@@ -61,7 +61,7 @@ def _unit_columns(values: np.ndarray) -> np.ndarray:
 def _collinear(episodes: Episodes) -> list[str]:
     names = np.array(episodes.layout.variables)
     rows = _sample(episodes, 1)
-    if len(rows) < len(names) + 3:
+    if len(rows) < len(names) + 3 or len(names) < 2:
         return []
     unit = _unit_columns(episodes.variables[rows])
     spread, directions = np.linalg.eigh(unit.T @ unit)
@@ -86,7 +86,7 @@ def _collinear(episodes: Episodes) -> list[str]:
 def _leaks(episodes: Episodes) -> list[str]:
     states, controls = episodes.layout.states, episodes.layout.controls
     rows = _sample(episodes, 2)
-    if len(rows) < 8 or not controls:
+    if len(rows) < 8 or not controls or not states:
         return []
     before = _unit_columns(episodes.variables[rows - 1])
     after = _unit_columns(episodes.variables[rows, : len(states)])

@@ -31,7 +31,8 @@ def file_tables(path: Path, notes: list[str]) -> list[Table]:
         size = path.stat().st_size
         if path.suffix.lower() not in _READERS:
             raise ElsewiseError(
-                f"{path} is not a kind of table that can be read. Use {', '.join(SUFFIXES)}."
+                f"{path} is not a kind of table that can be read. Use {', '.join(SUFFIXES)}, "
+                "a video such as .mp4, or a robot's .hdf5."
             )
         _check_bytes(path, size)
         if size == 0:

@@ -1,6 +1,7 @@
 """Data frames, arrays and ready `Episodes` as tables."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,10 @@ import polars as pl
 
 from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError, listing
-from elsewise.recordings.table import Table, check_size, name_columns
+from elsewise.recordings.table import NO_COLUMN, Table, check_size, name_columns
+from elsewise.recordings.timeline import FRAME_TIME
+from elsewise.recordings.video.film import SOLE_CAMERA, Film, as_film
+from elsewise.recordings.video.pictures import holds_frames, picture_array
 
 
 def memory_table(source: Any, name: str, notes: list[str]) -> Table:
@@ -27,6 +31,8 @@ def memory_table(source: Any, name: str, notes: list[str]) -> Table:
         array = _array(source, "The array", name)
         if array.dtype.names:
             return arrays_table({field: array[field] for field in array.dtype.names}, name, notes)
+        if holds_frames(array):
+            return arrays_table({SOLE_CAMERA: array}, name, notes)
         return arrays_table({"x": array[:, None] if array.ndim == 1 else array}, name, notes, "")
     raise ElsewiseError(
         f"A value of type {type(source).__name__} is not a recording. "
@@ -140,23 +146,25 @@ def _array(values: Any, what: str, holder: str) -> np.ndarray:
 
 
 def arrays_table(named: Mapping[Any, Any], name: str, notes: list[str], joint: str = ".") -> Table:
-    """Read arrays shaped (time,) and (time, k), or (episode, time) and (episode, time, k)."""
+    """Read arrays shaped (time,) and (time, k), or (episode, time) and (episode, time, k).
+
+    Arrays of bytes with three more axes (height, width, colour) are cameras.
+    """
     arrays = {str(key): _array(values, f"'{key}'", name) for key, values in named.items()}
-    other = [key for key, array in arrays.items() if not 1 <= array.ndim <= 3]
-    arrays = {key: array for key, array in arrays.items() if key not in other}
-    if not arrays:
-        raise ElsewiseError(
-            f"{name} holds no array shaped (time,), (time, k) or (episode, time, k). Pass one."
+    plain = {key: array for key, array in arrays.items() if 1 <= array.ndim <= 3}
+    shots = {key: array for key, array in arrays.items() if array.ndim < 6 and holds_frames(array)}
+    model, lead = _leading_axes(plain, shots, name)
+    cameras = {key: array for key, array in shots.items() if array.shape[:-3] == lead}
+    if other := [key for key in arrays if key not in plain and key not in cameras]:
+        notes.append(
+            "Left out because they are single values, or not one uint8 image per row: "
+            f"{listing(other)}."
         )
-    if other:
-        notes.append(f"Left out because they are single values or images: {listing(other)}.")
-    model = max(arrays, key=lambda key: (arrays[key].ndim == 3, arrays[key].size))
-    lead = arrays[model].shape[: 2 if arrays[model].ndim == 3 else 1]
     rows = int(np.prod(lead))
     columns = []
-    if len(lead) == 2 and "episode" not in map(str.casefold, arrays):
+    if len(lead) == 2 and "episode" not in map(str.casefold, plain):
         columns.append(pl.Series("episode", np.repeat(np.arange(lead[0]), lead[1])))
-    for key, array in arrays.items():
+    for key, array in plain.items():
         if len(lead) == 2 and array.ndim == 1 and len(array) in lead:
             shared = len(array) == lead[1] and key.casefold() != "episode"
             array = np.broadcast_to(array if shared else array[:, None], lead)
@@ -171,7 +179,34 @@ def arrays_table(named: Mapping[Any, Any], name: str, notes: list[str], joint: s
             check_size(name, rows, len(columns) + array.shape[-1])
             parts = enumerate(array.reshape(rows, array.shape[-1]).T)
             columns += [_series(f"{key}{joint}{k}", part) for k, part in parts]
-    return frame_table(columns, name, notes)
+    reels = {
+        key: picture_array(array.reshape(rows, *array.shape[-3:]), f"'{key}' in {name}")
+        for key, array in cameras.items()
+    }
+    table = frame_table(columns or [pl.Series(NO_COLUMN, np.full(rows, np.nan))], name, notes)
+    return replace(table, films=(Film.of(reels),) if reels else ())
+
+
+def _leading_axes(
+    plain: Mapping[str, np.ndarray], shots: Mapping[str, np.ndarray], name: str
+) -> tuple[str, tuple[int, ...]]:
+    """Return the shape (time,) or (episode, time), and the array that sets it."""
+    for key, frames in shots.items():
+        lead = frames.shape[:-3]
+        if all(
+            array.shape[: len(lead)] == lead and array.ndim <= len(lead) + 1
+            if array.ndim > 1
+            else len(array) in lead
+            for array in plain.values()
+        ):
+            return key, lead
+    if not plain:
+        raise ElsewiseError(
+            f"{name} holds no array shaped (time,), (time, k) or (episode, time, k), "
+            "and no uint8 frames shaped (time, height, width, 3). Pass one."
+        )
+    model = max(plain, key=lambda key: (plain[key].ndim == 3, plain[key].size))
+    return model, plain[model].shape[: 2 if plain[model].ndim == 3 else 1]
 
 
 def _episodes_table(episodes: Episodes, name: str, notes: list[str]) -> Table:
@@ -187,5 +222,7 @@ def _episodes_table(episodes: Episodes, name: str, notes: list[str]) -> Table:
     if layout.interval or episodes.after_pause.any():
         # The length of a pause is not kept; any long gap reads as one again.
         ticks = np.cumsum(np.where(episodes.after_pause, 100, 1))
-        columns.append(pl.Series(layout.time_column or "time", ticks * (layout.interval or 1.0)))
-    return frame_table(columns, name, notes)
+        clock = FRAME_TIME if episodes.footage else layout.time_column or "time"
+        columns.append(pl.Series(clock, ticks * (layout.interval or 1.0)))
+    films = tuple(as_film(footage, layout.cameras) for footage in episodes.footage)
+    return replace(frame_table(columns, name, notes), films=films)

@@ -20,6 +20,19 @@ def renamed(table: Table, names: dict[str, str]) -> Table:
     return replace(table, cells=table.cells.rename(names))
 
 
+def use_aliases(tables: Sequence[Table], asked: Collection[str]) -> list[Table]:
+    """Call columns by their other names, where those are what is asked for."""
+    result = []
+    for table in tables:
+        names = {own: alias for alias, own in table.aliases.items() if alias in asked}
+        actions, extras = (
+            tuple(names.get(name, name) for name in group)
+            for group in (table.actions, table.extras)
+        )
+        result.append(replace(renamed(table, names), actions=actions, extras=extras))
+    return result
+
+
 def respell(tables: Sequence[Table], preferred: Sequence[str] = ()) -> list[Table]:
     """Give a column one letter case in all tables: that in `preferred`, or else the first seen."""
     known = set(preferred)

@@ -14,10 +14,11 @@ _UNIT = r"( ?([mnuµ]?s|u?secs?|seconds?|millis|min|minutes|h|hours|d|days|utc))
 # In order of preference.
 _EPISODES = [r"episode", r"(episode|ep|run|trial|traj|trajectory) ?(id|index|idx|number|no)"]
 _TIMES = [r"time", rf"(time|time ?stamp|date ?time|elapsed( time)?){_UNIT}", r"date"]
+_STEPS = r"(time ?)?step|tick|frame( ?(index|id))?"
 # These also name real quantities, so their values must tick like a clock.
 _CLOCKS = [
     rf"t{_UNIT}|ts|secs?|seconds|millis",
-    r"(time ?)?step|tick|frame( ?(index|id))?|day|year",
+    rf"{_STEPS}|day|year",
 ]
 _COUNTER = r"#|i|n|nr|no|id|idx|index|level 0|counter|seq|(row|sample)( ?(id|index|number|no|nr))?"
 
@@ -50,6 +51,11 @@ def find_time_column(stack: Stack, taken: Collection[str]) -> str | None:
         (name for name in free if looks_like_dates(stack.column(name)) and _varies(stack, name)),
         None,
     )
+
+
+def counts_frames(clock: str) -> bool:
+    """Say whether a time column's name makes it a count of steps, not of seconds."""
+    return _spells(clock, _STEPS)
 
 
 def find_counters(stack: Stack, taken: Collection[str]) -> list[str]:

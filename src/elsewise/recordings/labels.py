@@ -6,8 +6,8 @@ import unicodedata
 import numpy as np
 import polars as pl
 
+from elsewise.core.episodes import Column
 from elsewise.core.errors import ElsewiseError, listing
-from elsewise.core.limits import MAX_CATEGORIES
 from elsewise.recordings.numbers import MISSING_LABEL
 from elsewise.recordings.table import Stack, natural_order
 
@@ -25,13 +25,13 @@ def _category_labels(stack: Stack, name: str) -> pl.Series:
     return labels.set(labels.str.to_lowercase().is_in(MISSING_LABEL).fill_null(False), None)
 
 
-def find_categories(stack: Stack, name: str, notes: list[str]) -> tuple[str, ...]:
+def find_categories(stack: Stack, name: str, most: int, notes: list[str]) -> tuple[str, ...]:
     """Return the distinct labels of a text column, in an order that no row's place affects."""
     labels = _category_labels(stack, name).drop_nulls().unique()
-    if len(labels) > MAX_CATEGORIES:
+    if len(labels) > most:
         raise ElsewiseError(
             f"'{name}' in {stack.name} holds {len(labels):,} different texts, and the limit is "
-            f"{MAX_CATEGORIES}. Group them, or leave the column out."
+            f"{most:,}. Group them, or leave the column out."
         )
     categories = tuple(sorted(sorted(labels), key=natural_order))
     folded = [re.sub(r"[\s.]", "", unicodedata.normalize("NFKC", c)).casefold() for c in categories]
@@ -41,15 +41,19 @@ def find_categories(stack: Stack, name: str, notes: list[str]) -> tuple[str, ...
     return categories
 
 
-def category_codes(stack: Stack, name: str, categories: tuple[str, ...]) -> np.ndarray:
-    """Return each cell's position in `categories`, and NaN for an empty one."""
+def category_codes(stack: Stack, column: Column) -> np.ndarray:
+    """Return each cell's position in the column's categories, and NaN for an empty one.
+
+    New recordings may well have new conditions, so an auxiliary's unseen label counts as empty.
+    """
+    name, categories = column.name, column.categories
     labels = _category_labels(stack, name)
     exact = {category: float(code) for code, category in enumerate(categories)}
     folded = {category.casefold(): code for category, code in exact.items()}
     codes = {}
     for label in labels.drop_nulls().unique(maintain_order=True):
         codes[label] = exact.get(label, folded.get(label.casefold()))
-        if codes[label] is None:
+        if codes[label] is None and column.role != "auxiliary":
             row = (labels == label).arg_true()[0]
             raise ElsewiseError(
                 f"{stack.where(row)}: the model never saw '{label[:60]}' in column '{name}'. "

@@ -6,6 +6,7 @@ import numpy as np
 
 from elsewise.core.episodes import Column, Episodes
 from elsewise.core.errors import counted, listing
+from elsewise.core.footage import Size
 
 _EPISODES_SHOWN = 12
 
@@ -43,6 +44,9 @@ class Overview:
     # The episode and step that follow each pause.
     pauses: tuple[tuple[str, int], ...]
     warnings: tuple[str, ...]
+    cameras: tuple[str, ...] = ()
+    # The frame sizes that occur, with all cameras side by side.
+    sizes: tuple[Size, ...] = ()
 
     @property
     def rate(self) -> float | None:
@@ -59,9 +63,14 @@ class Overview:
         if len(lengths) > _EPISODES_SHOWN:
             rest = lengths[_EPISODES_SHOWN:]
             lines.append(f"  and {len(rest):,} more, of {min(rest):,} to {max(rest):,} rows")
-        lines += [f"Rate: {self._rate()}", f"Pauses: {self._pauses()}", ""]
-        heading = ["column", "role", "missing", "range"]
-        lines += _aligned([heading, *(column.cells() for column in self.columns)])
+        if self.cameras:
+            sizes = ", ".join(f"{width} x {height}" for height, width in self.sizes[:4])
+            more = f" and {len(self.sizes) - 4:,} more" if len(self.sizes) > 4 else ""
+            lines += [f"Cameras: {listing(self.cameras)}", f"Frame size: {sizes}{more}"]
+        lines += [f"Rate: {self._rate()}", f"Pauses: {self._pauses()}"]
+        if self.columns:
+            heading = ["column", "role", "missing", "range"]
+            lines += ["", *_aligned([heading, *(column.cells() for column in self.columns)])]
         if self.warnings:
             lines += ["", "Warnings:", *(f"- {warning}" for warning in self.warnings)]
         return "\n".join(map(_printable, lines))
@@ -69,6 +78,8 @@ class Overview:
     def _rate(self) -> str:
         if self.interval is None:
             return "unknown; rows count as even steps"
+        if self.cameras:
+            return f"{self.rate:.6g} frames per second"
         source = f", from '{self.time_column}'" if self.time_column else ""
         return f"{self.rate:.6g} per unit of time (a row every {self.interval:.6g}){source}"
 
@@ -111,4 +122,6 @@ def describe(episodes: Episodes) -> Overview:
             (episodes.ids[k], int(row - bounds[k])) for row, k in zip(paused, owners, strict=True)
         ),
         warnings=episodes.warnings,
+        cameras=layout.cameras,
+        sizes=tuple(dict.fromkeys(footage.size for footage in episodes.footage)),
     )

@@ -59,3 +59,17 @@ def spread_ties(times: np.ndarray, episode: np.ndarray) -> np.ndarray:
     offset = np.where(late, (room - spacing) * sizes, 0)
     group = np.cumsum(fresh) - 1
     return times + offset[group] + (np.arange(len(times)) - starts[group]) * spacing[group]
+
+
+def longest_dropout(steps: np.ndarray) -> float:
+    """Return the longest gap in one video, in seconds, that is dropped frames and not a pause."""
+    common = np.quantile(steps, 0.9, method="lower") if len(steps) else 0.0
+    return max(5.5 * float(common), 0.25)
+
+
+def frame_step(steps: np.ndarray) -> float | None:
+    """Return a video's frame interval: the usual step, or the mean one at a variable rate."""
+    usual = usual_step(steps)
+    steps = steps[steps > 0]
+    variable = usual and (np.abs(steps / usual - 1) > 0.75).mean() > 0.05
+    return float(f"{steps.mean():.9g}") if variable else usual

@@ -12,14 +12,22 @@ from elsewise.core.errors import ElsewiseError
 from elsewise.recordings.angles import find_wrap
 from elsewise.recordings.assembly import arrange, assemble
 from elsewise.recordings.checks import check_values
-from elsewise.recordings.joining import respell, share_key
-from elsewise.recordings.keys import find_episode_column, find_time_column
-from elsewise.recordings.pace import steps_of, usual_step
+from elsewise.recordings.joining import respell, share_key, use_aliases
+from elsewise.recordings.keys import find_time_column
 from elsewise.recordings.resampling import parse_interval, refuse_mixed_rates, resample_rows
-from elsewise.recordings.roles import Names, claim_columns, measure_columns
-from elsewise.recordings.sources import flatten, load_tables
+from elsewise.recordings.roles import (
+    Names,
+    claim_columns,
+    format_claims,
+    measure_columns,
+    mentioned,
+)
+from elsewise.recordings.sources import flatten, load_sources
 from elsewise.recordings.table import Stack
-from elsewise.recordings.timeline import Rows, find_pauses, note_pauses
+from elsewise.recordings.timeline import FRAME_TIME, Rows, find_pauses, note_pauses
+from elsewise.recordings.video.attaching import attach_frames
+from elsewise.recordings.video.cameras import CameraChoice
+from elsewise.recordings.video.clips import episode_finder
 
 
 def read(
@@ -31,8 +39,9 @@ def read(
     time_column: str | None = None,
     fps: float | None = None,
     resample: bool | float | str | None = None,
+    camera: Names = (),
 ) -> Episodes:
-    """Read files, folders, data frames or arrays as episodes.
+    """Read tables, videos, robot data sets, folders, data frames or arrays as episodes.
 
     Args:
         sources: Paths, pandas or Polars frames, arrays, dicts of arrays, or lists of these.
@@ -43,6 +52,7 @@ def read(
         time_column: The column that holds the time, if its name is not obvious.
         fps: The true number of rows per second.
         resample: Aligns sensors to one rate: True, rows per second, "50Hz" or "20ms".
+        camera: The cameras to use, as a list or "a,b"; all by default. "none" reads no frames.
 
     Returns:
         The episodes, with every doubt about the data in their `warnings`.
@@ -59,18 +69,20 @@ def read(
     }
     flat = flatten(sources)
     ready = [source for source in flat if isinstance(source, Episodes)]
-    asked = [*options.values(), fps, resample]
+    asked = [*options.values(), fps, resample, camera]
     if len(ready) == len(flat) == 1 and all(_is_unset(option) for option in asked):
         return ready[0]
 
     notes: list[str] = []
-    tables = respell(load_tables(flat, notes))
-    claims = claim_columns(Stack(tables), options)
+    cameras = CameraChoice.of(camera)
+    tables, clips = load_sources(flat, cameras, notes)
+    tables = respell(use_aliases(tables, mentioned(options)))
+    claims = format_claims(Stack(tables), claim_columns(Stack(tables), options), notes)
     if ready:
-        claims = _inherited_claims(ready[0].layout, claims)
+        claims = _inherited_claims(ready[0], claims)
     keys = {}
     for flag, find in (
-        ("--episode-column", find_episode_column),
+        ("--episode-column", episode_finder(clips)),
         ("--time-column", find_time_column),
     ):
         named = next((name for name, claim in claims.items() if claim == flag), None)
@@ -78,7 +90,7 @@ def read(
         if key := keys[flag]:
             claims[key] = flag
     stack = Stack(tables)
-    columns, values = measure_columns(stack, claims, notes)
+    columns, values = measure_columns(stack, claims, bool(clips) or stack.filmed, notes)
     layout = Layout(
         columns=columns,
         episode_column=keys["--episode-column"],
@@ -88,6 +100,11 @@ def read(
     rows, unit = arrange(stack, layout, values, notes)
     columns = tuple(_with_wrap(*pair, rows) for pair in zip(columns, rows.values.T, strict=True))
     layout = layout.model_copy(update={"columns": columns})
+    needed = bool(cameras.names) or not layout.states
+    rows = attach_frames(rows, stack, clips, layout, notes, unit=unit, fps=fps, needed=needed)
+    if rows.films:
+        seen = tuple(rows.films[0].cameras)
+        layout, unit = layout.model_copy(update={"cameras": seen, "time_column": rows.clock}), 1.0
     if resample is not None:
         episodes = _resampled(rows, layout, resample, unit, fps, notes)
     else:
@@ -99,14 +116,15 @@ def _is_unset(option: Any) -> bool:
     return option is None or (isinstance(option, str | list | tuple) and not option)
 
 
-def _inherited_claims(layout: Layout, claims: dict[str, str]) -> dict[str, str]:
+def _inherited_claims(ready: Episodes, claims: dict[str, str]) -> dict[str, str]:
     """Let ready episodes keep the roles that the call doesn't change."""
+    layout = ready.layout
     inherited = dict.fromkeys(layout.controls, "--controls")
     inherited |= dict.fromkeys(layout.names("auxiliary"), "--auxiliary")
     if layout.episode_column:
         inherited[layout.episode_column] = "--episode-column"
     if layout.time_column and layout.interval:
-        inherited[layout.time_column] = "--time-column"
+        inherited[FRAME_TIME if ready.footage else layout.time_column] = "--time-column"
     return inherited | claims
 
 
@@ -134,7 +152,7 @@ def _resampled(
     notes: list[str],
 ) -> Episodes:
     if fps:
-        unit = 1 / (fps * (usual_step(steps_of(rows.times, rows.episode)) or 1.0))
+        unit = 1 / (fps * (rows.pace() or 1.0))
     elif layout.time_column is None and request is not True:
         raise ElsewiseError(
             "--resample needs to know the recorded rate. Name a --time-column, or give --fps."
@@ -145,10 +163,11 @@ def _resampled(
         raise ElsewiseError(
             f"--resample '{request}' leaves no two rows in a row. Ask for a higher rate."
         )
-    choice = ", the pace of the slowest state" if request is True else ""
+    choice = ", the pace of the slowest state" if request is True and layout.states else ""
+    frames = " Each row shows the nearest frame." if rows.films else ""
     notes.append(
         f"Resampled from {len(rows.times):,} rows to {len(even.times):,}, one every "
-        f"{interval * unit:.4g} s{choice}. States are interpolated and controls held."
+        f"{interval * unit:.4g} s{choice}. States are interpolated and controls held.{frames}"
     )
     note_pauses(paused, layout.time_column or "time", notes)
     layout = layout.model_copy(update={"seconds": interval * unit if fps else None})

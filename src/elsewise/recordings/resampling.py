@@ -3,13 +3,13 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from elsewise.core.episodes import Column
 from elsewise.core.errors import ElsewiseError, listing
-from elsewise.core.limits import MAX_CELLS
+from elsewise.core.limits import MAX_CELLS, MAX_FRAMES
 from elsewise.recordings.pace import episode_steps, pause_factor, spread_ties, steps_of, usual_step
 from elsewise.recordings.timeline import Rows
 from elsewise.recordings.times import SECONDS_IN
@@ -51,7 +51,7 @@ def refuse_mixed_rates(rows: Rows, columns: Sequence[Column], remedy: str) -> No
 
 
 @dataclass(frozen=True, eq=False)
-class _Sensor:
+class Sensor:
     """The samples of one column."""
 
     column: Column
@@ -64,7 +64,7 @@ class _Sensor:
     held: bool
 
     @classmethod
-    def of(cls, column: Column, values: np.ndarray, rows: Rows) -> "_Sensor":
+    def of(cls, column: Column, values: np.ndarray, rows: Rows) -> "Sensor":
         known = np.isfinite(values)
         episode, values = rows.episode[known], values[known]
         times = spread_ties(rows.times[known], episode)
@@ -72,6 +72,8 @@ class _Sensor:
         own = episode_steps(steps, episode)
         reach = np.zeros(len(rows.ids))
         reach[episode] = np.nan_to_num(own) * max(pause_factor(steps / own), _BRIDGED_STEPS)
+        if rows.dropouts is not None:
+            reach = np.maximum(reach, rows.dropouts)
         bounds = np.searchsorted(episode, np.arange(len(rows.ids) + 1))
         held = column.role != "state" or bool(np.isin(values, (0, 1)).all())
         return cls(column, times, values, bounds, usual_step(steps), reach, held)
@@ -107,10 +109,15 @@ def resample_rows(
     Without an interval, the slowest state's is used: interpolating a slow sensor to a faster clock
     would show each row part of its future.
     """
-    sensors = [_Sensor.of(*pair, rows) for pair in zip(columns, rows.values.T, strict=True)]
+    sensors = [Sensor.of(*pair, rows) for pair in zip(columns, rows.values.T, strict=True)]
     variables = [sensor for sensor in sensors if sensor.column.role != "auxiliary"]
     states = [sensor for sensor in sensors if sensor.column.role == "state"]
-    interval = interval or max((sensor.interval or 0 for sensor in states), default=0)
+    paces = [sensor.interval for sensor in states]
+    if not states or rows.dropouts is not None:
+        # The frames are the sensor that sets the pace.
+        camera = Sensor.of(Column(name="", role="state"), rows.origin + 2.0, rows)
+        states, variables, paces = [*states, camera], [*variables, camera], [*paces, rows.pace()]
+    interval = interval or max(pace or 0 for pace in paces)
     if not interval:
         raise ElsewiseError("--resample needs a state that is recorded at two different times.")
     slack = 1e-4 * min([interval, *(sensor.interval or interval for sensor in variables)])
@@ -131,34 +138,48 @@ def resample_rows(
                 last = min(last, times[-1])
         spans.append((episode, start, stop, first, max((last - first + slack) // interval, 0) + 1))
     total = sum(span[-1] for span in spans)
-    if total * len(columns) > MAX_CELLS:
+    if total * len(columns) > MAX_CELLS or (rows.films and total > MAX_FRAMES):
+        limit = f"{MAX_FRAMES:,} frames" if rows.films else f"{MAX_CELLS:,} cells"
         raise ElsewiseError(
-            f"--resample would make {total:,.0f} rows, past the limit of {MAX_CELLS:,} cells. "
+            f"--resample would make {total:,.0f} rows, past the limit of {limit}. "
             "Ask for a lower rate, or give the clock's true rate with --fps."
         )
     grids = [first + interval * np.arange(count) for *_, first, count in spans]
+    nearest = [_nearest(rows, span[0], grid) for grid, span in zip(grids, spans, strict=True)]
+    # Beside a video, values are those of the moment that the chosen frame shows.
+    moments = grids if rows.dropouts is None else [rows.times[own] for own in nearest]
     values = np.concatenate(
         [
-            np.column_stack([sensor.at(grid, *span[:3], slack) for sensor in sensors])
-            for grid, span in zip(grids, spans, strict=True)
+            stacked([sensor.at(grid, *span[:3], slack) for sensor in sensors], len(grid))
+            for grid, span in zip(moments, spans, strict=True)
         ]
     )
     stretch = np.repeat(np.arange(len(grids)), [len(grid) for grid in grids])
     owner = np.array([span[0] for span in spans])[stretch]
-    even = Rows(values, owner, rows.ids, np.concatenate(grids), np.zeros_like(owner))
+    even = replace(rows.take(np.concatenate(nearest)), values=values, times=np.concatenate(grids))
     return even, steps_of(stretch, owner) > 0, interval
 
 
+def stacked(columns: Sequence[np.ndarray], rows: int) -> np.ndarray:
+    """Put columns side by side, even if there are none."""
+    return np.column_stack(columns) if columns else np.empty((rows, 0))
+
+
+def _nearest(rows: Rows, episode: int, grid: np.ndarray) -> np.ndarray:
+    first, end = rows.bounds[episode : episode + 2]
+    times = rows.times[first:end]
+    return first + np.searchsorted((times[1:] + times[:-1]) / 2, grid)
+
+
 def _stretches(
-    rows: Rows, states: Sequence[_Sensor], variables: Sequence[_Sensor]
+    rows: Rows, states: Sequence[Sensor], variables: Sequence[Sensor]
 ) -> list[tuple[int, float, float, float]]:
     """Return each stretch between pauses: its episode, first and last time, and the next start."""
     stretches = []
-    bounds = np.searchsorted(rows.episode, np.arange(len(rows.ids) + 1))
     for episode in range(len(rows.ids)):
         spoken = [sensor.samples(episode, -math.inf, math.inf)[0] for sensor in states]
         times = np.unique(
-            np.concatenate([rows.times[slice(*bounds[episode : episode + 2])], *spoken])
+            np.concatenate([rows.times[slice(*rows.bounds[episode : episode + 2])], *spoken])
         )
         silent = max((own[-1] for own in spoken if len(own)), default=-math.inf)
         # Past the last state, as in the input to a forecast, slower controls set the pace.

@@ -6,7 +6,7 @@ import numpy as np
 
 from elsewise.core.episodes import Column, Role
 from elsewise.core.errors import ElsewiseError, listing, match_name
-from elsewise.core.limits import MAX_VARIABLES
+from elsewise.core.limits import MAX_CATEGORIES, MAX_LABELS, MAX_VARIABLES
 from elsewise.recordings.keys import find_counters
 from elsewise.recordings.labels import category_codes, find_categories
 from elsewise.recordings.numbers import is_text, parse_numbers, refuse_words
@@ -30,19 +30,42 @@ def claim_columns(stack: Stack, options: Mapping[str, Names]) -> dict[str, str]:
     return claims
 
 
+def format_claims(stack: Stack, claims: Mapping[str, str], notes: list[str]) -> dict[str, str]:
+    """Add to the user's claims what a robot format says of its other columns."""
+    own = {name: "--ignore" for table in stack.tables for name in table.extras}
+    if left := [name for name in own if name not in claims]:
+        notes.append(f"Left out as not states: {listing(left)}. --auxiliary can use them.")
+    if "--controls" not in claims.values():
+        own |= {name: "--controls" for table in stack.tables for name in table.actions}
+    return {name: flag for name, flag in own.items() if name not in claims} | dict(claims)
+
+
+def mentioned(options: Mapping[str, Names]) -> set[str]:
+    """Return the names that the flags hold, whether or not there are such columns."""
+    items = (item for names in options.values() for item in _items(names))
+    return {part.strip() for item in items for part in item.split(",")}
+
+
+def _items(names: Names) -> list[str]:
+    if isinstance(names, Iterable) and not isinstance(names, str):
+        return list(map(str, names))
+    return [] if names is None else [str(names)]
+
+
 def _resolve(stack: Stack, names: Names, flag: str) -> list[str]:
-    if names is None:
-        return []
     known = {name.casefold() for name in stack.names}
-    items = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
     resolved = []
-    for item in map(str, items):
+    for item in _items(names):
         # A name may itself hold a comma.
         for part in [item] if item.strip().casefold() in known else item.split(","):
             name = " ".join(part.split())
             vector = [
                 own for own in stack.names if own.casefold().startswith(f"{name.casefold()}.")
             ]
+            if name and not stack.tables:
+                raise ElsewiseError(
+                    f"{flag} names '{name}', but there is no table. Pass one with the videos."
+                )
             if name and vector and name.casefold() not in known:
                 resolved += vector
             elif name:
@@ -51,9 +74,12 @@ def _resolve(stack: Stack, names: Names, flag: str) -> list[str]:
 
 
 def measure_columns(
-    stack: Stack, claims: Mapping[str, str], notes: list[str]
+    stack: Stack, claims: Mapping[str, str], filmed: bool, notes: list[str]
 ) -> tuple[tuple[Column, ...], list[np.ndarray]]:
-    """Return the states, controls and auxiliaries, and the values of each."""
+    """Return the states, controls and auxiliaries, and the values of each.
+
+    Rows that are `filmed` need no state.
+    """
     counters = find_counters(stack, claims)
     names = [name for name in stack.names if name not in claims and name not in counters]
     roles: dict[str, Role] = dict.fromkeys(names, "state")
@@ -75,8 +101,9 @@ def measure_columns(
             texts.append(name)
             continue
         else:
-            categories = find_categories(stack, name, notes)
-            values = category_codes(stack, name, categories)
+            most = MAX_LABELS if role == "auxiliary" else MAX_CATEGORIES
+            categories = find_categories(stack, name, most, notes)
+            values = category_codes(stack, Column(name=name, role=role, categories=categories))
         if np.isnan(values).all():
             empties.append(name)
             continue
@@ -84,9 +111,11 @@ def measure_columns(
         series.append(values)
 
     said = _left_out(counters, texts, empties)
-    if not any(column.role == "state" for column in columns):
+    if not filmed and not any(column.role == "state" for column in columns):
         raise ElsewiseError(
-            " ".join([f"No column of numbers in {stack.name} is left to be a state.", *said])
+            " ".join(
+                [f"No column of numbers in {stack.name} is left to be a state.", *notes, *said]
+            )
             + " At least one must be neither a control, an auxiliary nor ignored."
         )
     notes += said

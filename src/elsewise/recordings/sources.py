@@ -1,18 +1,31 @@
-"""Whatever the user passed, as a flat list of tables."""
+"""Whatever the user passed, as a flat list of tables and clips."""
 
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from elsewise.core.errors import ElsewiseError, listing
 from elsewise.recordings.files import SUFFIXES, file_tables
 from elsewise.recordings.frames import memory_table
-from elsewise.recordings.table import Table, check_size, natural_order
+from elsewise.recordings.robots.formats import find_reader
+from elsewise.recordings.table import (
+    Table,
+    check_size,
+    distinct_labels,
+    natural_order,
+    one_of_each_kind,
+)
+from elsewise.recordings.video.cameras import CameraChoice
+from elsewise.recordings.video.clips import Clip, gather_clips
+from elsewise.recordings.video.decoding import VIDEO_SUFFIXES
+from elsewise.recordings.video.film import SOLE_CAMERA
+from elsewise.recordings.video.pictures import PICTURE_SUFFIXES
 
 # Where simulated recordings keep their answers, which a fit must not see.
 _TRUTH = "truth"
+_Kind = Literal["table", "robot", "video", "picture"]
 
 
 def flatten(sources: Sequence[Any]) -> list[Any]:
@@ -31,82 +44,139 @@ def _is_rows(source: Sequence[Any]) -> bool:
     return isinstance(first[0] if isinstance(first, list | tuple) and first else first, int | float)
 
 
-def load_tables(sources: Sequence[Any], notes: list[str]) -> list[Table]:
-    """Read every source, and give each table a label of its own."""
+def load_sources(
+    sources: Sequence[Any], cameras: CameraChoice, notes: list[str]
+) -> tuple[list[Table], list[Clip]]:
+    """Read every table and find every clip, and give each a label of its own."""
     if not sources:
         raise ElsewiseError("No recordings were given. Pass a file, a folder or a data frame.")
     tables: list[Table] = []
     paths: list[Path | None] = []
+    footage: list[Path] = []
+    strays: set[Path] = set()
     said: list[str] = []
     cells = 0
     for position, source in enumerate(sources):
-        files = _files(Path(source), notes) if isinstance(source, str | os.PathLike) else [None]
+        files: Sequence[Path | None] = [None]
+        if isinstance(source, str | os.PathLike):
+            files, shown = _files(Path(source), cameras, notes)
+            footage += shown
+            strays.update(shown if files else ())
         for path in files:
             name = "the data" if len(sources) == 1 else f"source {position}"
-            for table in file_tables(path, said) if path else [memory_table(source, name, said)]:
+            for table in _tables(path or source, name, cameras, said):
                 if table.cells.is_empty():
                     raise ElsewiseError(f"{table.name} has no rows of data. Check the export.")
                 cells += table.cells.height * table.cells.width
                 check_size("The data", cells, 1)
-                tables.append(table)
+                tables.append(replace(table, from_file=path is not None))
                 paths.append(path)
-    notes += _one_of_each_kind(said)
-    labels = _distinct_labels(tables, paths)
-    return [replace(table, label=label) for table, label in zip(tables, labels, strict=True)]
+    tables = _with_cameras(tables, cameras, said)
+    clips = gather_clips(footage, strays)
+    _check_cameras(tables, clips, cameras, said)
+    notes += one_of_each_kind(said)
+    plain = [table.label or str(position) for position, table in enumerate(tables)]
+    labels = distinct_labels(plain, paths)
+    tables = [replace(table, label=label) for table, label in zip(tables, labels, strict=True)]
+    return tables, [] if cameras.blind or (tables and tables[0].films) else clips
 
 
-def _files(path: Path, notes: list[str]) -> Sequence[Path | None]:
-    skipped: list[Path] = []
+def _tables(source: Any, name: str, cameras: CameraChoice, notes: list[str]) -> list[Table]:
+    if not isinstance(source, Path):
+        return [memory_table(source, name, notes)]
+    reader = find_reader(source)
+    return [reader(source, cameras, notes)] if reader else file_tables(source, notes)
+
+
+def _with_cameras(tables: list[Table], cameras: CameraChoice, notes: list[str]) -> list[Table]:
+    """Keep the wanted cameras of the tables that bring their own frames, if all of them do."""
+    seen = [list(table.films[0].cameras) if table.films else [] for table in tables]
+    if not any(seen):
+        return tables
+    shared = [camera for camera in seen[0] if all(camera in own for own in seen)]
+    if all(len(own) == 1 for own in seen):
+        chosen = [cameras.among(own, t.name, notes) for own, t in zip(seen, tables, strict=True)]
+    else:
+        chosen = [cameras.among(shared, tables[0].name, notes)] * len(tables)
+        lost = dict.fromkeys(camera for own in seen for camera in own if camera not in shared)
+        if lost and cameras.names is None:
+            notes.append(f"Left out because some sources lack them: the cameras {listing(lost)}.")
+    return [
+        replace(table, films=tuple(film.only(own) for film in table.films if own))
+        for table, own in zip(tables, chosen, strict=True)
+    ]
+
+
+def _check_cameras(
+    tables: list[Table], clips: list[Clip], cameras: CameraChoice, notes: list[str]
+) -> None:
+    own = bool(tables and tables[0].films)
+    given = [clip for clip in clips if not clip.stray]
+    if own and given:
+        raise ElsewiseError(
+            f"{tables[0].name} has frames of its own. Pass it without {given[0].path}."
+        )
+    if cameras.blind and not tables:
+        asker = "The model was fitted on columns" if cameras.by_model else "--camera is none"
+        raise ElsewiseError(f"{asker}, but {clips[0].path} holds only frames. Pass a table.")
+    if cameras.names and not own and not clips:
+        asker = "The model was fitted on video" if cameras.by_model else "--camera needs video"
+        raise ElsewiseError(
+            f"{asker}, but {tables[0].name} has no frames. Pass the videos with it."
+        )
+    if clips and not own:
+        cameras.among([SOLE_CAMERA], str(clips[0].path), notes)
+
+
+def _kind(path: Path) -> _Kind | None:
+    if find_reader(path):
+        return "robot"
+    kinds: dict[_Kind, Sequence[str]] = {
+        "table": SUFFIXES,
+        "video": VIDEO_SUFFIXES,
+        "picture": PICTURE_SUFFIXES,
+    }
+    found = (kind for kind, suffixes in kinds.items() if path.suffix.lower() in suffixes)
+    return None if path.is_dir() else next(found, None)
+
+
+def _files(path: Path, cameras: CameraChoice, notes: list[str]) -> tuple[list[Path], list[Path]]:
+    """Return what gives rows under `path`, and the videos or pictures there."""
     try:
-        if not path.is_dir():
-            return [path]
-        files = list(_walk(path, skipped))
+        kind = _kind(path)
+        if kind or not path.is_dir():
+            return ([], [path]) if kind in ("video", "picture") else ([path], [])
+        entries = dict(_walk(path))
     except OSError as error:
         raise ElsewiseError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    if not files:
+    present = set(entries.values())
+    # Pictures beside videos are thumbnails, and videos beside a robot's data are previews.
+    rows_from = "table" if "table" in present else "robot"
+    frames_from = "video" if "video" in present else "picture"
+    files = [entry for entry, kind in entries.items() if kind == rows_from]
+    unwanted = files and (cameras.blind or rows_from == "robot")
+    shown = [entry for entry, kind in entries.items() if kind == frames_from and not unwanted]
+    if not files and not shown:
         raise ElsewiseError(
-            f"The folder {path} holds no recordings. Give it {', '.join(SUFFIXES)} files."
+            f"The folder {path} holds no recordings. Give it {', '.join(SUFFIXES)} files, "
+            "videos, pictures or a robot data set."
         )
-    if skipped:
-        names = [entry.relative_to(path).as_posix() for entry in skipped]
-        notes.append(f"In {path}, skipped as not recordings: {listing(names)}.")
-    return files
+    used = {*files, *shown}
+    if skipped := [entry.relative_to(path).as_posix() for entry in entries if entry not in used]:
+        notes.append(f"In {path}, skipped as not recordings: {listing(skipped)}.")
+    return files, shown
 
 
-def _walk(folder: Path, skipped: list[Path]) -> Iterator[Path]:
+def _walk(folder: Path) -> Iterator[tuple[Path, _Kind | None]]:
     for entry in sorted(folder.iterdir(), key=lambda entry: natural_order(entry.name)):
         stem = entry.stem.casefold()
         if entry.name.startswith((".", "~$", "__MACOSX")) or stem in ("readme", "license"):
-            skipped.append(entry)
-        elif entry.is_dir() and stem != _TRUTH and not entry.is_symlink():
-            yield from _walk(entry, skipped)
-        elif entry.is_file() and entry.suffix.lower() in SUFFIXES:
-            yield entry
+            yield entry, None
+        elif entry.is_file():
+            yield entry, _kind(entry)
+        elif not entry.is_dir() or stem == _TRUTH or entry.is_symlink():
+            yield entry, None
+        elif _kind(entry):
+            yield entry, "robot"
         else:
-            skipped.append(entry)
-
-
-def _distinct_labels(tables: list[Table], paths: list[Path | None]) -> list[str]:
-    """Name tables by file, then by folder and file, then by position, as far as is needed."""
-    plain = [table.label or str(position) for position, table in enumerate(tables)]
-    with_folder = [
-        f"{path.absolute().parent.name}/{label}" if path else label
-        for label, path in zip(plain, paths, strict=True)
-    ]
-    for labels in (plain, with_folder):
-        if len(set(labels)) == len(labels):
-            return labels
-    return [f"{label}#{position}" for position, label in enumerate(plain, start=1)]
-
-
-def _one_of_each_kind(notes: list[str]) -> list[str]:
-    """Sum up the notes that file after file earns."""
-    kinds: dict[str, list[str]] = {}
-    for note in dict.fromkeys(notes):
-        # Paths, counts and quoted names vary within a kind; its plain words don't.
-        kind = " ".join(word for word in note.split() if word.isalpha() and word.islower())
-        kinds.setdefault(kind, []).append(note)
-    return [
-        first + (f" Likewise in {len(rest):,} more." if rest else "")
-        for first, *rest in kinds.values()
-    ]
+            yield from _walk(entry)

@@ -2,18 +2,22 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from elsewise.core.errors import ElsewiseError, listing
 from elsewise.core.limits import MAX_CELLS, MAX_COLUMNS
+from elsewise.recordings.video.film import Film
 
 # What spreadsheets, pandas and Parquet call a column that has no name.
 _PLACEHOLDER = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
+# Gives a table of frames alone its rows, and is no part of any stack.
+NO_COLUMN = "(frames)"
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +34,14 @@ class Table:
     # Whether the table as a whole writes 1,5 or 1.5; empty if it doesn't show.
     decimal_mark: str = ""
     unnamed: frozenset[str] = frozenset()
+    from_file: bool = False
+    # Frames that came with the rows. End to end, they give each row one.
+    films: tuple[Film, ...] = ()
+    # What a robot format knows of its columns: its actions, and those that are no states.
+    actions: tuple[str, ...] = ()
+    extras: tuple[str, ...] = ()
+    # Other names that columns answer to.
+    aliases: Mapping[str, str] = field(default_factory=dict)
 
     def where(self, row: int) -> str:
         """Name a row as the user would look for it."""
@@ -50,12 +62,19 @@ class Stack:
 
     @cached_property
     def names(self) -> list[str]:
-        return list(dict.fromkeys(name for table in self.tables for name in table.cells.columns))
+        names = (name for table in self.tables for name in table.cells.columns)
+        return [name for name in dict.fromkeys(names) if name != NO_COLUMN]
+
+    @property
+    def filmed(self) -> bool:
+        """Whether the tables bring their own frames, which all do or none."""
+        return any(table.films for table in self.tables)
 
     @cached_property
     def source(self) -> np.ndarray:
         """Each row's position in `tables`."""
-        return np.repeat(np.arange(len(self.tables)), [len(table.cells) for table in self.tables])
+        lengths = np.array([len(table.cells) for table in self.tables], dtype=int)
+        return np.repeat(np.arange(len(lengths)), lengths)
 
     def where(self, row: int) -> str:
         """Name a row as the user would look for it."""
@@ -124,4 +143,29 @@ def natural_order(text: str) -> list[str | tuple[int, str]]:
     return [
         (len(part.lstrip("0")), part.lstrip("0")) if position % 2 else part
         for position, part in enumerate(parts)
+    ]
+
+
+def distinct_labels(plain: list[str], paths: Sequence[Path | None]) -> list[str]:
+    """Name episodes by file, then by folder and file, then by position, as far as is needed."""
+    with_folder = [
+        f"{path.absolute().parent.name}/{label}" if path else label
+        for label, path in zip(plain, paths, strict=True)
+    ]
+    for labels in (plain, with_folder):
+        if len(set(labels)) == len(labels):
+            return labels
+    return [f"{label}#{position}" for position, label in enumerate(plain, start=1)]
+
+
+def one_of_each_kind(notes: list[str]) -> list[str]:
+    """Sum up the notes that file after file earns."""
+    kinds: dict[str, list[str]] = {}
+    for note in dict.fromkeys(notes):
+        # Paths, counts and quoted names vary within a kind; its plain words don't.
+        kind = " ".join(word for word in note.split() if word.isalpha() and word.islower())
+        kinds.setdefault(kind, []).append(note)
+    return [
+        first + (f" Likewise in {len(rest):,} more." if rest else "")
+        for first, *rest in kinds.values()
     ]

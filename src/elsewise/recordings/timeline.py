@@ -1,12 +1,24 @@
 """Puts rows in order: sorts them, splits where the clock restarts, and marks pauses."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
 from elsewise.core.errors import counted, listing
-from elsewise.recordings.pace import episode_steps, pause_factor, spread_ties, steps_of, usual_step
+from elsewise.recordings.pace import (
+    episode_steps,
+    frame_step,
+    pause_factor,
+    spread_ties,
+    steps_of,
+    usual_step,
+)
+from elsewise.recordings.video.film import Film
+
+# The clock of videos that no table gives one.
+FRAME_TIME = "frame time"
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,11 +32,29 @@ class Rows:
     times: np.ndarray
     # Which table each row came from.
     source: np.ndarray
+    # Each row's position in the tables, or, once there are films, in its episode's film.
+    origin: np.ndarray
+    # What the times are called. Without it, they only count rows.
+    clock: str | None = None
+    films: tuple[Film, ...] = ()
+    # For each episode that a video times, the longest gap that is not a pause.
+    dropouts: np.ndarray | None = None
 
     def take(self, rows: np.ndarray) -> "Rows":
-        return Rows(
-            self.values[rows], self.episode[rows], self.ids, self.times[rows], self.source[rows]
-        )
+        fields = ("values", "episode", "times", "source", "origin")
+        return replace(self, **{name: getattr(self, name)[rows] for name in fields})
+
+    @cached_property
+    def bounds(self) -> np.ndarray:
+        """Where each episode starts and the last ends, once rows are in order."""
+        return np.searchsorted(self.episode, np.arange(len(self.ids) + 1))
+
+    def pace(self, steps: np.ndarray | None = None) -> float | None:
+        """Return the usual time between rows, given the time since the row before each."""
+        steps = steps_of(self.times, self.episode) if steps is None else steps
+        if self.dropouts is None:
+            return usual_step(steps)
+        return frame_step(steps[steps <= self.dropouts[self.episode]])
 
 
 def put_in_order(rows: Rows, clock: str, notes: list[str]) -> Rows:
@@ -119,13 +149,18 @@ def _drop_copies(rows: Rows, untimed: np.ndarray, clock: str, notes: list[str]) 
 def find_pauses(rows: Rows, clock: str, notes: list[str]) -> tuple[np.ndarray, float | None]:
     """Return which rows follow a pause, and the sampling interval."""
     steps = steps_of(spread_ties(rows.times, rows.episode), rows.episode)
-    interval = usual_step(steps)
+    interval = rows.pace(steps)
     if interval is None:
         return np.zeros(len(steps), dtype=bool), None
     own = episode_steps(steps, rows.episode)
     relative = steps / own
     paused = relative > pause_factor(relative)
-    odd = np.unique(rows.episode[np.abs(np.log(own / interval)) > np.log(1.4)])
+    unlike = np.abs(np.log(own / interval)) > np.log(1.4)
+    if rows.dropouts is not None:
+        paused = steps > rows.dropouts[rows.episode]
+        # Videos keep their rate closely, so 25 and 30 frames a second can be told apart.
+        unlike = np.abs(np.log(own / np.quantile(own, 0.5, method="lower"))) > np.log(1.1)
+    odd = np.unique(rows.episode[unlike])
     if len(odd):
         notes.append(
             f"Most rows are {interval:.4g} apart in '{clock}', but not in episodes "

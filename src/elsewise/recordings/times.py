@@ -69,6 +69,14 @@ def parse_times(stack: Stack, name: str) -> tuple[np.ndarray, float]:
     return values, _unit(name, float(known[0]))
 
 
+def clock_zero(stack: Stack, name: str) -> float | None:
+    """Return what the column reads where `parse_times` gives 0, or None if it holds dates."""
+    times, _ = parse_times(stack, name)
+    offsets = parse_numbers(stack, name)[0] - times
+    known = offsets[np.isfinite(offsets)]
+    return float(known[0]) if len(known) else None
+
+
 def _from_first(whole: pl.Series) -> np.ndarray:
     if not whole.count():
         return np.full(len(whole), np.nan)

@@ -1,0 +1,198 @@
+"""A video file as a reel. Its frames are counted and timed from packets, and decoded on demand."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from elsewise.core.errors import ElsewiseError
+from elsewise.core.footage import Frame, Size
+from elsewise.recordings.video.film import (
+    Picks,
+    check_frame_count,
+    check_frame_size,
+    file_identity,
+    rising_runs,
+)
+
+if TYPE_CHECKING:
+    from av import VideoFrame
+    from av.container import InputContainer
+
+VIDEO_SUFFIXES = [".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".gif"]
+VIDEO_SUFFIXES += [".mpg", ".mpeg", ".mts", ".m2ts", ".wmv", ".ogv"]
+# FFmpeg goes by content, and would follow a playlist to other files and hosts.
+_ONLY_THIS_FILE = {
+    "format_whitelist": "mov,matroska,avi,gif,mpeg,mpegvideo,mpegts,asf,ogg",
+    "protocol_whitelist": "file",
+}
+# Containers whose packets are one frame each, and carry its time of display.
+_STAMPED = ("mov", "matroska", "gif")
+# Frames just after a key frame in the file may be shown before it, and need the one before.
+_SEEK_MARGIN = 16
+
+
+@contextmanager
+def _opened(path: Path, name: str) -> Iterator["InputContainer"]:
+    import av
+
+    try:
+        if not path.is_file():
+            raise ElsewiseError(f"Cannot read {name}: there is no such file. Check the path.")
+        with av.open(
+            f"file:{path}", container_options=_ONLY_THIS_FILE, metadata_errors="replace"
+        ) as container:
+            if not container.streams.video or container.streams.video[0].codec_context is None:
+                raise _unreadable(name, "it holds no pictures that can be decoded")
+            yield container
+    except (av.FFmpegError, OSError) as error:
+        raise _unreadable(name, error.strerror or str(error)) from error
+
+
+def _unreadable(name: str, reason: str) -> ElsewiseError:
+    return ElsewiseError(
+        f"{name} is not a readable video ({reason}). It may be cut off: copy or export it again."
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class VideoFile:
+    """The first video stream of a local file."""
+
+    path: Path
+    name: str
+    size: Size
+    identity: str
+    # Seconds since the first frame.
+    times: Float[np.ndarray, " frame"]
+    # Each frame's time in the stream's ticks, where a decoded frame can be known by it.
+    stamps: Int[np.ndarray, " frame"] | None
+    quarter_turns: int
+    # How the file stood when it was timed.
+    written: str
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def read(self, picks: Picks, size: Size) -> Iterator[Frame]:
+        from av.video.reformatter import Interpolation, VideoReformatter
+
+        # The further flags keep colour at full width, and rounding from darkening the picture.
+        averaging = Interpolation.AREA | Interpolation.FULL_CHR_H_INT | Interpolation.ACCURATE_RND
+        height, width = size[::-1] if self.quarter_turns % 2 else size
+        scaler = VideoReformatter()
+        for run in rising_runs(picks):
+            with _opened(self.path, self.name) as container:
+                if file_identity(self.path) != self.written:
+                    raise ElsewiseError(f"{self.name} has changed since it was read. Start again.")
+                for frame in self._wanted(container, run):
+                    small = scaler.reformat(frame, width, height, "rgb24", interpolation=averaging)
+                    yield np.rot90(small.to_ndarray().astype(np.uint8), self.quarter_turns)
+
+    def _wanted(self, container: "InputContainer", run: Picks) -> Iterator["VideoFrame"]:
+        stream = container.streams.video[0]
+        stream.thread_type = "AUTO"
+        if self.stamps is not None and run[0] > _SEEK_MARGIN:
+            container.seek(int(self.stamps[run[0] - _SEEK_MARGIN]), stream=stream)
+        decoded = enumerate(container.decode(stream))
+        position, frame = -1, None
+        for pick in run:
+            while position < pick:
+                position, frame = next(decoded, (len(self), None))
+                if frame is not None and self.stamps is not None:
+                    position = int(np.searchsorted(self.stamps, frame.pts or 0, "right")) - 1
+            if frame is None or position != pick or frame.is_corrupt:
+                raise _unreadable(self.name, f"frame {pick} at {self.times[pick]:.4g} s is damaged")
+            yield frame
+
+
+def open_video(path: Path) -> VideoFile:
+    """Time a video's frames, and refuse it if it is cut off."""
+    name, path = str(path), path.absolute()
+    with _opened(path, name) as container:
+        stream = container.streams.video[0]
+        kind = container.format.name.partition(",")[0]
+        if stream.width:
+            check_frame_size(name, (stream.height, stream.width))
+        first, ticks, digest = _scan(container, kind, name)
+        if kind == "gif" and not _has_trailer(path):
+            raise _unreadable(name, "it stops in the middle of a frame")
+        timed = np.isfinite(ticks).all() and len(np.unique(ticks)) * 2 > len(ticks)
+        stamped = timed and kind in _STAMPED
+        # A clip trimmed without re-encoding may begin with packets that give no picture.
+        ticks = np.unique(ticks[ticks >= (first.pts or 0)]) if stamped else np.sort(ticks)
+        if timed:
+            times = (ticks - ticks[0]) * float(stream.time_base or 1)
+        else:
+            times = np.arange(len(ticks)) / float(stream.guessed_rate or 25)
+        turns = round(first.rotation / 90) % 4
+        size = first.height, max(1, round(first.width * (stream.sample_aspect_ratio or 1)))
+        check_frame_size(name, size)
+        return VideoFile(
+            path,
+            name,
+            size=(size[1], size[0]) if turns % 2 else size,
+            identity=f"{digest} {turns} {len(ticks)} {first.pts}",
+            times=times,
+            stamps=ticks.astype(np.int64) if stamped else None,
+            quarter_turns=turns,
+            written=file_identity(path),
+        )
+
+
+def _scan(
+    container: "InputContainer", kind: str, name: str
+) -> tuple["VideoFrame", np.ndarray, str]:
+    """Return the first frame, every frame's time in ticks, and a digest of the stream."""
+    stream = container.streams.video[0]
+    packets_tell = kind in (*_STAMPED, "avi")
+    first, digest = None, hashlib.sha256()
+    ticks: list[int | None] = []
+    packets, reached = 0, 0.0
+    for packet in container.demux():
+        tick = packet.dts if kind == "avi" else packet.pts
+        if tick is not None and packet.time_base:
+            reached = max(reached, float((tick + (packet.duration or 0)) * packet.time_base))
+        if packet.stream.index != stream.index:
+            continue
+        if packet.is_corrupt:
+            raise _unreadable(name, f"it breaks off after {len(ticks):,} frames")
+        if packet.size:
+            packets += 1
+            digest.update(memoryview(packet))
+            check_frame_count(name, packets)
+        frames = stream.decode(packet) if first is None or not packets_tell else []
+        first = first or next(iter(frames), None)
+        if not packets_tell:
+            ticks += [frame.pts for frame in frames]
+        elif packet.size and not packet.is_discard:
+            ticks.append(tick)
+    if first is None or not ticks:
+        raise _unreadable(name, "it holds no frames")
+    promised = _promised_seconds(container, kind, packets)
+    if promised > reached * (1 + 0.9 / len(ticks)):
+        raise _unreadable(name, f"it ends at {reached:.4g} s of the {promised:.4g} s it declares")
+    return first, np.array(ticks, dtype=float), digest.hexdigest()
+
+
+def _promised_seconds(container: "InputContainer", kind: str, packets: int) -> float:
+    """Return how far the header says that the file goes, where that can show a cut."""
+    stream = container.streams.video[0]
+    tick = float(stream.time_base or 0)
+    if kind == "matroska":
+        return (container.duration or 0) / 1e6
+    if kind == "avi":
+        return stream.frames * tick
+    # An edit list also leaves packets out, but shortens the duration to match.
+    return (stream.duration or 0) * tick if kind == "mov" and packets < stream.frames else 0.0
+
+
+def _has_trailer(path: Path) -> bool:
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 64))
+        return file.read().rstrip(b"\0\r\n").endswith(b"\0;")
