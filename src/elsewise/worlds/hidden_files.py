@@ -10,9 +10,9 @@ import numpy as np
 import polars as pl
 from jaxtyping import Float
 
-from elsewise import recordings
 from elsewise.core.errors import ElsewiseError
 from elsewise.core.storage import PathLike
+from elsewise.recordings import write_video
 from elsewise.training.progress import Progress, progress_bar
 from elsewise.worlds.camera import camera
 from elsewise.worlds.hidden import HiddenWorld, Take
@@ -111,7 +111,7 @@ def _record(
             logs.append(_log(world, episode, condition, take))
             if film is not None and take.poses is not None:
                 path = folder / video_name(episode)
-                recordings.write_video(film(take.poses), path, world.rate, quality=QUALITY)
+                write_video(film(take.poses), path, world.rate, quality=QUALITY)
     progress("Working out the truth", episodes, episodes)
     responses = world.responses(episodes, steps, seed)
     (folder / "truth").mkdir()
