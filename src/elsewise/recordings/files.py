@@ -34,7 +34,7 @@ def file_tables(path: Path, notes: list[str]) -> list[Table]:
                 f"{path} is not a kind of table that can be read. Use {', '.join(SUFFIXES)}, "
                 "a video such as .mp4, or a robot's .hdf5."
             )
-        _check_bytes(path, size)
+        check_bytes(path, size)
         if size == 0:
             raise ElsewiseError(f"{path} is empty. Export it again.")
         tables = _READERS[path.suffix.lower()](path, notes)
@@ -45,7 +45,8 @@ def file_tables(path: Path, notes: list[str]) -> list[Table]:
     return [replace(table, label=table.label or path.stem) for table in tables]
 
 
-def _check_bytes(path: Path, size: int) -> None:
+def check_bytes(path: Path, size: int) -> None:
+    """Refuse a file past the limit."""
     if size > MAX_FILE_BYTES:
         raise ElsewiseError(
             f"{path} holds {size / 1024**3:.1f} GiB, and the limit is "
@@ -53,7 +54,8 @@ def _check_bytes(path: Path, size: int) -> None:
         )
 
 
-def _damaged(path: Path, kind: str, error: BaseException) -> ElsewiseError:
+def damaged(path: Path, kind: str, error: BaseException) -> ElsewiseError:
+    """Word a library's failure to read a file."""
     reason = str(error).partition("\n")[0][:120].rstrip(".")
     return ElsewiseError(f"{path} is not a readable {kind} file ({reason}). Export it again.")
 
@@ -62,9 +64,9 @@ def _check_archive(path: Path, kind: str) -> None:
     """Refuse a zipped format by its unpacked size."""
     try:
         with zipfile.ZipFile(path) as archive:
-            _check_bytes(path, sum(member.file_size for member in archive.infolist()))
+            check_bytes(path, sum(member.file_size for member in archive.infolist()))
     except (zipfile.BadZipFile, NotImplementedError, UnicodeError) as error:
-        raise _damaged(path, kind, error) from error
+        raise damaged(path, kind, error) from error
 
 
 def _delimited(path: Path, notes: list[str]) -> list[Table]:
@@ -158,7 +160,7 @@ def _workbook(path: Path, notes: list[str]) -> list[Table]:
                 tables.append(replace(table, label=f"{path.stem}/{sheet}"))
                 notes += said
     except fastexcel.FastExcelError as error:
-        raise _damaged(path, "xlsx", error) from error
+        raise damaged(path, "xlsx", error) from error
     if not tables:
         raise refusals[0] if refusals else ElsewiseError(f"{path} is empty. Export it again.")
     if skipped:
@@ -172,21 +174,25 @@ def _parquet(path: Path, notes: list[str]) -> list[Table]:
         check_size(str(path), scan.select(pl.len()).collect().item(), len(scan.collect_schema()))
         frame = scan.collect()
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        raise _damaged(path, "Parquet", error) from error
+        raise damaged(path, "Parquet", error) from error
     return [frame_table(frame.get_columns(), str(path), notes)]
 
 
 def _npz(path: Path, notes: list[str]) -> list[Table]:
+    return [arrays_table(load_arrays(path), str(path), notes)]
+
+
+def load_arrays(path: Path) -> dict[str, np.ndarray]:
+    """Read an NPZ file without unpickling anything."""
     _check_archive(path, "NPZ")
     try:
         with np.load(path, allow_pickle=False) as archive:
-            arrays = dict(archive)
+            return dict(archive)
     except (ValueError, EOFError, MemoryError, RuntimeError, zipfile.error, zlib.error) as error:
         raise ElsewiseError(
             f"{path} is damaged, or holds Python objects, which are never loaded. "
             "Save plain arrays with numpy.savez."
         ) from error
-    return [arrays_table(arrays, str(path), notes)]
 
 
 _READERS: dict[str, Callable[[Path, list[str]], list[Table]]] = {

@@ -3,11 +3,20 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from elsewise.recordings.robots.causalverse import is_causalverse, read_causalverse
+from elsewise.recordings.robots.demonstrations import is_hdf5, read_hdf5
+from elsewise.recordings.robots.lerobot import is_lerobot, read_lerobot
+from elsewise.recordings.robots.minari import is_minari, read_minari
 from elsewise.recordings.table import Table
 from elsewise.recordings.video.cameras import CameraChoice
 
 Reader = Callable[[Path, CameraChoice, list[str]], Table]
-_READERS: list[tuple[Callable[[Path], bool], Reader]] = []
+_READERS: list[tuple[Callable[[Path], bool], Reader]] = [
+    (is_hdf5, read_hdf5),
+    (is_lerobot, read_lerobot),
+    (is_minari, read_minari),
+    (is_causalverse, read_causalverse),
+]
 
 
 def find_reader(path: Path) -> Reader | None:

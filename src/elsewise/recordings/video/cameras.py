@@ -1,6 +1,6 @@
 """Which of a source's cameras are read."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from elsewise.core.errors import ElsewiseError, listing, match_name
@@ -43,6 +43,34 @@ class CameraChoice:
                 f"{listing(known)}. Pass recordings from the same cameras."
             )
         return list(dict.fromkeys(_spelled(name, known, holder) for name in self.names))
+
+
+def complete_cameras(
+    lacking: Mapping[str, Sequence[str]],
+    episodes: int,
+    choice: CameraChoice,
+    holder: str,
+    notes: list[str],
+) -> list[str]:
+    """Choose among a data set's cameras, given the episodes that each one lacks."""
+    present = [camera for camera, own in lacking.items() if len(own) < episodes]
+    if choice.names is None:
+        if absent := [camera for camera in lacking if camera not in present]:
+            notes.append(f"{holder} declares cameras that it has no frames of: {listing(absent)}.")
+        chosen = [camera for camera in present if not lacking[camera]] or present
+        if patchy := [camera for camera in present if camera not in chosen]:
+            notes.append(
+                f"Left out because some episodes lack them: the cameras {listing(patchy)}."
+            )
+    else:
+        chosen = choice.among(present if choice.by_model else list(lacking), holder, notes)
+    for camera in chosen:
+        if lacking[camera]:
+            raise ElsewiseError(
+                f"{holder} has no video from '{camera}' for episodes {listing(lacking[camera])}. "
+                "Copy those again, or choose with --camera."
+            )
+    return chosen
 
 
 def _spelled(name: str, known: Sequence[str], holder: str) -> str:

@@ -109,6 +109,14 @@ def _resized(frame: Frame, size: Size) -> Frame:
     return np.asarray(Image.fromarray(frame).resize(size[::-1], method))
 
 
+def in_blocks(picks: Picks, size: int, load: Callable[[int, int], Any]) -> Iterator[Any]:
+    """Yield the entries at `picks`, loading at most `size` neighbours at once."""
+    for run in np.split(picks, np.flatnonzero(np.diff(picks // size)) + 1):
+        if len(run):
+            block = load(int(run.min()), int(run.max()) + 1)
+            yield from (block[position] for position in run - run.min())
+
+
 def picture_files(paths: Sequence[Path], name: str) -> Pictures:
     """Take files as frames, in the order given."""
     paths = [path.absolute() for path in paths]

@@ -1,0 +1,110 @@
+"""The three layouts of HDF5 files: Minari, robomimic and D4RL."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from elsewise.core.errors import ElsewiseError, listing
+from elsewise.recordings.robots.hdf5 import leaves, member, opened, sort_out
+from elsewise.recordings.robots.runs import Run, runs_table, under
+from elsewise.recordings.table import Table, check_size, natural_order
+from elsewise.recordings.video.cameras import CameraChoice
+
+_SPACES = {"observations": "observation", "actions": "action", "rewards": "reward"}
+_DEMO = {"obs": "observation", "states": "state", "actions": "action", "rewards": "reward"}
+
+
+def is_hdf5(path: Path) -> bool:
+    """Say whether `path` is an HDF5 file, by its suffix."""
+    return path.suffix.lower() in (".h5", ".hdf5") and path.is_file()
+
+
+def read_hdf5(path: Path, cameras: CameraChoice, notes: list[str]) -> Table:
+    """Read a file in whichever layout its keys show."""
+    with opened(path) as file:
+        data = member(file, "data")
+        if episodes := _numbered(file, "episode"):
+            groups = {key.removeprefix("episode_"): member(file, key) for key in episodes}
+            runs = list(_runs(path, groups, _SPACES, notes))
+        elif demos := _numbered(data, "demo"):
+            groups = {key: member(data, key) for key in demos}
+            runs = [_with_clock(run) for run in _runs(path, groups, _DEMO, notes)]
+        elif member(file, "observations") is not None:
+            runs = [
+                _with_ends(run, file, notes) for run in _runs(path, {"0": file}, _SPACES, notes)
+            ]
+        else:
+            raise ElsewiseError(
+                f"{path} holds {listing(file) or 'nothing'}, which is no known layout. Use that of "
+                "D4RL (observations, actions), robomimic (data/demo_0) or Minari (episode_0)."
+            )
+    return runs_table(path, runs, ["reward"], notes)
+
+
+def _numbered(group: Any, word: str) -> list[str]:
+    keys = group.keys() if hasattr(group, "keys") else []
+    return sorted((key for key in keys if re.fullmatch(rf"{word}_\d+", key)), key=natural_order)
+
+
+def _runs(
+    path: Path, groups: Mapping[str, Any], names: Mapping[str, str], notes: list[str]
+) -> Iterator[Run]:
+    """Read the keys of each group under their `names`, once all shapes are within the limits."""
+    found, cells = [], 0
+    for label, group in groups.items():
+        datasets: dict[str, Any] = {}
+        for key, name in names.items():
+            datasets |= leaves(member(group, key), name)
+        columns, cameras, others = sort_out(datasets)
+        if others:
+            notes.append(
+                f"Left out because they are neither vectors nor images: {listing(others)}."
+            )
+        cells += sum(dataset.size for dataset in columns.values())
+        check_size(str(path), cells, 1)
+        # A last observation that no action follows starts no step.
+        counted = under(["action"], datasets) or under(["observation", "state"], datasets)
+        rows = min((len(datasets[key]) for key in counted), default=0)
+        found.append((label, rows, columns, cameras))
+    for label, rows, columns, cameras in found:
+        if longer := [key for key, own in (columns | cameras).items() if len(own) > rows + 1]:
+            raise ElsewiseError(
+                f"In {path}, episode '{label}' has {rows:,} steps, but more in {listing(longer)}. "
+                "Give every array one entry per step."
+            )
+        yield Run(label, rows, {key: own[()] for key, own in columns.items()}, cameras)
+
+
+def _with_clock(run: Run) -> Run:
+    """Take the time from a simulator's state, and use the rest only where nothing is observed."""
+    arrays = dict(run.arrays)
+    state = arrays.pop("state", None)
+    if state is None:
+        return run
+    if state.ndim == 2 and state.dtype.kind == "f" and len(state) > 1:
+        steps = np.diff(state[:, 0])
+        # robosuite's flat state is the time, the positions and the velocities.
+        if steps[0] > 0 and np.allclose(steps, steps[0], rtol=0.01, atol=0):
+            arrays["time"], state = state[:, 0], state[:, 1:]
+    observed = under(["observation"], arrays)
+    return replace(run, arrays=arrays if observed else {"state": state} | arrays)
+
+
+def _with_ends(run: Run, file: Any, notes: list[str]) -> Run:
+    """Number the episodes of flat arrays by the flags on their last steps."""
+    last = np.zeros(run.rows, dtype=bool)
+    for key in ("terminals", "timeouts", "episode_terminals"):
+        for flags in leaves(member(file, key), key).values():
+            if flags.size != run.rows or flags.dtype.kind not in "biuf":
+                raise ElsewiseError(
+                    f"In {file.filename}, '{key}' has shape {flags.shape}. "
+                    f"Give it one flag for each of the {run.rows:,} steps."
+                )
+            last |= flags[()].reshape(-1) != 0
+    if not last.any():
+        notes.append(f"{file.filename} flags no episode's end, so it is read as one episode.")
+    return replace(run, arrays={**run.arrays, "episode": np.cumsum(last) - last})

@@ -1,0 +1,78 @@
+"""Named arrays of several episodes as one table."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from elsewise.core.errors import ElsewiseError
+from elsewise.recordings.frames import arrays_table
+from elsewise.recordings.table import Table, check_size
+from elsewise.recordings.video.film import Film, Reel
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """One episode. Its arrays and reels may go on past its `rows` steps."""
+
+    label: str
+    rows: int
+    arrays: Mapping[str, np.ndarray]
+    reels: Mapping[str, Reel]
+
+    def check(self, path: Path) -> None:
+        """Refuse an array or a camera that stops before the episode does."""
+        lengths = {reel.name: len(reel) for reel in self.reels.values()}
+        lengths |= {f"'{key}' in {path}": len(array) for key, array in self.arrays.items()}
+        for holder, length in lengths.items():
+            if length < self.rows:
+                raise ElsewiseError(
+                    f"{holder} is shorter than episode '{self.label}': it has {length:,} of "
+                    f"{self.rows:,} steps. If it is cut off, copy it again."
+                )
+
+
+def under(prefixes: Collection[str], names: Iterable[str]) -> tuple[str, ...]:
+    """Return the names that are one of `prefixes`, or a part of one, as `action.0` is."""
+    parts = tuple(f"{prefix}." for prefix in prefixes)
+    return tuple(name for name in names if name in prefixes or name.startswith(parts))
+
+
+def runs_table(path: Path, runs: Sequence[Run], extras: Collection[str], notes: list[str]) -> Table:
+    """Lay episodes end to end. Arrays called `action` are the actions, and `extras` no states."""
+    runs = [run for run in runs if run.rows]
+    if not runs:
+        raise ElsewiseError(f"{path} holds no episode with a step in it. Check the export.")
+    for run in runs:
+        run.check(path)
+    lengths = [run.rows for run in runs]
+    arrays = {"episode": np.repeat([run.label for run in runs], lengths)}
+    for key in dict.fromkeys(key for run in runs for key in run.arrays):
+        arrays[key] = _joined(key, runs, path)
+    table = arrays_table(arrays, str(path), notes)
+    shared = [key for key in runs[0].reels if all(key in run.reels for run in runs)]
+    films = (Film.of({key: run.reels[key] for key in shared}) for run in runs if shared)
+    return replace(
+        table,
+        label=path.stem,
+        films=tuple(film.pick(np.arange(rows)) for film, rows in zip(films, lengths, strict=False)),
+        actions=under(["action"], table.cells.columns),
+        extras=under(extras, table.cells.columns),
+    )
+
+
+def _joined(key: str, runs: Sequence[Run], path: Path) -> np.ndarray:
+    """Return one entry per row, flattened, and empty where an episode has none."""
+    present = [run.arrays[key] for run in runs if key in run.arrays]
+    numbers = all(array.dtype.kind in "biuf" for array in present)
+    shape = sum(run.rows for run in runs), max(array[0].size for array in present)
+    check_size(f"'{key}' in {path}", *shape)
+    joined = np.full(shape, np.nan) if numbers else np.full(shape, None)
+    start = 0
+    for run in runs:
+        if key in run.arrays:
+            own = run.arrays[key][: run.rows].reshape(run.rows, -1)
+            joined[start : start + run.rows, : own.shape[1]] = own
+        start += run.rows
+    return joined[:, 0] if all(array.ndim == 1 for array in present) else joined

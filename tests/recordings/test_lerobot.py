@@ -1,0 +1,126 @@
+"""LeRobot data sets. In each, the first state is the number of the row's frame."""
+
+import io
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+from PIL import Image
+
+from elsewise import ElsewiseError
+from elsewise.recordings import read, read_like
+
+TOP, WRIST = "observation.images.top", "observation.images.wrist"
+
+
+def rows(episode, numbers):
+    steps = np.arange(len(numbers))
+    return pl.DataFrame(
+        {
+            "observation.state": [[float(k), np.sin(k)] for k in numbers],
+            "action": np.column_stack([np.cos(numbers), np.cos(3 * steps)]),
+            "timestamp": (steps / 10).astype(np.float32),
+            "frame_index": steps,
+            "episode_index": episode,
+            "task_index": episode,
+            "next.reward": steps / 2,
+            "next.done": steps == steps[-1],
+        }
+    )
+
+
+@pytest.fixture
+def store(tmp_path, save):
+    """Describe a data set with wrong templates, and return a writer of its Parquet files."""
+    features = {
+        TOP: {"dtype": "video"},
+        WRIST: {"dtype": "video"},
+        "observation.state": {"dtype": "float32", "names": None},
+        "action": {"dtype": "float32", "names": {"motors": ["elbow.pos", "gripper.pos"]}},
+    }
+    info = {"fps": 10, "features": features, "data_path": "{x}", "video_path": "../{y}.mp4"}
+    save(json.dumps(info), "meta/info.json")
+    return lambda frame, name: frame.write_parquet(tmp_path / name, mkdir=True)
+
+
+def assert_in_step(episodes, shown, column=0):
+    seen = [number for footage in episodes.footage for number in shown(footage, column)]
+    assert seen == episodes.values[:, 0].tolist()
+
+
+def test_v2(store, save, clip, shown, tmp_path):
+    save(
+        '{"task_index": 0, "task": "push"}\n{"task_index": 1, "task": "lift"}\n', "meta/tasks.jsonl"
+    )
+    for episode, numbers in enumerate([range(5), range(20, 27)]):
+        store(rows(episode, numbers), f"data/chunk-000/episode_{episode:06d}.parquet")
+        clip(numbers, f"videos/chunk-000/{TOP}/episode_{episode:06d}.mp4")
+    episodes = read(tmp_path, auxiliary="reward,task")
+    layout = episodes.layout
+    assert layout.states == ["observation.state.0", "observation.state.1"]
+    assert layout.controls == ["action.elbow.pos", "action.gripper.pos"]
+    assert (episodes.ids, layout.cameras, round(layout.interval, 6)) == (("0", "1"), (TOP,), 0.1)
+    assert episodes.values[6, -2:].tolist() == [0.5, layout.columns[-1].categories.index("lift")]
+    assert f"no frames of: '{WRIST}'" in episodes.warnings[0]
+    assert_in_step(episodes, shown)
+    assert_in_step(read_like(layout, tmp_path), shown)
+    assert read(tmp_path, controls="action.1").layout.controls == ["action.1"]
+    with pytest.raises(ElsewiseError, match=f"no video from '{WRIST}'"):
+        read(tmp_path, camera="wrist")
+
+    video = clip(range(6), f"videos/chunk-000/{TOP}/episode_000001.mp4")
+    with pytest.raises(ElsewiseError, match=r"000001\.mp4 is shorter than episode '1'"):
+        read(tmp_path)
+    video.unlink()
+    with pytest.raises(ElsewiseError, match="for episodes '1'"):
+        read(tmp_path)
+    # A model of the bare Parquet files knows the columns by position, and needs no video.
+    plain = read(tmp_path / "data", controls="action")
+    np.testing.assert_array_equal(read_like(plain.layout, tmp_path).values, plain.values)
+
+
+@pytest.mark.parametrize("placed", [True, False])
+def test_v3_episodes_share_files(store, clip, shown, tmp_path, placed):
+    spans = [range(25), range(25, 48), range(48, 59)]
+    store(pl.concat(rows(*pair) for pair in enumerate(spans)), "data/chunk-000/file-000.parquet")
+    store(
+        pl.DataFrame({"task_index": [0, 1, 2], "__index_level_0__": [*"abc"]}), "meta/tasks.parquet"
+    )
+    places = {"episode_index": [0, 1, 2]}
+    for camera in (TOP, WRIST):
+        clip(range(59), f"videos/{camera}/chunk-000/file-000.mp4", g="7")
+    if placed:
+        clip(range(48, 59), f"videos/{WRIST}/chunk-000/file-001.mp4")
+        for camera, files, starts in (
+            (TOP, [0, 0, 0], [0, 2.5, 4.8]),
+            (WRIST, [0, 0, 1], [0, 2.5, 0]),
+        ):
+            own = {"chunk_index": 0, "file_index": files, "from_timestamp": starts}
+            places |= {f"videos/{camera}/{key}": values for key, values in own.items()}
+    store(pl.DataFrame(places, strict=False), "meta/episodes/chunk-000/file-000.parquet")
+    episodes = read(tmp_path, auxiliary="task")
+    assert (episodes.layout.cameras, episodes.footage[0].size) == ((TOP, WRIST), (16, 48))
+    assert episodes.layout.columns[-1].categories == ("a", "b", "c")
+    assert_in_step(episodes, shown, 0)
+    assert_in_step(episodes, shown, -1)
+
+
+def test_pictures_inside_parquet(store, numbered, shown, tmp_path):
+    cells = []
+    for frame in numbered(range(9)):
+        Image.fromarray(frame).save(buffer := io.BytesIO(), "PNG")
+        cells.append({"bytes": buffer.getvalue(), "path": "frame.png"})
+    both = pl.concat([rows(0, range(4)), rows(1, range(4, 9))]).with_columns(pl.Series(TOP, cells))
+    store(both.sample(fraction=1, shuffle=True, seed=0), "data/chunk-000/file-000.parquet")
+    episodes = read(tmp_path)
+    assert episodes.values[:, 0].tolist() == list(range(9))
+    assert_in_step(episodes, shown)
+
+
+@pytest.mark.parametrize("name", ["meta/info.json", "data/a.parquet", "meta/tasks.jsonl"])
+def test_a_damaged_part_is_named(store, save, tmp_path, name):
+    store(rows(0, range(4)), "data/a.parquet")
+    save("[1, 2", name)
+    with pytest.raises(ElsewiseError, match=name):
+        read(tmp_path)
