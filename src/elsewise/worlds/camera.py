@@ -63,9 +63,9 @@ def camera(model: Any) -> Iterator[Callable[[Poses], Iterator[Frame]]]:
     # Small frames are drawn fastest on the calling thread.
     os.environ.setdefault("LP_NUM_THREADS", "0")
     try:
-        # GLFW reports a failure as a warning.
+        # Without a display GLFW only warns, and it is MuJoCo's context that fails.
         with warnings.catch_warnings():
-            warnings.filterwarnings("error", module="glfw")
+            warnings.filterwarnings("ignore", module="glfw")
             opengl = _backend().GLContext(SIDE, SIDE)
             opengl.make_current()
         context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)

@@ -85,7 +85,7 @@ class Walker(HiddenWorld):
     def responses(self, episodes: int, steps: int, seed: int) -> tuple[Response, ...]:
         if steps < COMPARED_START + COMPARED_STEPS:
             return ()
-        orders = [np.zeros(len(self.controls))]
+        orders: list[quadruped.Pace] = [np.zeros(len(self.controls))]
         orders += [np.where(np.equal(self.controls, name), at, 0) for name, at, _ in COMPARISONS]
         rollouts = []
         for episode in range(min(episodes, COMPARED_EPISODES)):
