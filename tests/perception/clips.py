@@ -5,8 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 from PIL import Image
+from safetensors.numpy import load, save
 
 from elsewise.core.episodes import episodes_of
+from elsewise.perception.backbones import restore_backbone
+from elsewise.perception.spec import BackboneSpec
 
 
 class Clip:
@@ -42,3 +45,14 @@ def filmed(*clips, cameras=("video",)):
     episodes = episodes_of([np.zeros((len(clip), 0)) for clip in clips], [])
     layout = episodes.layout.model_copy(update={"cameras": cameras})
     return replace(episodes, layout=layout, footage=clips)
+
+
+def assert_frozen(backbone):
+    """Features depend on their own frame alone, and are the same after a save and a load."""
+    frames = noise(3, backbone.size).pictures
+    rows = backbone.features(frames)
+    assert rows.dtype == np.float32 and rows.ndim == 2 and np.abs(rows[0] - rows[1]).max() > 0
+    spec = BackboneSpec.model_validate_json(backbone.spec.model_dump_json())
+    again = restore_backbone(spec, load(save(backbone.arrays)))
+    assert np.abs(again.features(frames[1:2]) - rows[1]).max() < 1e-3 * rows.std()
+    return rows

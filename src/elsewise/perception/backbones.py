@@ -1,33 +1,129 @@
 """From a name to a backbone, and from a model folder back to the same one."""
 
-from typing import TYPE_CHECKING
+import os
+import re
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, cast, get_args
 
 from elsewise.core.episodes import Episodes
-from elsewise.core.errors import ElsewiseError
+from elsewise.core.errors import ElsewiseError, listing
+from elsewise.perception.architectures import Architecture, recognise
 from elsewise.perception.pixels import Pixels, frame_size
-from elsewise.perception.spec import Arrays, Backbone, BackboneSpec
+from elsewise.perception.spec import Arrays, Backbone, BackboneSpec, Tap
+from elsewise.perception.weights import Weights, find_weights, refusal
 
 if TYPE_CHECKING:
+    import torch
+
     from elsewise.training.loop import Trainer
+
+_PLAIN = ("pixels", "flow")
+_SHORT_NAMES = {"dinov2": "facebook/dinov2-small"}
 
 
 def check_backbone(name: str) -> None:
-    """Refuse a backbone that cannot be had, before any long work."""
-    if name not in ("pixels", "flow"):
-        raise ElsewiseError(f"--backbone '{name}' is not known. Use pixels.")
+    """Refuse a backbone that cannot be had, before any long work. This downloads its weights."""
+    source, tap = _parse(name)
+    if source == "diffusion":
+        _require_extra(source)
+    elif source not in _PLAIN:
+        _locate(source, tap)
 
 
-def create_backbone(name: str, episodes: Episodes, trainer: "Trainer") -> Backbone:
-    """Return the backbone of this name, sized for the footage, and trained on it if need be."""
-    check_backbone(name)
-    spec = BackboneSpec.model_validate({"kind": name, "size": frame_size(episodes, 64)})
-    return restore_backbone(spec, {})
+def create_backbone(
+    name: str, episodes: Episodes, trainer: "Trainer", device: str | None = None
+) -> Backbone:
+    """Return the backbone of this name, sized for the footage, and trained on it if need be.
+
+    It runs on the trainer's device, unless `device` names another. `auto` is a GPU if there is one.
+    """
+    source, tap = _parse(name)
+    device = device or str(trainer.device)
+    if source in _PLAIN:
+        spec = BackboneSpec.model_validate({"kind": source, "size": frame_size(episodes, 64)})
+        return restore_backbone(spec, {})
+    if source == "diffusion":
+        _require_extra(source)
+        from elsewise.perception.own_diffusion import train_diffusion
+
+        return restore_backbone(*train_diffusion(tap or "latents", episodes, trainer), device)
+    weights, architecture = _locate(source, tap)
+    from elsewise.perception.pretrained import input_size, load_pretrained
+
+    spec = BackboneSpec(
+        kind=architecture.kind,
+        size=input_size(weights, architecture, episodes),
+        source=source,
+        tap=architecture.tap,
+        revision=weights.revision,
+        digest=weights.digest(architecture.parts.values()),
+    )
+    return load_pretrained(spec, weights, architecture, _device(device))
 
 
-def restore_backbone(spec: BackboneSpec, arrays: Arrays) -> Backbone:
+def restore_backbone(spec: BackboneSpec, arrays: Arrays, device: str = "cpu") -> Backbone:
     """Return the backbone that had this `spec` and these `arrays`."""
     if spec.kind == "pixels":
         return Pixels(spec)
-    from elsewise.perception.flow import Flow
+    if spec.kind == "flow":
+        from elsewise.perception.flow import Flow
 
-    return Flow(spec)
+        return Flow(spec)
+    if spec.kind == "diffusion":
+        _require_extra(spec.name)
+        from elsewise.perception.own_diffusion import restore_diffusion
+
+        return restore_diffusion(spec, arrays, _device(device))
+    weights, architecture = _locate(spec.source, spec.tap, spec.revision)
+    if weights.digest(architecture.parts.values()) != spec.digest:
+        raise refusal(
+            spec.source,
+            "it has changed since the model was fitted. Put the earlier one back, or fit again.",
+        )
+    from elsewise.perception.pretrained import load_pretrained
+
+    return load_pretrained(spec, weights, architecture, _device(device))
+
+
+def _parse(name: str) -> tuple[str, Tap | None]:
+    """Split a name into its source, with a folder made absolute, and its tap."""
+    source, _, tap = name.rpartition(":")
+    if tap not in get_args(Tap):
+        source, tap = name, ""
+    if source in _PLAIN and tap:
+        raise refusal(source, f"only diffusion models have ':{tap}'. Leave that off.")
+    if source in (*_PLAIN, "diffusion", *_SHORT_NAMES):
+        source = _SHORT_NAMES.get(source, source)
+    elif source and os.path.isdir(folder := os.path.expanduser(source)):  # noqa: PTH111, PTH112
+        source = str(Path(folder).resolve())
+    elif not re.fullmatch(r"\w[\w.-]*/[\w.-]+", source):
+        raise ElsewiseError(
+            f"--backbone '{name}' is not a known name or a folder. Use pixels, diffusion, dinov2, "
+            "a hub name such as google/ddpm-cifar10-32, or a model's folder. A diffusion model "
+            f"may be followed by one of {listing(f':{tap}' for tap in get_args(Tap))}."
+        )
+    return source, cast(Tap, tap) or None
+
+
+def _locate(
+    source: str, tap: Tap | None, revision: str | None = None
+) -> tuple[Weights, Architecture]:
+    _require_extra(source)
+    weights = find_weights(source, revision)
+    architecture = recognise(weights, tap)
+    weights.fetch(architecture.parts.values())
+    return weights, architecture
+
+
+def _require_extra(source: str) -> None:
+    if not all(map(find_spec, ("diffusers", "transformers"))):
+        raise refusal(source, "it needs an extra. Run: pip install 'elsewise[vision]'")
+
+
+def _device(name: str) -> "torch.device":
+    import torch
+
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    return torch.device(name)

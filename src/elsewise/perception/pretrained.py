@@ -1,0 +1,93 @@
+"""Loading a pretrained network as a backbone."""
+
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import torch
+
+from elsewise.core.episodes import Episodes
+from elsewise.core.footage import Size
+from elsewise.perception.architectures import Architecture, scheduler_config
+from elsewise.perception.pixels import frame_size
+from elsewise.perception.spec import Backbone, BackboneSpec
+from elsewise.perception.weights import Weights, refusal
+
+_PATCHES_A_SIDE = 6
+_LATENTS_A_SIDE = 16
+_LARGEST_SIDE = 128
+
+
+def input_size(weights: Weights, architecture: Architecture, episodes: Episodes) -> Size:
+    """Return a small size of the footage's shape that the networks can halve often enough."""
+    parts = architecture.parts
+    configs = {role: weights.config(f"{part or '.'}/config.json") for role, part in parts.items()}
+    with weights.loading():
+        if "vit" in configs:
+            patch = configs["vit"]["patch_size"]
+            return frame_size(episodes, _PATCHES_A_SIDE * patch, patch)
+        shrink = {"vae": 1, "unet": 1}
+        for role, config in configs.items():
+            blocks = config.get("encoder_block_out_channels") or config["block_out_channels"]
+            shrink[role] = 2 ** (len(blocks) - 1)
+        multiple = shrink["vae"] * shrink["unet"]
+        own = int(np.min(configs.get("unet", {}).get("sample_size") or _LARGEST_SIDE))
+        side = _LATENTS_A_SIDE * shrink["vae"] if "vae" in configs else min(own, 64)
+        return frame_size(episodes, max(min(side, _LARGEST_SIDE), multiple), multiple)
+
+
+def load_pretrained(
+    spec: BackboneSpec, weights: Weights, architecture: Architecture, device: torch.device
+) -> Backbone:
+    library, load = (
+        ("transformers", _load_vit) if spec.kind == "vit" else ("diffusers", _load_diffusers)
+    )
+    with weights.loading(import_module(f"{library}.utils.logging")):
+        backbone = load(spec, weights, architecture.parts, device)
+        # A network that needs more than pictures fails here, and not in the middle of a fit.
+        backbone.features(np.zeros((1, *spec.size, 3), np.uint8))
+    return backbone
+
+
+def _load_vit(
+    spec: BackboneSpec, weights: Weights, parts: dict[str, str], device: torch.device
+) -> Backbone:
+    from transformers import AutoModel
+
+    from elsewise.perception.vit import Vit
+
+    # Left open, a config could name an attention kernel to download and run.
+    network = _load(AutoModel, weights, "", trust_remote_code=False, attn_implementation="eager")
+    return Vit(spec, network.to(device), weights.config("preprocessor_config.json"))
+
+
+def _load_diffusers(
+    spec: BackboneSpec, weights: Weights, parts: dict[str, str], device: torch.device
+) -> Backbone:
+    import diffusers
+
+    from elsewise.perception.diffusion import Diffusion, Pictures
+
+    networks = {}
+    for role, part in parts.items():
+        kind = getattr(diffusers, weights.config(f"{part or '.'}/config.json")["_class_name"])
+        networks[role] = _load(kind, weights, part, low_cpu_mem_usage=False).to(device)
+
+    def encode(pictures: Pictures) -> Pictures:
+        if (vae := networks.get("vae")) is None:
+            return pictures
+        coded = vae.encode(pictures)
+        latents = coded.latent_dist.mode() if "latent_dist" in coded else coded.latents
+        return (latents - (vae.config.get("shift_factor") or 0)) * vae.config.scaling_factor
+
+    return Diffusion(spec, device, encode, networks.get("unet"), scheduler_config(weights))
+
+
+def _load(kind: Any, weights: Weights, part: str, **options: Any) -> Any:
+    network, found = kind.from_pretrained(
+        weights.folder / part, use_safetensors=True, output_loading_info=True, **options
+    )
+    # The libraries fill these with random numbers. A ViT's pooler is never read.
+    if missing := sorted(key for key in found["missing_keys"] if not key.startswith("pooler.")):
+        raise refusal(weights.source, f"its weights lack '{missing[0]}'. Get a fresh copy.")
+    return network.float().eval()
