@@ -94,6 +94,7 @@ def test_fps_sets_the_true_rate_of_slow_motion(clip, shown):
     thinned = read(path, fps=240, resample=60)
     assert shown(thinned.footage[0]) == [0, 4, 8, 12, 16]
     assert thinned.layout.seconds == pytest.approx(1 / 60)
+    assert "frames repeat" in read(path, resample=60).warnings[-1]
 
 
 @pytest.mark.parametrize("name", ["cut.mp4", "cut.mkv", "cut.avi", "cut.gif"])

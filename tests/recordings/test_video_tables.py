@@ -37,6 +37,8 @@ def test_resampling_keeps_controls_with_their_frames(simulated, shown):
     assert shown(episodes.footage[0]) == episodes.values[:2, 0].tolist() == [2, 5]
     again = read_like(episodes.layout, simulated)
     assert [shown(footage) for footage in again.footage] == [[2, 5], [10, 13]]
+    bare = read_like(episodes.layout, simulated / "videos", need_controls=False)
+    assert np.isnan(bare.values).all() and shown(bare.footage[1]) == [10, 13]
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from elsewise.recordings.assembly import arrange, assemble
 from elsewise.recordings.checks import check_values
 from elsewise.recordings.joining import respell, share_key, use_aliases
 from elsewise.recordings.keys import find_time_column
+from elsewise.recordings.pace import steps_of
 from elsewise.recordings.resampling import parse_interval, refuse_mixed_rates, resample_rows
 from elsewise.recordings.roles import (
     Names,
@@ -169,6 +170,8 @@ def _resampled(
         f"Resampled from {len(rows.times):,} rows to {len(even.times):,}, one every "
         f"{interval * unit:.4g} s{choice}. States are interpolated and controls held.{frames}"
     )
+    if rows.films and (steps_of(even.origin, even.episode) == 0).mean() > 0.05:
+        notes.append("At this rate frames repeat, which looks like stillness. Ask for a lower one.")
     note_pauses(paused, layout.time_column or "time", notes)
     layout = layout.model_copy(update={"seconds": interval * unit if fps else None})
     # The interval stays in the clock's own unit, in which later recordings are resampled.

@@ -91,9 +91,9 @@ class Sensor:
         times, values = self.samples(episode, -math.inf if self.held else start, stop)
         if not len(times):
             return np.full(len(grid), np.nan)
-        last = np.searchsorted(times, grid + slack, side="right") - 1
         if self.held:
-            return np.where(last >= 0, values[last], np.nan)
+            return held_at(grid + slack, times, values)
+        last = np.searchsorted(times, grid + slack, side="right") - 1
         if self.column.wraps:
             values = np.unwrap(values, period=self.column.wraps[1] - self.column.wraps[0])
         bridged = np.diff(times, append=math.inf)[last] <= self.reach[episode]
@@ -158,6 +158,12 @@ def resample_rows(
     owner = np.array([span[0] for span in spans])[stretch]
     even = replace(rows.take(np.concatenate(nearest)), values=values, times=np.concatenate(grids))
     return even, steps_of(stretch, owner) > 0, interval
+
+
+def held_at(grid: np.ndarray, times: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Return the last value that is known by each time of `grid`."""
+    known = np.isfinite(values)
+    return np.append(np.nan, values[known])[np.searchsorted(times[known], grid, side="right")]
 
 
 def stacked(columns: Sequence[np.ndarray], rows: int) -> np.ndarray:

@@ -44,6 +44,11 @@ class Rows:
         fields = ("values", "episode", "times", "source", "origin")
         return replace(self, **{name: getattr(self, name)[rows] for name in fields})
 
+    def only(self, episode: int) -> "Rows":
+        """Keep one episode of rows that are in order."""
+        own = self.take(np.arange(*self.bounds[episode : episode + 2]))
+        return replace(own, episode=own.episode * 0, ids=[self.ids[episode]])
+
     @cached_property
     def bounds(self) -> np.ndarray:
         """Where each episode starts and the last ends, once rows are in order."""

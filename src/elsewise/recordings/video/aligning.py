@@ -1,14 +1,15 @@
 """Gives each frame of a clip its row of the table."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from elsewise.core.episodes import Column
+from elsewise.core.episodes import Column, Layout
 from elsewise.core.errors import ElsewiseError, counted
+from elsewise.recordings.keys import counts_frames
 from elsewise.recordings.pace import frame_step, longest_dropout, pause_factor, usual_step
-from elsewise.recordings.resampling import Sensor, stacked
+from elsewise.recordings.resampling import Sensor, held_at, stacked
 from elsewise.recordings.timeline import Rows
 from elsewise.recordings.video.clips import Clip
 
@@ -24,6 +25,27 @@ class TableClock:
     from_zero: bool
     # The true seconds in a second of video, or between two pictures, where --fps gave them.
     pace: float | None
+
+    @classmethod
+    def of(
+        cls,
+        parts: Sequence[Rows],
+        clips: Sequence[Clip],
+        layout: Layout,
+        fps: float | None,
+        dated: bool,
+    ) -> "TableClock":
+        """Work out how the table tells time, from the rows of each clip."""
+        name = layout.time_column
+        pace = layout.seconds / (layout.interval or 1) if layout.seconds else None
+        if fps:
+            steps = [np.diff(clip.times) for clip in clips if clip.times is not None]
+            usual = [step[step <= longest_dropout(step)] for step in steps]
+            pace = 1 / fps / (frame_step(np.concatenate([[], *usual])) or 1)
+        clock = cls(name, name is not None and counts_frames(name), False, pace)
+        pairs = zip(parts, clips, strict=False)
+        within = all(abs(part.times[0]) <= frame_times(clip, clock)[-1] for part, clip in pairs)
+        return replace(clock, from_zero=within and not dated)
 
 
 def align(
@@ -113,5 +135,10 @@ def _by_time(
         notes.append(f"The table ends well before {clip.path} does, so its last controls are held.")
     # Rounded times put a row just after the frame that it belongs to.
     slack = 0.2 * min(step, logged)
-    sensors = (Sensor.of(*pair, rows) for pair in zip(columns, rows.values.T, strict=True))
-    return stacked([sensor.at(grid, 0, -np.inf, np.inf, slack) for sensor in sensors], len(grid))
+    values = [
+        Sensor.of(column, series, rows).at(grid, 0, -np.inf, np.inf, slack)
+        if column.role == "state"
+        else held_at(grid + slack, rows.times, series)
+        for column, series in zip(columns, rows.values.T, strict=True)
+    ]
+    return stacked(values, len(grid))

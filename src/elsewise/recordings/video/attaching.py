@@ -7,8 +7,7 @@ import numpy as np
 
 from elsewise.core.episodes import Layout
 from elsewise.core.errors import ElsewiseError, listing
-from elsewise.recordings.keys import counts_frames
-from elsewise.recordings.pace import frame_step, longest_dropout
+from elsewise.recordings.pace import longest_dropout
 from elsewise.recordings.table import Stack, one_of_each_kind
 from elsewise.recordings.timeline import FRAME_TIME, Rows
 from elsewise.recordings.times import clock_zero
@@ -44,8 +43,10 @@ def attach_frames(
         if stack.tables:
             _check_matches(rows, stack, clips, matched, said)
             clips = [clips[k] for k in sorted(matched)]
-        parts = [_episode(rows, matched[k], unit) for k in sorted(matched)]
-        clock = _table_clock(parts, stack, clips, layout, unit, fps)
+        zero = clock_zero(stack, layout.time_column) if layout.time_column else None
+        timed = replace(rows, times=(rows.times + (zero or 0)) * unit)
+        parts = [timed.only(matched[k]) for k in sorted(matched)]
+        clock = TableClock.of(parts, clips, layout, fps, dated=zero is None)
         if optional:
             _check_likeness(parts[0], clips[0], clock)
         filmed = _frame_rows(parts, clips, layout, clock, said)
@@ -108,36 +109,6 @@ def _check_matches(
     if spare:
         names = listing(str(clip.path) for clip in spare)
         notes.append(f"Skipped, as the tables have no rows for them: {names}.")
-
-
-def _episode(rows: Rows, episode: int, unit: float) -> Rows:
-    own = rows.take(np.arange(*rows.bounds[episode : episode + 2]))
-    return replace(own, episode=own.episode * 0, ids=[rows.ids[episode]], times=own.times * unit)
-
-
-def _table_clock(
-    parts: list[Rows],
-    stack: Stack,
-    clips: Sequence[Clip],
-    layout: Layout,
-    unit: float,
-    fps: float | None,
-) -> TableClock:
-    """Work out how the table tells time, and put the times of `parts` on its own scale."""
-    name = layout.time_column
-    pace = layout.seconds / (layout.interval or 1) if layout.seconds else None
-    if fps:
-        steps = [np.diff(clip.times) for clip in clips if clip.times is not None]
-        usual = [step[step <= longest_dropout(step)] for step in steps]
-        pace = 1 / fps / (frame_step(np.concatenate([[], *usual])) or 1)
-    if name is None:
-        return TableClock(None, False, False, pace)
-    zero = clock_zero(stack, name)
-    parts[:] = [replace(part, times=part.times + (zero or 0) * unit) for part in parts]
-    clock = TableClock(name, counts_frames(name), False, pace)
-    ends = [frame_times(clip, clock)[-1] for clip in clips]
-    within = all(abs(part.times[0]) <= end for part, end in zip(parts, ends, strict=True))
-    return replace(clock, from_zero=zero is not None and within)
 
 
 def _check_likeness(rows: Rows, clip: Clip, clock: TableClock) -> None:

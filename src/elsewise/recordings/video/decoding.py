@@ -185,7 +185,8 @@ def _promised_seconds(container: "InputContainer", kind: str, packets: int) -> f
     stream = container.streams.video[0]
     tick = float(stream.time_base or 0)
     if kind == "matroska":
-        return (container.duration or 0) / 1e6
+        # With sound, the duration also counts the codec's delay.
+        return (container.duration or 0) / 1e6 - (0.1 if container.streams.audio else 0)
     if kind == "avi":
         return stream.frames * tick
     # An edit list also leaves packets out, but shortens the duration to match.
