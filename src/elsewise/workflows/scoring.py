@@ -1,40 +1,93 @@
 """Scoring a model against the ground truth of a simulated world."""
 
 import warnings
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from elsewise import metrics
+from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError, ElsewiseWarning, listing
 from elsewise.core.storage import PathLike
 from elsewise.model.parts import unpack_graph
 from elsewise.model.results import Result
 from elsewise.model.world_model import WorldModel
+from elsewise.workflows import state_scoring
 from elsewise.workflows.fitting import load
 from elsewise.worlds import Truth, read_truth
+
+Row = tuple[str, float, float | None]
 
 
 def score(model: WorldModel | PathLike, folder: PathLike) -> Result:
     """Score a model against the ground truth in `folder`, beside a trivial baseline."""
     model, truth = model if isinstance(model, WorldModel) else load(model), read_truth(folder)
+    judge = _score_columns if truth.values is None else _score_learned
+    rows, notes = judge(model, truth, folder)
+    schema = {"measure": pl.String, "value": pl.Float64, "baseline": pl.Float64}
+    return Result(pl.DataFrame(rows, schema=schema, orient="row").fill_nan(None), notes=notes)
+
+
+def _score_columns(
+    model: WorldModel, truth: Truth, folder: PathLike
+) -> tuple[list[Row], tuple[str, ...]]:
     names = [*model.states, *model.controls]
     if differing := set(names) ^ set(truth.variables) or set(truth.states) - set(model.states):
-        raise ElsewiseError(
-            f"The model and {folder} differ in {listing(sorted(differing))}. Fit it on recordings "
-            f"of that world, with --controls '{','.join(truth.controls)}'."
-        )
+        raise _mismatch(differing, truth, folder)
     rows = _graph_scores(model, truth)
     if model._manifest.dynamics is not None:
         with warnings.catch_warnings(action="ignore", category=ElsewiseWarning):
             rows += _answer_scores(model, truth)
-    schema = {"measure": pl.String, "value": pl.Float64, "baseline": pl.Float64}
-    table = pl.DataFrame(rows, schema=schema, orient="row").fill_nan(None)
     note = "Baselines: selecting every edge, repeating the last value, and answering 'no change'."
-    return Result(table, notes=(note,))
+    return rows, (note,)
 
 
-Row = tuple[str, float, float | None]
+def _score_learned(
+    model: WorldModel, truth: Truth, folder: PathLike
+) -> tuple[list[Row], tuple[str, ...]]:
+    if model._manifest.perception is None:
+        raise ElsewiseError(
+            f"{folder} hides its states, and the model learned none. "
+            f"Fit it with --states {len(truth.states)}."
+        )
+    if differing := set(model.controls) ^ set(truth.controls):
+        raise _mismatch(differing, truth, folder)
+    if len(state_scoring.true_values(truth)) < 2:
+        raise ElsewiseError(
+            f"{folder} has one episode, and each is scored by a regression on the others. "
+            "Simulate more with --episodes."
+        )
+    with warnings.catch_warnings(action="ignore", category=ElsewiseWarning):
+        learned = state_scoring.arrange_states(model.encode(truth.data).table, model.states, truth)
+        ours = state_scoring.state_scores(truth, learned, model.states, model.graph(all=True).table)
+        trivial = state_scoring.trivial_scores(truth, learned)
+        rows: list[Row] = [(measure, ours[measure], trivial[measure]) for measure in ours]
+        if model._manifest.dynamics is not None:
+            rows += _forecast_scores(model, truth.data)
+            responses = state_scoring.response_scores(model, truth, learned)
+            rows += [(measure, value, 0.0) for measure, value in responses.items()]
+    matching = state_scoring.match(truth, learned)
+    pairs = (
+        f"{name} {model.states[partner]} ({size:+.2f})" if partner >= 0 else f"{name} none"
+        for name, partner, size in zip(
+            truth.states, matching.learned, matching.correlation, strict=True
+        )
+    )
+    return rows, (
+        f"Matched states, with their correlations: {', '.join(pairs)}.",
+        "Graph measures count self-edges, except the cross ones. They take the model's own "
+        "selection, unless given each state's true parent count.",
+        "Baselines: another episode's states, self-edges alone, repeating the last value, and "
+        "answering 'no change'.",
+    )
+
+
+def _mismatch(differing: set[str], truth: Truth, folder: PathLike) -> ElsewiseError:
+    return ElsewiseError(
+        f"The model and {folder} differ in {listing(sorted(differing))}. Fit it on recordings "
+        f"of that world, with --controls '{','.join(truth.controls)}'."
+    )
 
 
 def _graph_scores(model: WorldModel, truth: Truth) -> list[Row]:
@@ -57,17 +110,21 @@ def _graph_scores(model: WorldModel, truth: Truth) -> list[Row]:
     return [(measure, ours[measure], baseline[measure]) for measure in ours]
 
 
-def _answer_scores(model: WorldModel, truth: Truth) -> list[Row]:
-    episodes = model._read(truth.data)
-    check = model.check(episodes).table
+def _forecast_scores(model: WorldModel, data: Episodes | Path) -> list[Row]:
+    check = model.check(data).table
     scale = model._manifest.scaling.scale[: len(check)]
     error, baseline = (
         metrics.rmse(check[c].to_numpy() / scale, 0 * scale) for c in ("error", "baseline_error")
     )
-    rows: list[Row] = [
+    return [
         ("forecast_error", error, baseline),
         ("forecast_coverage", float(check["coverage"].to_numpy().mean()), None),
     ]
+
+
+def _answer_scores(model: WorldModel, truth: Truth) -> list[Row]:
+    episodes = model._read(truth.data)
+    rows = _forecast_scores(model, episodes)
     errors = []
     for true in truth.counterfactuals:
         question = true.question
