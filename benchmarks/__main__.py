@@ -14,6 +14,7 @@ from benchmarks import tables
 from benchmarks.outcomes import Cache
 from benchmarks.runner import REPOSITORY, Runner
 from benchmarks.suites import SUITES
+from benchmarks.suites.states import PAPER_CAP, PAPER_SEEDS
 from benchmarks.suites.suite import Job
 from elsewise.core.errors import ElsewiseError, match_name
 
@@ -28,11 +29,12 @@ def run(
     methods: Names = (),
     families: Names = (),
     seeds: PositiveInt | None = None,
-    cap: PositiveInt = 150,
+    cap: PositiveInt | None = None,
     jobs: PositiveInt = 1,
-    threads: PositiveInt = 1,
+    threads: PositiveInt | None = None,
     data: Path = REPOSITORY.parent / "shared/data",
     results: Path = REPOSITORY / "benchmarks/results",
+    paper_scale: bool = False,
     fresh: bool = False,
     write: bool = False,
 ) -> int:
@@ -41,43 +43,61 @@ def run(
     Parameters
     ----------
     suites
-        Any of graphs, null, systems, whatif and speed. The default is all.
+        Any of graphs, null, systems, whatif, speed, states, choices, real and video_speed.
+        The default is all.
     methods
         Run only these. The tables still show every cached outcome.
     families
         Run only these data sets or worlds.
     seeds
-        Seeds for each method that has randomness. The default is 3 for systems, else 1.
+        Seeds for each method that has randomness. The default is 3 for systems and for elsewise
+        in states, else 1.
     cap
         CPU seconds per thread for one run. A method that reaches it skips the rest of the family.
+        The default is 150, and 900 where states are learned.
     jobs
-        Runs at a time.
+        Runs at a time. A suite that times several threads runs alone, after the others.
     threads
-        Threads per run.
+        Threads per run. The default is 2 for video_speed, else 1.
     data
-        The folder with graphs/ and systems/. Absent data sets are skipped.
+        The folder with graphs/, systems/, videos/ and robots/. Absent data sets are skipped.
     results
-        Where outcomes are cached.
+        Where outcomes, simulated recordings and features are cached.
+    paper_scale
+        Run states on as many videos as the ConDA paper, with five seeds for every method.
+        Its outcomes are cached apart.
     fresh
         Forget the chosen methods' outcomes on the chosen families first.
     write
         Rewrite the tables in docs/results.md.
     """
-    names = _choose(suites, list(SUITES), "SUITE")
+    names = _choose(suites or (("states",) if paper_scale else ()), list(SUITES), "SUITE")
+    if paper_scale:
+        if names != ("states",) or write:
+            raise ElsewiseError("--paper-scale is for the suite states alone, and without --write.")
+        results, seeds, cap = results / "paper-scale", seeds or PAPER_SEEDS, cap or PAPER_CAP
     chosen = [SUITES[name] for name in names]
     methods = _choose(methods, [name for suite in chosen for name in suite.methods], "--methods")
     families = _choose(
         families, [name for suite in chosen for name in suite.families], "--families"
     )
-    runner = Runner(data, Cache(results), cap, threads)
+    cache = Cache(results)
     batches = [batch for name in names for batch in _batches(name, methods, families, seeds, data)]
     if fresh:
         for first, *_ in batches:
-            runner.cache.forget(first.suite, first.method, first.family)
+            cache.forget(first.suite, first.method, first.family)
+
+    def run_family(batch: list[Job]) -> bool:
+        suite = SUITES[batch[0].suite]
+        runner = Runner(data, cache, cap or suite.cap, threads or suite.threads, paper_scale)
+        return runner.run_family(batch)
+
+    alone = [batch for batch in batches if SUITES[batch[0].suite].threads > 1]
     with ThreadPoolExecutor(jobs) as pool:
-        succeeded = list(pool.map(runner.run_family, batches))
+        succeeded = list(pool.map(run_family, [batch for batch in batches if batch not in alone]))
+    succeeded += map(run_family, alone)
     for name, suite in zip(names, chosen, strict=True):
-        text = tables.render(name, runner.cache, data)
+        text = tables.render(name, cache, data)
         print(f"## {name}\n\n{text}\n")
         absent = [family for family in suite.families if not suite.instances(family, data)]
         if absent:
@@ -104,9 +124,9 @@ def _batches(
         if method.needs and find_spec(method.needs) is None:
             _note(f"Skipped {method_name}, which needs {method.needs}: pip install -e '.[bench]'")
             continue
-        repeats = (seeds or suite.seeds) if method.random else 1
+        repeats = (seeds or method.seeds or suite.seeds) if method.random else 1
         for family in filter(suite.families.__contains__, families):
-            if instances := suite.instances(family, data):
+            if method.enters(family) and (instances := suite.instances(family, data)):
                 yield [
                     Job(name, method_name, family, instance, seed)
                     for seed in range(repeats)

@@ -22,6 +22,11 @@ class Outcome(Record):
 class Cache:
     folder: Path
 
+    @property
+    def workshop(self) -> Path:
+        """Where runs keep their recordings and features."""
+        return self.folder.resolve() / "workshop"
+
     def get(self, job: Job) -> Outcome | None:
         path = self._path(job)
         return Outcome.model_validate_json(path.read_bytes()) if path.is_file() else None

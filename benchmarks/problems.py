@@ -115,6 +115,22 @@ class FreeRun:
         return predictor.forecast(blanked, self.given), windows[future]
 
 
+@dataclass(frozen=True)
+class Observed:
+    """Equally long episodes whose states are hidden behind `inputs`."""
+
+    inputs: Float[np.ndarray, "episode time feature"]
+    controls: Float[np.ndarray, "episode time control"]
+    auxiliaries: Float[np.ndarray, "episode time auxiliary"]
+
+
+def flat(windows: Windows) -> Float[np.ndarray, "row variable"]:
+    return windows.reshape(windows.shape[0] * windows.shape[1], windows.shape[2])
+
+
+Encoder = Callable[[Observed], Float[np.ndarray, "row state"]]
+# Takes the training episodes, the number of states and a seed.
+Unmixer = Callable[[Observed, int, int], Encoder]
 # One run may give several estimates, such as with and without a false-discovery correction.
 GraphFinder = Callable[[Recording, int], Sequence[GraphEstimate]]
 Learner = Callable[[Recording, FreeRun, int], Predictor]

@@ -29,6 +29,7 @@ class Runner:
     cache: Cache
     cap: int
     threads: int
+    paper_scale: bool = False
 
     def run_family(self, jobs: Sequence[Job]) -> bool:
         """Run one method's jobs on a family until one is capped; return False if one fails."""
@@ -48,12 +49,14 @@ class Runner:
             results=self.cache.folder.resolve(),
             cap=self.cap,
             threads=self.threads,
+            paper_scale=self.paper_scale,
         )
+        threads = dict.fromkeys(THREAD_VARIABLES, str(self.threads))
         try:
             worker = subprocess.run(
                 [sys.executable, "-m", "benchmarks.worker", order.model_dump_json()],
                 cwd=REPOSITORY,
-                env=os.environ | dict.fromkeys(THREAD_VARIABLES, str(self.threads)),
+                env=os.environ | threads | {"ELSEWISE_CACHE": str(self.cache.workshop)},
                 capture_output=True,
                 text=True,
                 timeout=CLOCK_CAPS * self.cap,

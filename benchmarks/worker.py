@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.outcomes import Cache, Outcome
 from benchmarks.suites import SUITES
-from benchmarks.suites.suite import Job
+from benchmarks.suites.suite import Bench, Job
 from elsewise.core.episodes import Record
 
 
@@ -19,15 +19,17 @@ class Order(Record):
     results: Path
     cap: int
     threads: int
+    paper_scale: bool
 
 
 def work(order: Order) -> None:
     # Capping CPU time, not the clock, keeps a busy machine from counting against a method.
     for limit, value in (resource.RLIMIT_CPU, order.cap * order.threads), (resource.RLIMIT_CORE, 0):
         resource.setrlimit(limit, (value, resource.getrlimit(limit)[1]))
-    suite = SUITES[order.job.suite]
+    suite, cache = SUITES[order.job.suite], Cache(order.results)
+    bench = Bench(order.data, cache.workshop, order.paper_scale)
     clock, cpu = time.perf_counter(), time.process_time()
-    results = suite.measure(suite.methods[order.job.method].entry, order.job, order.data)
+    results = suite.measure(suite.methods[order.job.method].entry, order.job, bench)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     cost = {
         "seconds": time.perf_counter() - clock,
@@ -37,7 +39,7 @@ def work(order: Order) -> None:
     }
     scores = tuple(result | cost for result in results)
     outcome = Outcome(status="finished", cap=order.cap, threads=order.threads, scores=scores)
-    Cache(order.results).put(order.job, outcome)
+    cache.put(order.job, outcome)
 
 
 if __name__ == "__main__":

@@ -3,8 +3,11 @@
 from typing import Any
 
 from benchmarks.suites.graphs import GRAPHS, NULL, SPEED
+from benchmarks.suites.real import REAL
+from benchmarks.suites.states import CHOICES, STATES
 from benchmarks.suites.suite import Suite
 from benchmarks.suites.systems import SYSTEMS
+from benchmarks.suites.video_speed import VIDEO_SPEED
 from benchmarks.suites.whatif import WHATIF
 
 SUITES: dict[str, Suite[Any]] = {
@@ -13,4 +16,8 @@ SUITES: dict[str, Suite[Any]] = {
     "systems": SYSTEMS,
     "whatif": WHATIF,
     "speed": SPEED,
+    "states": STATES,
+    "choices": CHOICES,
+    "real": REAL,
+    "video_speed": VIDEO_SPEED,
 }

@@ -6,7 +6,16 @@ from pathlib import Path
 
 from benchmarks.methods import granger, ours, pcmci, trivial, varlingam
 from benchmarks.problems import GraphFinder, Recording
-from benchmarks.suites.suite import Heading, Job, Method, Scores, Suite, by_family, system_seeds
+from benchmarks.suites.suite import (
+    Bench,
+    Heading,
+    Job,
+    Method,
+    Scores,
+    Suite,
+    by_family,
+    system_seeds,
+)
 from elsewise import metrics
 from elsewise.worlds import WORLDS, read_truth
 
@@ -30,12 +39,12 @@ def _instances(family: str, data: Path) -> list[str]:
     return sorted(path.parent.name for path in (data / "graphs" / family).glob("*/data.csv"))
 
 
-def _measure(find: GraphFinder, job: Job, data: Path) -> list[Scores]:
+def _measure(find: GraphFinder, job: Job, bench: Bench) -> list[Scores]:
     if job.family in SYSTEMS:
         world = WORLDS[job.family](int(job.instance))
         recording, edges = Recording.simulated(world.simulate()), world.edges
     else:
-        known = read_truth(data / "graphs" / job.family / job.instance)
+        known = read_truth(bench.data / "graphs" / job.family / job.instance)
         recording, edges = Recording.read(known.data), known.edges
     pairs = [(edge.cause, edge.effect) for edge in edges]
     truth = metrics.adjacency(pairs, recording.variables, recording.states)

@@ -7,6 +7,8 @@ from typing import Generic, NamedTuple, TypeVar
 
 # Defaults are chosen on system seeds below this one, and measured from it on.
 FIRST_SYSTEM_SEED = 100
+# The cap for runs that learn states, which takes minutes from video.
+LEARNING_CAP = 900
 
 Scores = dict[str, float]
 Entry = TypeVar("Entry")
@@ -22,6 +24,13 @@ class Method(Generic[Entry]):
     needs: str | None = None
     # Whether the result depends on the seed; other methods run once.
     random: bool = False
+    # How many seeds it gets by default, if not the suite's number.
+    seeds: int | None = None
+    # The families that it takes part in, if not all.
+    families: tuple[str, ...] | None = None
+
+    def enters(self, family: str) -> bool:
+        return self.families is None or family in self.families
 
 
 class Job(NamedTuple):
@@ -32,6 +41,16 @@ class Job(NamedTuple):
     family: str
     instance: str
     seed: int
+
+
+class Bench(NamedTuple):
+    """What a run has to work with."""
+
+    # The outside data.
+    data: Path
+    # A place for what runs make and share, such as simulated recordings.
+    workshop: Path
+    paper_scale: bool = False
 
 
 class Heading(NamedTuple):
@@ -52,10 +71,13 @@ class Suite(Generic[Entry]):
     instances: Callable[[str, Path], Sequence[str]]
     methods: Mapping[str, Method[Entry]]
     # Returns one set of scores for each of the method's labels.
-    measure: Callable[[Entry, Job, Path], list[Scores]]
+    measure: Callable[[Entry, Job, Bench], list[Scores]]
     # Columns by caption.
     tables: Mapping[str, Sequence[Heading]]
     seeds: int = 1
+    # CPU seconds per thread for one run, and its threads, unless the command line says.
+    cap: int = 150
+    threads: int = 1
 
 
 def system_seeds(count: int) -> list[str]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.methods import arx, ours, sindy, trivial
 from benchmarks.problems import FreeRun, Future, Learner, Recording
-from benchmarks.suites.suite import Heading, Job, Method, Scores, Suite, by_family
+from benchmarks.suites.suite import Bench, Heading, Job, Method, Scores, Suite, by_family
 from elsewise import metrics
 
 AIRBORNE_METRES = 0.3
@@ -88,8 +88,8 @@ def _instances(family: str, data: Path) -> list[str]:
     return [test.stem] if test.is_file() else []
 
 
-def _measure(learn: Learner, job: Job, data: Path) -> list[Scores]:
-    system, folder = REAL_SYSTEMS[job.family], data / "systems" / job.family
+def _measure(learn: Learner, job: Job, bench: Bench) -> list[Scores]:
+    system, folder = REAL_SYSTEMS[job.family], bench.data / "systems" / job.family
     predictor = learn(system.read(folder / "train.csv"), system.task, job.seed)
     answer, actual = system.task.attempt(predictor, system.read(folder / system.test_file))
     scores = {"error": system.task.error(answer.mean, actual)}

@@ -1,13 +1,12 @@
 """What-if answers and forecast bands, on held-out episodes of simulated worlds."""
 
 from collections import defaultdict
-from pathlib import Path
 
 import numpy as np
 
 from benchmarks.methods import arx, ours, trivial
 from benchmarks.problems import FreeRun, Learner, Recording
-from benchmarks.suites.suite import Job, Method, Scores, Suite, by_family, system_seeds
+from benchmarks.suites.suite import Bench, Job, Method, Scores, Suite, by_family, system_seeds
 from elsewise import metrics
 from elsewise.worlds import WORLDS, counterfactuals
 
@@ -20,7 +19,7 @@ METHODS: dict[str, Method[Learner]] = {
 }
 
 
-def _measure(learn: Learner, job: Job, data: Path) -> list[Scores]:
+def _measure(learn: Learner, job: Job, bench: Bench) -> list[Scores]:
     world = WORLDS[job.family](int(job.instance))
     training = Recording.simulated(world.simulate(seed=0))
     held_out = world.simulate(episodes=40, steps=145, seed=1)
