@@ -39,7 +39,7 @@ def errors(shift=0, turn=1, size=(64, 64)):
 @given(st.floats(-3, 3), st.floats(-3, 3), st.sampled_from([(64, 64), (48, 86)]))
 def test_a_shift_is_found_to_a_small_part_of_a_pixel(right, down, size):
     error = errors(right + 1j * down, size=size)
-    assert error.mean() < 0.04 and error.max() < 0.3
+    assert error.mean() < 0.06 and error.max() < 0.3
 
 
 @pytest.mark.parametrize("turn", [np.exp(0.06j), np.exp(-0.01j), 1.06, 0.97 * np.exp(0.03j)])

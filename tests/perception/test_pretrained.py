@@ -140,6 +140,11 @@ def test_the_real_ddpm_is_read_at_its_denoiser_by_default():
 def test_a_changed_or_lost_backbone_is_noticed(saved, tmp_path):
     folder = shutil.copytree(saved / "tiny", tmp_path / "vae")
     spec = create(folder).spec
+    config = (folder / "config.json").read_text()
+    (folder / "config.json").write_text(json.dumps(json.loads(config) | {"scaling_factor": 2}))
+    with pytest.raises(ElsewiseError, match="it has changed"):
+        restore_backbone(spec, {})
+    (folder / "config.json").write_text(config)
     save_file({k: v + 1 for k, v in load_file(saved / "tiny" / WEIGHTS).items()}, folder / WEIGHTS)
     with pytest.raises(ElsewiseError, match=r"vae' cannot be used: it has changed.*fit again"):
         restore_backbone(spec, {})

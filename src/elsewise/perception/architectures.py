@@ -6,7 +6,7 @@ from typing import Literal
 from elsewise.perception.spec import Tap
 from elsewise.perception.weights import Weights, refusal
 
-VITS = ("dinov2", "dinov2_with_registers", "dinov3_vit", "vit", "vit_mae", "deit")
+_VITS = ("dinov2", "dinov2_with_registers", "dinov3_vit", "vit", "vit_mae", "deit")
 _DIFFUSERS = {
     "vae": ("AutoencoderKL", "AutoencoderTiny"),
     "unet": ("UNet2DModel", "UNet2DConditionModel"),
@@ -23,8 +23,8 @@ class Architecture:
 
 def recognise(weights: Weights, tap: Tap | None) -> Architecture:
     """Choose the networks to load, or say why there are none."""
-    if "model_type" in (config := weights.config("config.json")):
-        if config["model_type"] not in VITS:
+    if "model_type" in (config := weights.config()):
+        if config["model_type"] not in _VITS:
             raise _unsupported(weights, f"it is a '{config['model_type']}' model")
         if tap:
             raise refusal(weights.source, f"only diffusion models have ':{tap}'. Leave that off.")
@@ -38,31 +38,26 @@ def recognise(weights: Weights, tap: Tap | None) -> Architecture:
         raise refusal(weights.source, "it has no VAE. Use ':denoiser' or ':inversion'.")
     if tap != "latents" and "unet" not in parts:
         raise refusal(weights.source, "it has no UNet. Use ':latents'.")
-    if tap == "inversion" and not scheduler_config(weights):
+    if tap == "inversion" and not weights.scheduler:
         raise refusal(weights.source, "it has no scheduler to invert. Use ':denoiser'.")
     parts = {"vae": parts["vae"]} if tap == "latents" else parts
     for role, part in parts.items():
-        found = weights.config(f"{part or '.'}/config.json").get("_class_name")
+        found = weights.config(part).get("_class_name")
         if found not in _DIFFUSERS[role]:
             raise _unsupported(weights, f"its {role} is a '{found}'")
     return Architecture("diffusers", tap, parts)
 
 
-def scheduler_config(weights: Weights) -> dict:
-    name = "scheduler_config.json"
-    return weights.config(f"scheduler/{name}") or weights.config(name)
-
-
 def _diffusers_parts(weights: Weights) -> dict[str, str]:
     # A bare network lies at the top, and so does the UNet of an early pipeline.
-    top = weights.config("config.json").get("_class_name")
+    top = weights.config().get("_class_name")
     parts = {role: "" for role, classes in _DIFFUSERS.items() if top in classes}
     for role, part in [("vae", "vqvae"), ("vae", "vae"), ("unet", "unet")]:
-        if weights.config(f"{part}/config.json"):
+        if weights.config(part):
             parts[role] = part
-    return dict(sorted(parts.items(), reverse=True))
+    return parts
 
 
 def _unsupported(weights: Weights, found: str) -> Exception:
-    known = ", ".join([*VITS, *_DIFFUSERS["vae"], *_DIFFUSERS["unet"]])
+    known = ", ".join([*_VITS, *_DIFFUSERS["vae"], *_DIFFUSERS["unet"]])
     return refusal(weights.source, f"{found}. Give --backbone a model of one of these: {known}.")

@@ -1,6 +1,7 @@
 """Image motion since the previous frame, by coarse-to-fine iterated Lucas-Kanade."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import torch
@@ -16,7 +17,7 @@ Motion = Float[Tensor, "frame 2 row column"]
 
 _PIXELS_PER_CELL = 64**2 / 12**2
 # From coarse to fine: how far the frames shrink, and the iterations at that size.
-_LEVELS = ((4, 2), (2, 3), (1, 2))
+_LEVELS = ((4, 2), (2, 2), (1, 1))
 # The standard deviations of the blur and of a cell's window, in a level's own pixels.
 _BLUR = 0.7
 _WINDOW = 2.5
@@ -48,6 +49,7 @@ class Flow(Backbone):
         return motion.flatten(1).numpy()
 
 
+@cache
 def _averaging(before: int, after: int, spread: float) -> Float[Tensor, "after before"]:
     """Return the weights of Gaussian means about `after` evenly spaced places."""
     centres = (torch.arange(after) + 0.5) * before / after
@@ -56,20 +58,23 @@ def _averaging(before: int, after: int, spread: float) -> Float[Tensor, "after b
     return (-(distance**2) / 2).masked_fill(distance.abs() > 4, -torch.inf).softmax(dim=1)
 
 
+@cache
+def _stretching(before: int, after: int) -> Float[Tensor, "before after"]:
+    """Return linear interpolation as a matrix, which is several times faster to apply."""
+    return interpolate(torch.eye(before)[None], after, mode="linear")[0]
+
+
 def _refine(pairs: Pairs, motion: Motion) -> Motion:
     """Solve each cell's least squares again, linearised about `motion`."""
-    height, width = pairs.shape[2:]
-    dense = interpolate(motion, (height, width), mode="bilinear")
+    (height, width), (rows, columns) = pairs.shape[2:], motion.shape[2:]
+    dense = _stretching(rows, height).T @ (motion @ _stretching(columns, width))
     earlier, later, seen = _meet_halfway(pairs, dense)
-    middle = pad((earlier + later)[:, None], (1, 1, 1, 1), mode="replicate")[:, 0]
-    seen = seen / 4
-    right = (middle[:, 1:-1, 2:] - middle[:, 1:-1, :-2]) * seen
-    down = (middle[:, 2:, 1:-1] - middle[:, :-2, 1:-1]) * seen
-    change = earlier - later + right * dense[:, 0] + down * dense[:, 1]
-    rows = _averaging(height, motion.shape[2], _WINDOW)
-    columns = _averaging(width, motion.shape[3], _WINDOW)
+    middle = pad((earlier + later).div_(4), (1, 1, 1, 1), mode="replicate")
+    right = (middle[:, 1:-1, 2:] - middle[:, 1:-1, :-2]).mul_(seen)
+    down = (middle[:, 2:, 1:-1] - middle[:, :-2, 1:-1]).mul_(seen)
+    change = earlier.sub_(later).mul_(seen).addcmul_(right, dense[:, 0]).addcmul_(down, dense[:, 1])
     xx, xy, yy, xt, yt = (
-        rows @ ((a * b) @ columns.T)
+        _averaging(height, rows, _WINDOW) @ ((a * b) @ _averaging(width, columns, _WINDOW).T)
         for a, b in [(right, right), (right, down), (down, down), (right, change), (down, change)]
     )
     xx, yy = xx + _FAINT, yy + _FAINT
@@ -81,13 +86,18 @@ def _refine(pairs: Pairs, motion: Motion) -> Motion:
 def _meet_halfway(pairs: Pairs, dense: Pairs) -> tuple[Tensor, Tensor, Tensor]:
     """Warp both frames halfway, so that interpolation blurs them alike, and say where both show."""
     height, width = pairs.shape[2:]
-    sides = torch.tensor([width, height]).view(2, 1, 1)
+    sides = torch.tensor([width, height], dtype=dense.dtype).view(2, 1, 1)
     places = torch.stack(torch.meshgrid(torch.arange(width), torch.arange(height), indexing="xy"))
     # grid_sample measures from -1 to 1 across the picture.
-    places, half = (2 * places + 1) / sides - 1, dense / sides
+    places = (2 * places + 1) / sides - 1
     earlier, later = (
-        grid_sample(frame, grid.permute(0, 2, 3, 1), padding_mode="border", align_corners=False)
-        for frame, grid in [(pairs[:, :1], places - half), (pairs[:, 1:], places + half)]
+        grid_sample(
+            pairs[:, k, None],
+            places.addcmul(dense, sign / sides).permute(0, 2, 3, 1),
+            padding_mode="border",
+            align_corners=False,
+        )[:, 0]
+        for k, sign in enumerate((-1, 1))
     )
-    margin = ((1 - places.abs() - half.abs()) * (sides / 2) - 1).clamp(0, 1)
-    return earlier[:, 0], later[:, 0], margin[:, 0] * margin[:, 1]
+    margin = dense.abs().div_(-2).add_((1 - places.abs()) * sides / 2 - 1).clamp_(0, 1)
+    return earlier, later, margin[:, 0] * margin[:, 1]

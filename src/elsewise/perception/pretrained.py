@@ -8,7 +8,7 @@ import torch
 
 from elsewise.core.episodes import Episodes
 from elsewise.core.footage import Size
-from elsewise.perception.architectures import Architecture, scheduler_config
+from elsewise.perception.architectures import Architecture
 from elsewise.perception.pixels import frame_size
 from elsewise.perception.spec import Backbone, BackboneSpec
 from elsewise.perception.weights import Weights, refusal
@@ -21,7 +21,7 @@ _LARGEST_SIDE = 128
 def input_size(weights: Weights, architecture: Architecture, episodes: Episodes) -> Size:
     """Return a small size of the footage's shape that the networks can halve often enough."""
     parts = architecture.parts
-    configs = {role: weights.config(f"{part or '.'}/config.json") for role, part in parts.items()}
+    configs = {role: weights.config(part) for role, part in parts.items()}
     with weights.loading():
         if "vit" in configs:
             patch = configs["vit"]["patch_size"]
@@ -58,7 +58,7 @@ def _load_vit(
 
     # Left open, a config could name an attention kernel to download and run.
     network = _load(AutoModel, weights, "", trust_remote_code=False, attn_implementation="eager")
-    return Vit(spec, network.to(device), weights.config("preprocessor_config.json"))
+    return Vit(spec, network.to(device), weights.preprocessor)
 
 
 def _load_diffusers(
@@ -70,7 +70,7 @@ def _load_diffusers(
 
     networks = {}
     for role, part in parts.items():
-        kind = getattr(diffusers, weights.config(f"{part or '.'}/config.json")["_class_name"])
+        kind = getattr(diffusers, weights.config(part)["_class_name"])
         networks[role] = _load(kind, weights, part, low_cpu_mem_usage=False).to(device)
 
     def encode(pictures: Pictures) -> Pictures:
@@ -80,7 +80,7 @@ def _load_diffusers(
         latents = coded.latent_dist.mode() if "latent_dist" in coded else coded.latents
         return (latents - (vae.config.get("shift_factor") or 0)) * vae.config.scaling_factor
 
-    return Diffusion(spec, device, encode, networks.get("unet"), scheduler_config(weights))
+    return Diffusion(spec, device, encode, networks.get("unet"), weights.scheduler)
 
 
 def _load(kind: Any, weights: Weights, part: str, **options: Any) -> Any:

@@ -27,7 +27,7 @@ class BackboneSpec(Record):
     tap: Tap | None = None
     # The hub's commit, so that a later upload does not change the model.
     revision: str | None = None
-    # The SHA-256 of the weights.
+    # The SHA-256 of the weights and their configs.
     digest: str = ""
 
     @property

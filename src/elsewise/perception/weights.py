@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,13 +26,22 @@ class Weights:
     # None for a folder of the user's own.
     revision: str | None = None
 
-    def config(self, name: str) -> dict[str, Any]:
+    def config(self, part: str = "", name: str = "config.json") -> dict[str, Any]:
         """Return what this JSON file holds, or nothing if the model has no such file."""
-        path = self.folder / name
+        path = self.folder / part / name
         try:
             return dict(json.loads(path.read_bytes())) if path.exists() else {}
         except (OSError, ValueError, TypeError) as error:
             raise refusal(self.source, f"{path} is not readable. Get a fresh copy.") from error
+
+    @property
+    def scheduler(self) -> dict[str, Any]:
+        name = "scheduler_config.json"
+        return self.config("scheduler", name) or self.config(name=name)
+
+    @property
+    def preprocessor(self) -> dict[str, Any]:
+        return self.config(name="preprocessor_config.json")
 
     def fetch(self, parts: Iterable[str]) -> list[Path]:
         """Return the safetensors files in these subfolders, downloading them if need be."""
@@ -57,8 +66,10 @@ class Weights:
             files += found
         return files
 
-    def digest(self, parts: Iterable[str]) -> str:
-        whole = hashlib.sha256()
+    def digest(self, parts: Collection[str]) -> str:
+        """Hash all that the features depend on."""
+        configs = [self.scheduler, self.preprocessor, *map(self.config, parts)]
+        whole = hashlib.sha256(json.dumps(configs, sort_keys=True).encode())
         for path in self.fetch(parts):
             with self.loading(), path.open("rb") as file:
                 whole.update(hashlib.file_digest(file, "sha256").digest())
