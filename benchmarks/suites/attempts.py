@@ -43,7 +43,7 @@ FAMILIES = {
     "arm": Family("arm", (None, 96), 2700),
     "walker": Family("walker", (None, 40), 5000, flow=True),
     "fall_small": Family("fall", (150, 50)),
-    "fall_tiny": Family("fall", (24, 10)),
+    "fall_tiny": Family("fall", (24, 12)),
 }
 
 # Takes a folder with train/ and test/, its family and a seed.
