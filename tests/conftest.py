@@ -13,6 +13,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_feature_cache(tmp_path_factory):
+    with mock.patch.dict("os.environ", ELSEWISE_CACHE=str(tmp_path_factory.mktemp("cache"))):
+        yield
+
+
 @contextmanager
 def _closed_form_only():
     with (

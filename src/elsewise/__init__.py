@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from elsewise.model.world_model import WorldModel
     from elsewise.recordings import read
     from elsewise.workflows.fitting import fit, load
+    from elsewise.workflows.naming import name
     from elsewise.workflows.scoring import score
     from elsewise.workflows.simulation import demo, simulate
 
@@ -20,6 +21,7 @@ __all__ = [
     "demo",
     "fit",
     "load",
+    "name",
     "read",
     "score",
     "simulate",
@@ -32,16 +34,17 @@ _HOMES = {
     "model.world_model": ["WorldModel"],
     "recordings": ["read"],
     "workflows.fitting": ["fit", "load"],
+    "workflows.naming": ["name"],
     "workflows.scoring": ["score"],
     "workflows.simulation": ["demo", "simulate"],
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(wanted: str) -> Any:
     for home, names in _HOMES.items():
-        if name in names:
-            return getattr(import_module(f"elsewise.{home}"), name)
-    raise AttributeError(f"module 'elsewise' has no attribute '{name}'")
+        if wanted in names:
+            return getattr(import_module(f"elsewise.{home}"), wanted)
+    raise AttributeError(f"module 'elsewise' has no attribute '{wanted}'")
 
 
 def __dir__() -> list[str]:

@@ -22,6 +22,8 @@ _COMMANDS: list[Callable[..., None]] = [
     worlds.demo,
     fitting.inspect,
     fitting.fit,
+    queries.encode,
+    fitting.name,
     queries.graph,
     queries.forecast,
     queries.whatif,

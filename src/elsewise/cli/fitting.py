@@ -1,4 +1,4 @@
-"""The commands that read recordings for the first time."""
+"""The commands that read recordings for the first time, or write a model."""
 
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -16,7 +16,7 @@ class Reading:
     controls: list[str] = field(default_factory=list)
     "Columns that were set from outside, as a,b."
     auxiliary: list[str] = field(default_factory=list)
-    "Columns that describe the conditions, and are not modelled."
+    "Columns that describe the conditions, or time or episode. They help learn states."
     ignore: list[str] = field(default_factory=list)
     "Columns to leave out. Every other column of numbers is a state."
     episode_column: str | None = None
@@ -27,6 +27,8 @@ class Reading:
     "The true number of rows per second."
     resample: str | None = None
     "Align sensors to one rate, such as 50Hz or 20ms. Alone, it picks the rate."
+    camera: list[str] = field(default_factory=list)
+    "The cameras to use, as a,b; all by default. none reads no frames."
 
     def options(self) -> dict[str, Any]:
         options = {
@@ -39,7 +41,7 @@ def inspect(*data: Path, reading: Reading | None = None) -> None:
     """Show what was read: episodes, columns and roles, rate, gaps and warnings.
 
     Args:
-        data: CSV, TSV, xlsx, Parquet or NPZ files, or folders of them.
+        data: Tables, videos, robot data sets, or folders of them.
     """
     from elsewise.recordings import describe
 
@@ -50,6 +52,11 @@ def fit(
     *data: Path,
     out: Path,
     reading: Reading | None = None,
+    states: int | None = None,
+    perception: str = "auto",
+    backbone: str | None = None,
+    objective: str = "gcl",
+    plain: bool = False,
     lags: int | None = None,
     false_discovery_rate: float = 0.05,
     forbid: Annotated[tuple[str, ...], Parameter(show_default=False)] = (),
@@ -65,8 +72,13 @@ def fit(
     """Learn the graph and the dynamics, and write a model folder with report.html.
 
     Args:
-        data: CSV, TSV, xlsx, Parquet or NPZ files, or folders of them.
+        data: Tables, videos, robot data sets, or folders of them.
         out: The model folder to write.
+        states: Learn this many states from the frames, or else from the columns.
+        perception: Where the states come from: auto, video, channels or none (the columns).
+        backbone: For frames: colours, flow, pixels, diffusion, dinov2, a hub name or a folder.
+        objective: The contrast that aligns learned states: gcl, tcl or infonce.
+        plain: Learn states by contrast alone, without the help of their dynamics.
         lags: The longest delay to consider, in rows. By default the data choose, up to 19.
         false_discovery_rate: The share of selected edges that may be chance.
         forbid: An edge to rule out, as 'cause->effect'. A star stands for all other columns.
@@ -83,6 +95,11 @@ def fit(
         *data,
         out=out,
         **(reading or Reading()).options(),
+        states=states,
+        perception=perception,
+        backbone=backbone,
+        objective=objective,
+        plain=plain,
         lags=lags,
         false_discovery_rate=false_discovery_rate,
         forbid=forbid,
@@ -96,4 +113,30 @@ def fit(
         overwrite=overwrite,
     )
     print(model)
+    tell("wrote", out / "report.html")
+
+
+def name(
+    model: Path,
+    measurements: Path,
+    /,
+    *,
+    data: Path | None = None,
+    state: str | None = None,
+    out: Path | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Give learned states the names and units of a few measurements.
+
+    Args:
+        model: A folder that fit wrote.
+        measurements: A table with episode, step, and a column for each quantity: 'height (m)'.
+        data: The recordings that were measured, if not those that were fitted.
+        state: The state that a single quantity names, where the measurements leave it open.
+        out: The model folder to write. By default the model is replaced.
+        overwrite: Replace another model in --out.
+    """
+    out, overwrite = (model, True) if out is None else (out, overwrite)
+    named = elsewise.name(model, measurements, data=data, state=state, out=out, overwrite=overwrite)
+    print(f"states     {', '.join(named.states)}")
     tell("wrote", out / "report.html")

@@ -10,7 +10,9 @@ import elsewise
 from elsewise.cli.printing import show
 
 Model = Annotated[Path, Parameter(help="A folder that fit wrote.")]
-Data = Annotated[Path, Parameter(help="Recordings with the model's columns: a file or a folder.")]
+Data = Annotated[
+    Path, Parameter(help="Recordings like those that were fitted: a file or a folder.")
+]
 Do = Annotated[
     tuple[str, ...],
     Parameter(
@@ -31,7 +33,7 @@ class Span:
     episode: str | None = None
     "Answer for this episode only."
     out: Path | None = None
-    "Write csv, tsv, parquet, json, png or svg instead of printing."
+    "Write csv, tsv, parquet, json, png, svg, mp4 or gif instead of printing."
 
 
 def graph(model: Model, /, *, all: bool = False, out: Path | None = None) -> None:
@@ -42,6 +44,15 @@ def graph(model: Model, /, *, all: bool = False, out: Path | None = None) -> Non
         out: Write csv, tsv, parquet, json, png, svg, dot or graphml instead of printing.
     """
     show(elsewise.load(model).graph(all=all, out=out), out)
+
+
+def encode(model: Model, data: Data, /, *, out: Path | None = None) -> None:
+    """List the states of every row or frame.
+
+    Args:
+        out: Write csv, tsv, parquet or json instead of printing.
+    """
+    show(elsewise.load(model).encode(data, out=out), out)
 
 
 def forecast(model: Model, data: Data, /, *, span: Span, do: Do = ()) -> None:

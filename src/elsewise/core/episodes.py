@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from elsewise.core.footage import Footage
 
@@ -54,7 +54,7 @@ class Layout(Record):
     seconds: float | None = None
     resampled: bool = False
     # The cameras whose frames go with the rows, from left to right.
-    cameras: tuple[str, ...] = ()
+    cameras: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)
 
     def names(self, *roles: Role) -> list[str]:
         """Return the names of the columns that have one of `roles`."""
@@ -128,6 +128,13 @@ class Episodes:
         return values
 
     @cached_property
+    def starts(self) -> Bool[np.ndarray, " row"]:
+        """True on an episode's first row, and on one that follows a pause."""
+        starts = self.after_pause.copy()
+        starts[self.bounds[:-1]] = True
+        return starts
+
+    @cached_property
     def run_lengths(self) -> Int[np.ndarray, " row"]:
         """How many complete rows in a row end at each row.
 
@@ -135,10 +142,8 @@ class Episodes:
         start, pause or empty cell.
         """
         complete = np.isfinite(self.variables).all(axis=1)
-        fresh = self.after_pause.copy()
-        fresh[self.bounds[:-1]] = True
         row = np.arange(len(complete))
-        before_run = np.where(complete, np.where(fresh, row - 1, -1), row)
+        before_run = np.where(complete, np.where(self.starts, row - 1, -1), row)
         return row - np.maximum.accumulate(before_run)
 
 

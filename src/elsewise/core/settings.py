@@ -1,26 +1,20 @@
 """The choices behind a fit, validated once."""
 
-from typing import Any
+from typing import Any, Literal, Self
 
 from pydantic import Field, ValidationError
 
 from elsewise.core.episodes import Record
 from elsewise.core.errors import ElsewiseError
-from elsewise.core.limits import MAX_LAGS
+from elsewise.core.identification import Objective
+from elsewise.core.limits import MAX_LAGS, MAX_LEARNED_STATES
 
 
-class Settings(Record):
+class _Flags(Record):
     """Each field is the flag of the same name."""
 
-    lags: int | None = Field(None, ge=1, le=MAX_LAGS)
-    false_discovery_rate: float = Field(0.05, gt=0, le=0.5)
-    forbid: tuple[str, ...] = ()
-    require: tuple[str, ...] = ()
-    graph_only: bool = False
-    seed: int = Field(0, ge=0, lt=2**63)
-
     @classmethod
-    def checked(cls, **values: Any) -> "Settings":
+    def checked(cls, **values: Any) -> Self:
         """Create settings, or name the flag that is wrong."""
         try:
             return cls(**values)
@@ -29,3 +23,22 @@ class Settings(Record):
             flag = "--" + str(problem["loc"][0]).replace("_", "-")
             rule = problem["msg"].removeprefix("Input ")
             raise ElsewiseError(f"{flag} {rule}, not {problem['input']!r}.") from None
+
+
+class Settings(_Flags):
+    lags: int | None = Field(None, ge=1, le=MAX_LAGS)
+    false_discovery_rate: float = Field(0.05, gt=0, le=0.5)
+    forbid: tuple[str, ...] = ()
+    require: tuple[str, ...] = ()
+    graph_only: bool = False
+    seed: int = Field(0, ge=0, lt=2**63)
+
+
+class StateSettings(_Flags):
+    """Where the states come from, and how they are learned."""
+
+    perception: Literal["auto", "none", "channels", "video"] = "auto"
+    states: int | None = Field(None, ge=1, le=MAX_LEARNED_STATES)
+    backbone: str | None = None
+    objective: Objective = "gcl"
+    plain: bool = False

@@ -1,5 +1,6 @@
 """Runs every test of the graph on recordings."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,8 +48,13 @@ class Evidence:
         return self.innovations.std(axis=1).clip(1e-12)
 
 
-def gather_evidence(series: Series, layout: Layout, reach: int) -> Evidence:
-    """Test every variable against every state, at lags up to `reach` and within the step."""
+def gather_evidence(
+    series: Series, layout: Layout, reach: int, sums: Sequence[int] = ()
+) -> Evidence:
+    """Test every variable against every state, at lags up to `reach` and within the step.
+
+    The states in `sums` only add up another state, so they have no noise of their own.
+    """
     n_states, n_variables = len(layout.states), len(layout.variables)
     rows = series.rows_after(reach)
     most = max(
@@ -66,7 +72,7 @@ def gather_evidence(series: Series, layout: Layout, reach: int) -> Evidence:
     noise_level = winsorise(innovations).var(axis=1) / [
         regression.noise_floor for regression, _ in fits
     ]
-    noisy = distinct[:n_states] & (noise_level > 1)
+    noisy = distinct[:n_states] & (noise_level > 1) & ~np.isin(np.arange(n_states), sums)
     found = same_step.analyse(
         innovations * noisy[:, None], min(regression.degrees for regression, _ in fits)
     )

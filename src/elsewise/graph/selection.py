@@ -1,6 +1,7 @@
 """Turns evidence into a graph: selects edges, and orients those within the step."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import networkx as nx
 import numpy as np
@@ -95,6 +96,24 @@ def select_edges(evidence: Evidence, knowledge: Knowledge, rate: float) -> Selec
         correlated=dependent & ~oriented & ~oriented.T & (linked | same.through_factor),
     )
     return Selection(graph, lagged, immediate, allowed & ~lagged)
+
+
+def with_rates(selection: Selection, evidence: Evidence, rates: Mapping[int, int]) -> Selection:
+    """Make each state that has a rate the sum of its last value and that rate, as it is defined."""
+    graph, summed, causes = selection.graph, list(rates), list(rates.values())
+    own, link = np.zeros((2, *graph.selected.shape), dtype=bool)
+    own[summed, summed] = link[causes, summed] = True
+    others = ~np.isin(np.arange(own.shape[1]), summed)
+    graph = replace(
+        graph,
+        lag=np.where(link, 0, graph.lag),
+        kind=np.where(link, Kind.SAME_STEP, graph.kind),
+        score=np.where(link, evidence.lagged.deviate, graph.score * (others | own)),
+        p_value=np.where(others | own, graph.p_value, ~link),
+        selected=graph.selected & others | own | link,
+    )
+    lagged, immediate = selection.lagged & others | own, selection.immediate & others | link
+    return Selection(graph, lagged, immediate, selection.optional & others)
 
 
 def _select(deviates: np.ndarray, family: np.ndarray, rate: float) -> np.ndarray:

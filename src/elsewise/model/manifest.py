@@ -8,9 +8,12 @@ from elsewise.core.assessment import Assessment
 from elsewise.core.channels import Scaling
 from elsewise.core.episodes import Layout, Record
 from elsewise.core.graph import ControlUse
+from elsewise.core.identification import Identification, Objective
 from elsewise.core.settings import Settings
+from elsewise.perception.spec import BackboneSpec
 
-FORMAT_VERSION = 1
+# Format 2 adds `perception`. A model without it is still written as format 1.
+FORMAT_VERSION = 2
 
 
 class DynamicsSummary(Record):
@@ -26,8 +29,27 @@ class DynamicsSummary(Record):
     cut_short: bool = False
 
 
+class Perception(Record):
+    """How learned states come from frames or channels."""
+
+    # How recordings are read. Its states are the channels, if any.
+    source: Layout
+    backbone: BackboneSpec | None
+    frame_size: tuple[int, int] | None
+    objective: Objective
+    plain: bool
+    identification: Identification
+
+    @property
+    def need_two_rows(self) -> list[int]:
+        """The positions of the states that an episode's first frame cannot show."""
+        if self.backbone and (self.plain or self.backbone.kind == "flow"):
+            return list(range(len(self.identification.states)))
+        return list(self.identification.rates.values())
+
+
 class Manifest(Record):
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 1
     kind: Literal["world-model"] = "world-model"
     settings: Settings
     layout: Layout
@@ -38,5 +60,7 @@ class Manifest(Record):
     warnings: tuple[str, ...]
     # None after --graph-only.
     dynamics: DynamicsSummary | None = None
+    # None where the columns are the states.
+    perception: Perception | None = Field(default=None, exclude_if=lambda value: value is None)
     # Names the file of arrays, and shows whether that is whole.
     weights_sha256: str = Field(default="", pattern="^[0-9a-f]*$")

@@ -1,10 +1,12 @@
 """A model's fitted parts as named arrays, and back."""
 
+import json
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from elsewise.core.episodes import Episodes
 from elsewise.core.graph import Graph
 from elsewise.core.storage import under
 from elsewise.model.folder import Arrays
@@ -24,6 +26,19 @@ def pack(**parts: Any) -> Arrays:
         for field in fields(part)
         if hasattr(value := getattr(part, field.name), "shape")
     }
+
+
+def pack_recordings(episodes: Episodes) -> Arrays:
+    """Keep the learned states, so that they can be named without the videos."""
+    words = json.dumps({"ids": episodes.ids, "warnings": episodes.warnings}).encode()
+    return pack(recordings=episodes) | {"recordings.words": np.frombuffer(words, np.uint8)}
+
+
+def unpack_recordings(manifest: Manifest, arrays: Arrays) -> Episodes:
+    stored = under("recordings.", arrays)
+    words = json.loads(stored.pop("words").tobytes())
+    parts: dict[str, Any] = stored | {key: tuple(texts) for key, texts in words.items()}
+    return Episodes(manifest.layout, **parts)
 
 
 def has_part(arrays: Arrays, part: str) -> bool:

@@ -8,6 +8,7 @@ import polars as pl
 
 from elsewise.core.errors import ElsewiseError
 from elsewise.core.storage import PathLike, write_text
+from elsewise.model.film import VIDEOS, Film
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -116,8 +117,25 @@ class Answer(Result):
     """A forecast or a what-if. It is `confounded` if it changes something in closed-loop logs."""
 
     confounded: bool = False
+    _film: Film | None = None
 
-    _suffixes = (*_TABLES, *_PICTURES)
+    _suffixes = (*_TABLES, *_PICTURES, *VIDEOS)
+
+    def save(self, path: PathLike) -> None:
+        """Write the answer in the format that the suffix names."""
+        if self._is_video(path, self._film) and self._film:
+            self._film.write(self.table, path)
+        else:
+            super().save(path)
+
+    @classmethod
+    def _is_video(cls, path: PathLike, film: Film | None) -> bool:
+        if cls._suffix_of(path) in VIDEOS and film is None:
+            raise ElsewiseError(
+                f"--out {path} asks for video, and this model was not fitted on frames. "
+                f"End it in one of {', '.join((*_TABLES, *_PICTURES))}."
+            )
+        return cls._suffix_of(path) in VIDEOS
 
     def _figure(self) -> "Figure":
         from elsewise.figures.trajectories import draw_answer

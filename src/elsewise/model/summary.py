@@ -4,6 +4,7 @@ import numpy as np
 
 from elsewise.core.errors import counted
 from elsewise.core.graph import Graph, Kind
+from elsewise.model.identified import origin, standings
 from elsewise.model.manifest import Manifest
 
 
@@ -18,6 +19,9 @@ def summarise(manifest: Manifest, graph: Graph) -> str:
         ", at a false-discovery rate of "
         f"{manifest.settings.false_discovery_rate * 100:g}%",
     ]
+    if perception := manifest.perception:
+        single = len(standings(perception, layout.states)["single"])
+        lines.insert(1, f"states     learned from {origin(perception)}; {single} identified singly")
     if dynamics := manifest.dynamics:
         fits = dynamics.held_out.states
         ratios = [fit.error / fit.baseline_error for fit in fits if fit.baseline_error > 0] or [0]

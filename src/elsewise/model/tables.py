@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from elsewise.core.assessment import Assessment
-from elsewise.core.episodes import Layout
+from elsewise.core.episodes import Episodes, Layout
 from elsewise.core.graph import Graph, Kind
 
 
@@ -25,6 +25,16 @@ def edge_table(graph: Graph, layout: Layout) -> pl.DataFrame:
             "used": graph.used.ravel(),
         }
     ).sort(pl.col("cause") != pl.col("effect"), "score", descending=True, maintain_order=True)
+
+
+def state_table(states: np.ndarray, names: list[str], episodes: Episodes) -> pl.DataFrame:
+    """List each row's states, by episode and step."""
+    episode = np.repeat(np.arange(len(episodes)), np.diff(episodes.bounds))
+    columns = {
+        "episode": pl.Series(episodes.ids, dtype=pl.String).gather(episode),
+        "step": np.arange(len(states)) - episodes.bounds[episode],
+    }
+    return pl.DataFrame(columns | dict(zip(names, states.T, strict=True)), nan_to_null=True)
 
 
 def check_table(found: Assessment, reference: Assessment, layout: Layout) -> pl.DataFrame:

@@ -8,15 +8,18 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import polars as pl
 
 from elsewise.core.episodes import Episodes
-from elsewise.core.errors import ElsewiseError, counted, listing, warn
+from elsewise.core.errors import ElsewiseError, counted, listing, match_name, warn
 from elsewise.core.intervention import Intervention
 from elsewise.core.storage import PathLike
+from elsewise.model.film import Film
 from elsewise.model.folder import Arrays, check_destination, write_model
+from elsewise.model.identified import doubts
 from elsewise.model.manifest import DynamicsSummary, Manifest
 from elsewise.model.parts import unpack_answerer, unpack_graph
+from elsewise.model.perceiver import Perceiver
 from elsewise.model.results import Answer, Check, Edges, Result
 from elsewise.model.summary import summarise
-from elsewise.model.tables import check_table, edge_table
+from elsewise.model.tables import check_table, edge_table, state_table
 
 if TYPE_CHECKING:
     from elsewise.queries.answering import Answerer
@@ -61,6 +64,18 @@ class WorldModel:
                 notes = (f"Answers also use {counted(extra, 'unselected edge')}; see --all.",)
             table = table.filter("selected")
         return _deliver(Edges(table, (), notes, tuple(self.states), tuple(self.controls)), out)
+
+    def encode(self, data: Any, *, out: PathLike | None = None) -> Result:
+        """Return the states of every row or frame, each from that one and the one before."""
+        from elsewise.recordings import read_like
+
+        if out is not None:
+            Result._suffix_of(out)
+        perceiver = self._perceiver
+        layout = perceiver.perception.source if perceiver else self._manifest.layout
+        episodes = read_like(layout, data, need_controls=False)
+        states = perceiver.encode(episodes) if perceiver else episodes.values[:, : len(self.states)]
+        return _deliver(Result(state_table(states, self.states, episodes), episodes.warnings), out)
 
     def forecast(
         self,
@@ -118,10 +133,29 @@ class WorldModel:
         self._dynamics  # noqa: B018 - refuses a model without dynamics
         return unpack_answerer(self._manifest, self._arrays)
 
-    def _read(self, data: Any) -> Episodes:
+    @cached_property
+    def _perceiver(self) -> Perceiver | None:
+        perception = self._manifest.perception
+        return Perceiver(perception, self._manifest.layout, self._arrays) if perception else None
+
+    @cached_property
+    def _film(self) -> Film | None:
+        perceiver, layout = self._perceiver, self._manifest.layout
+        if perceiver and perceiver.perception.frame_size and (painter := perceiver.painter):
+            return Film(painter, perceiver.perception.frame_size, layout.seconds or layout.interval)
+        return None
+
+    def _read(self, *data: Any, episode: str | None = None) -> Episodes:
+        """Return recordings as the model's states and controls. Only `episode` need be seen."""
         from elsewise.recordings import read_like
 
-        return read_like(self._manifest.layout, data)
+        if self._perceiver is None:
+            return read_like(self._manifest.layout, *data)
+        recordings = read_like(self._perceiver.perception.source, *data)
+        if episode is not None:
+            label = match_name(episode, recordings.ids, "--episode", "the data")
+            recordings = recordings.select([recordings.ids.index(label)])
+        return self._perceiver.as_states(recordings)
 
     def _answer(
         self,
@@ -133,22 +167,27 @@ class WorldModel:
         out: PathLike | None,
         forecast: bool,
     ) -> Answer:
-        if out is not None:
-            Answer._suffix_of(out)
+        answerer = self._answerer
+        filmed = out is not None and Answer._is_video(out, self._film)
         texts = [do] if isinstance(do, str) else do
         if not isinstance(texts, Sequence) or not all(isinstance(text, str) for text in texts):
             raise ElsewiseError(f"do takes text such as 'fan=0.8', or a list of such, not {do!r}.")
         layout = self._manifest.layout
         variables = layout.columns[: len(layout.variables)]
         changes = [Intervention.parse(text, variables) for text in texts]
-        episodes, answerer = self._read(data), self._answerer
+        label = None if episode is None else str(episode)
+        episodes = self._read(data, episode=label)
         from elsewise.queries.cases import Request
 
-        request = Request(
-            from_, steps, None if episode is None else str(episode), changes, forecast
-        )
+        request = Request(from_, steps, label, changes, forecast)
         reply = (answerer.forecast if forecast else answerer.whatif)(episodes, request)
-        return _deliver(Answer(reply.table, reply.warnings, reply.notes, reply.confounded), out)
+        warnings = reply.warnings
+        if perception := self._manifest.perception:
+            warnings += tuple(doubts(perception, self.states, [c.variable for c in changes]))
+        if filmed and self._film and not self._film.painter.follows_states:
+            warnings += ("These states say little about the picture, so the video hardly moves.",)
+        answer = Answer(reply.table, warnings, reply.notes, reply.confounded, self._film)
+        return _deliver(answer, out)
 
 
 def _deliver(result: AnyResult, out: PathLike | None) -> AnyResult:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, cast, get_args
 from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError, listing
 from elsewise.perception.architectures import Architecture, recognise
+from elsewise.perception.colours import Colours, learn_colours
 from elsewise.perception.pixels import Pixels, frame_size
 from elsewise.perception.spec import Arrays, Backbone, BackboneSpec, Tap
 from elsewise.perception.weights import Weights, find_weights, refusal
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
     from elsewise.training.loop import Trainer
 
-_PLAIN = ("pixels", "flow")
+_PLAIN = ("colours", "pixels", "flow")
 _SHORT_NAMES = {"dinov2": "facebook/dinov2-small"}
 
 
@@ -40,6 +41,8 @@ def create_backbone(
     """
     source, tap = _parse(name)
     device = device or str(trainer.device)
+    if source == "colours":
+        return learn_colours(episodes, trainer.seed, trainer.progress)
     if source in _PLAIN:
         spec = BackboneSpec.model_validate({"kind": source, "size": frame_size(episodes, 64)})
         return restore_backbone(spec, {})
@@ -64,6 +67,8 @@ def create_backbone(
 
 def restore_backbone(spec: BackboneSpec, arrays: Arrays, device: str = "cpu") -> Backbone:
     """Return the backbone that had this `spec` and these `arrays`."""
+    if spec.kind == "colours":
+        return Colours(spec, **arrays)
     if spec.kind == "pixels":
         return Pixels(spec)
     if spec.kind == "flow":
@@ -99,9 +104,9 @@ def _parse(name: str) -> tuple[str, Tap | None]:
         source = str(Path(folder).resolve())
     elif not re.fullmatch(r"\w[\w.-]*/[\w.-]+", source):
         raise ElsewiseError(
-            f"--backbone '{name}' is not a known name or a folder. Use pixels, diffusion, dinov2, "
-            "a hub name such as google/ddpm-cifar10-32, or a model's folder. A diffusion model "
-            f"may be followed by one of {listing(f':{tap}' for tap in get_args(Tap))}."
+            f"--backbone '{name}' is not a known name or a folder. Use colours, flow, pixels, "
+            "diffusion, dinov2, a hub name such as google/ddpm-cifar10-32, or a model's folder. "
+            f"A diffusion model may end in one of {listing(f':{t}' for t in get_args(Tap))}."
         )
     return source, cast(Tap, tap) or None
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 
 import numpy as np
 import torch
@@ -9,7 +10,9 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.nn.functional import grid_sample, interpolate, pad
 
+from elsewise.core.episodes import Episodes
 from elsewise.core.footage import Frames, Size, fitted_size
+from elsewise.perception.pixels import frame_size
 from elsewise.perception.spec import Backbone, BackboneSpec, Rows
 
 Pairs = Float[Tensor, "frame 2 height width"]
@@ -23,6 +26,9 @@ _BLUR = 0.7
 _WINDOW = 2.5
 # A cell whose mean squared gradient is far below this has no texture, and so no motion.
 _FAINT = (0.5 / 255) ** 2
+# A camera moves if the median cell shifts by more than this many pixels a frame.
+_MOVING = 0.25
+_JUDGED_CLIPS, _JUDGED_FRAMES = 10, 300
 
 
 @dataclass
@@ -101,3 +107,14 @@ def _meet_halfway(pairs: Pairs, dense: Pairs) -> tuple[Tensor, Tensor, Tensor]:
     )
     margin = dense.abs().div_(-2).add_((1 - places.abs()) * sides / 2 - 1).clamp_(0, 1)
     return earlier, later, margin[:, 0] * margin[:, 1]
+
+
+def camera_moves(episodes: Episodes) -> bool:
+    """Say whether most of the picture usually moves, judging by a few stretches of frames."""
+    flow, shifts = Flow(BackboneSpec(kind="flow", size=frame_size(episodes, 64))), []
+    judged = episodes.footage[:: -(-len(episodes) // _JUDGED_CLIPS)]
+    for footage in judged:
+        frames = np.stack([*islice(footage.frames(flow.size), _JUDGED_FRAMES // len(judged))])
+        motion = flow.features(frames).reshape(len(frames), 2, -1)[1:]
+        shifts += np.median(np.linalg.norm(motion, axis=1), axis=1).tolist()
+    return bool(shifts) and np.median(shifts).item() > _MOVING

@@ -1,13 +1,11 @@
 """A small conditional latent diffusion model, trained on the user's clips and then frozen."""
 
-import hashlib
 from typing import Any
 
 import numpy as np
 import torch
 from diffusers import AutoencoderKL, DDPMScheduler, UNet2DModel
 from jaxtyping import Float
-from safetensors.numpy import save
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss, pixel_unshuffle
 
@@ -17,7 +15,7 @@ from elsewise.core.footage import Frames, Size
 from elsewise.perception.diffusion import Diffusion, Pictures, as_pictures
 from elsewise.perception.pixels import frame_size
 from elsewise.perception.sample import Picks, SampleStage, pick_rows, read_frames
-from elsewise.perception.spec import Arrays, BackboneSpec, Tap
+from elsewise.perception.spec import Arrays, BackboneSpec, Tap, digest_of
 from elsewise.training.loop import Trainer
 
 AUTOENCODER_STEPS = 1600
@@ -91,11 +89,11 @@ def train_diffusion(tap: Tap, episodes: Episodes, trainer: Trainer) -> tuple[Bac
         planes = conditions.to(now)[..., None, None].expand(-1, -1, *now.shape[2:])
         _train_denoiser(networks["unet"], now, torch.cat([before, planes], dim=1), trainer)
     arrays = {name: value.cpu().numpy().copy() for name, value in networks.state_dict().items()}
-    return BackboneSpec(kind="diffusion", size=size, tap=tap, digest=_digest(arrays)), arrays
+    return BackboneSpec(kind="diffusion", size=size, tap=tap, digest=digest_of(arrays)), arrays
 
 
 def restore_diffusion(spec: BackboneSpec, arrays: Arrays, device: torch.device) -> Diffusion:
-    if _digest(arrays) != spec.digest:
+    if digest_of(arrays) != spec.digest:
         raise ElsewiseError(
             f"The model's weights for its backbone '{spec.name}' are not those that it was "
             "fitted with. Fit it again."
@@ -175,7 +173,3 @@ def _split(count: int) -> list[Picks]:
 
 def _noise(like: Tensor, rng: np.random.Generator) -> Tensor:
     return torch.from_numpy(rng.standard_normal(like.shape, np.float32)).to(like.device)
-
-
-def _digest(arrays: Arrays) -> str:
-    return hashlib.sha256(save(dict(sorted(arrays.items())))).hexdigest()

@@ -53,6 +53,11 @@ class Painter:
     def mean_frame_psnr(self) -> float:
         return float(self.scores[1])
 
+    @property
+    def follows_states(self) -> bool:
+        """Whether it clearly beats the mean frame. Velocities alone, for one, fix no picture."""
+        return not self.psnr < self.mean_frame_psnr + 0.5
+
     def paint(self, states: Float[np.ndarray, "frame state"]) -> Frames:
         """Return a picture for each row. An empty cell counts as that state's mean."""
         weights = {name: torch.tensor(getattr(self, name)) for name in _LAYERS}

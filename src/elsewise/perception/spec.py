@@ -1,10 +1,12 @@
 """What every backbone offers, and what a model folder remembers of one."""
 
+import hashlib
 from typing import Literal, Protocol
 
 import numpy as np
 from jaxtyping import Float32
 from pydantic import PositiveInt
+from safetensors.numpy import save
 
 from elsewise.core.episodes import Record
 from elsewise.core.footage import Frames
@@ -18,7 +20,7 @@ class BackboneSpec(Record):
     """Equal specs give equal features."""
 
     # `diffusion` is trained on the user's clips; `diffusers` and `vit` are pretrained.
-    kind: Literal["pixels", "flow", "diffusion", "diffusers", "vit"]
+    kind: Literal["colours", "pixels", "flow", "diffusion", "diffusers", "vit"]
     # The height and width that frames are brought to.
     size: tuple[PositiveInt, PositiveInt]
     # A hub name or a folder.
@@ -54,3 +56,7 @@ class Backbone(Protocol):
 
     def features(self, frames: Frames) -> Rows:
         """Return a row for each of these consecutive frames. The first is repeated as padding."""
+
+
+def digest_of(arrays: Arrays) -> str:
+    return hashlib.sha256(save(dict(sorted(arrays.items())))).hexdigest()

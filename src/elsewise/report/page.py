@@ -20,6 +20,7 @@ from elsewise.model.manifest import Manifest
 from elsewise.model.parts import unpack_graph
 from elsewise.model.tables import edge_table
 from elsewise.report.exhibits import Curve, Exhibits
+from elsewise.report.states import state_section
 from elsewise.report.verdict import verdict
 
 _MOST_LISTED = 300
@@ -41,6 +42,7 @@ def render_report(manifest: Manifest, arrays: Arrays, exhibits: Exhibits | None)
         "edge_count": len(listed),
         "used_count": listed["used"].sum(),
         "trials": [],
+        "learned": manifest.perception and state_section(manifest, manifest.perception, arrays),
     }
     if exhibits is not None:
         content |= {

@@ -7,7 +7,8 @@ import numpy as np
 
 from elsewise.core.errors import counted, listing
 from elsewise.core.graph import Graph, Kind
-from elsewise.model.manifest import DynamicsSummary, Manifest
+from elsewise.model.identified import doubts, standings
+from elsewise.model.manifest import DynamicsSummary, Manifest, Perception
 from elsewise.queries.caveats import LITTLE_VARIATION
 from elsewise.report.exhibits import Trial
 
@@ -26,10 +27,22 @@ class Finding:
 
 def verdict(manifest: Manifest, graph: Graph, trials: list[Trial]) -> list[Finding]:
     findings = [_on_graph(manifest, graph)]
+    if manifest.perception is not None:
+        findings.insert(0, _on_states(manifest.perception, manifest.layout.states))
     if manifest.dynamics is not None:
         findings.append(_on_forecasts(manifest.layout.states, manifest.dynamics))
         findings.append(_on_whatifs(manifest, graph, trials))
     return findings
+
+
+def _on_states(perception: Perception, names: list[str]) -> Finding:
+    single, said = standings(perception, names)["single"], doubts(perception, names, names)
+    text = f"Identified singly: {len(single)} of {len(names)}. "
+    if said:
+        text += " ".join([*said, "Edges and what-ifs that touch them may not be physical."])
+    else:
+        text += "Another seed finds the same ones, and no part of the data mixes them."
+    return Finding("The states", "trust" if not said else "care" if single else "doubt", text)
 
 
 def _on_graph(manifest: Manifest, graph: Graph) -> Finding:
@@ -40,19 +53,19 @@ def _on_graph(manifest: Manifest, graph: Graph) -> Finding:
         if across.any()
         else "No edge between variables passes the test. Weak ones may need more data. "
     )
-    doubts = []
+    worries = []
     if unoriented := np.sum(across & (graph.kind == Kind.UNORIENTED)):
-        doubts.append(
+        worries.append(
             f"For {unoriented} of them, which act within a step, the direction is unknown."
         )
     if shared := np.sum(np.triu((graph.kind == Kind.SHARED_CAUSE)[: graph.kind.shape[1]])):
-        doubts.append(
+        worries.append(
             f"A cause that was not logged seems to join {counted(shared, 'pair')} of states."
         )
     if any(control.reacts for control in manifest.controls):
-        doubts.append("Under feedback, an edge may show the controller's habits, not physics.")
-    text += " ".join([*doubts, "An edge can also come from a slow cause that was not logged."])
-    return Finding("The graph", "care" if doubts else "trust", text)
+        worries.append("Under feedback, an edge may show the controller's habits, not physics.")
+    text += " ".join([*worries, "An edge can also come from a slow cause that was not logged."])
+    return Finding("The graph", "care" if worries else "trust", text)
 
 
 def _on_forecasts(names: list[str], dynamics: DynamicsSummary) -> Finding:
@@ -93,17 +106,17 @@ def _on_whatifs(manifest: Manifest, graph: Graph, trials: list[Trial]) -> Findin
             text += f"In {unsigned} of the {len(trials)} what-ifs below, even the sign is open. "
         text += "To pin them down, record runs with random offsets on the controls."
         return Finding("What-ifs", "doubt", text)
-    doubts = []
+    worries = []
     if smooth := [c.name for c in manifest.controls if c.unexplained < LITTLE_VARIATION]:
-        doubts.append(
+        worries.append(
             f"{listing(smooth)} varied smoothly or not at all, so sudden changes are untested."
         )
     if graph.correlated.any():
-        doubts.append("Some states move together within a step, and no change travels that way.")
+        worries.append("Some states move together within a step, and no change travels that way.")
     opening = (
         "The controls did not answer the states, so their effects can be read from these logs."
         if manifest.controls
         else "No control was logged, so these rest on the graph being free of hidden causes."
     )
-    text = " ".join([opening, *doubts, "Stay within the recorded ranges."])
-    return Finding("What-ifs", "trust" if manifest.controls and not doubts else "care", text)
+    text = " ".join([opening, *worries, "Stay within the recorded ranges."])
+    return Finding("What-ifs", "trust" if manifest.controls and not worries else "care", text)

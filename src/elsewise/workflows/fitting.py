@@ -1,26 +1,25 @@
 """From recordings to a model and its report."""
 
-import hashlib
 import math
 import time
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from elsewise.core.channels import Scaling, Series
+from elsewise.alignment.conditions import CLOCKS
 from elsewise.core.episodes import Episodes
-from elsewise.core.errors import ElsewiseError, listing, warn
-from elsewise.core.settings import Settings
+from elsewise.core.errors import ElsewiseError, warn
+from elsewise.core.settings import Settings, StateSettings
 from elsewise.core.storage import PathLike
 from elsewise.model.folder import CHECKPOINT, check_destination, read_model
-from elsewise.model.manifest import Manifest
-from elsewise.model.parts import pack
+from elsewise.model.identified import doubts
 from elsewise.model.world_model import WorldModel
-from elsewise.training.progress import progress_bar
+from elsewise.training.progress import Progress, progress_bar
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
+
+    from elsewise.training.loop import Trainer
 
     Names = str | Sequence[str]
 
@@ -40,6 +39,12 @@ def fit(
     time_column: str | None = None,
     fps: float | None = None,
     resample: bool | float | str | None = None,
+    camera: "Names" = (),
+    states: int | None = None,
+    perception: str = "auto",
+    backbone: str | None = None,
+    objective: str = "gcl",
+    plain: bool = False,
     lags: int | None = None,
     false_discovery_rate: float = 0.05,
     forbid: "Names" = (),
@@ -55,15 +60,21 @@ def fit(
     """Learn the causal graph and the dynamics of recordings.
 
     Args:
-        data: Files, folders, data frames or arrays, as for `read`.
+        data: Tables, videos, robot data sets, folders, data frames or arrays, as for `read`.
         out: The model folder to write, with `report.html`.
         controls: Columns that were set from outside, such as motor commands.
-        auxiliary: Columns that describe the conditions, and are not modelled.
+        auxiliary: Columns that describe the conditions, or time or episode. They help learn states.
         ignore: Columns to leave out. Every other column of numbers is a state.
         episode_column: The column that labels episodes, if its name is not obvious.
         time_column: The column that holds the time, if its name is not obvious.
         fps: The true number of rows per second.
         resample: Aligns sensors to one rate: rows per second, 50Hz or 20ms. Alone, it picks one.
+        camera: The cameras to use; all by default. 'none' reads no frames.
+        states: Learn this many states from the frames, or else from the columns.
+        perception: Where the states come from: auto, video, channels or none (the columns).
+        backbone: For frames: colours, flow, pixels, diffusion, dinov2, a hub name or a folder.
+        objective: The contrast that aligns learned states: gcl, tcl or infonce.
+        plain: Learn states by contrast alone, without the help of their dynamics.
         lags: The longest delay to consider, in rows. By default the data choose, up to 19.
         false_discovery_rate: The share of selected edges that may be chance.
         forbid: An edge to rule out, as 'cause->effect'. A star stands for all other columns.
@@ -76,8 +87,8 @@ def fit(
         init: A model to fine-tune on these data. Its columns and graph are kept.
         overwrite: Replace the model in `out`.
     """
-    from elsewise.recordings import read, read_like
-    from elsewise.report.page import render_report
+    from elsewise.workflows.modelling import build_model, fingerprint
+    from elsewise.workflows.perceiving import choose_source, learn_states
 
     if minutes is not None and not minutes > 0:
         raise ElsewiseError(f"--minutes should be greater than 0, not {minutes!r}.")
@@ -89,6 +100,9 @@ def fit(
         require=(require,) if isinstance(require, str) else require,
         graph_only=graph_only,
         seed=seed,
+    )
+    learning = StateSettings.checked(
+        perception=perception, states=states, backbone=backbone, objective=objective, plain=plain
     )
     checkpoint = None if out is None else Path(out) / CHECKPOINT
     if checkpoint is not None:
@@ -104,74 +118,83 @@ def fit(
         "time_column": time_column,
         "fps": fps,
         "resample": resample,
+        "camera": camera,
     }
+    earlier, perceiver, source, clocks = None, None, "none", list[str]()
     if init is None:
-        earlier, episodes = None, read(*data, **reading)
+        episodes, clocks = _read(data, reading, learning)
+        source, episodes = choose_source(episodes, learning)
     else:
         earlier = init if isinstance(init, WorldModel) else load(init)
-        _refuse_changes_to(earlier, settings, reading)
-        episodes = read_like(earlier._manifest.layout, *data)
-
-    from elsewise.workflows.structure import find_structure, keep_structure
+        _refuse_changes_to(earlier, settings, reading | learning.model_dump(exclude_defaults=True))
+        settings = earlier._manifest.settings.model_copy(update={"seed": seed})
+        episodes, perceiver = earlier._read(*data), earlier._perceiver
 
     with progress_bar() as progress:
-        progress("graph", 0, 1)
-        if earlier is None:
-            series = _series(episodes)
-            structure = find_structure(series, episodes, settings)
-        else:
-            settings = earlier._manifest.settings.model_copy(update={"seed": seed})
-            series = Series.of(episodes, earlier._manifest.scaling)
-            structure = keep_structure(series, episodes, earlier)
-        manifest = Manifest(
-            settings=settings,
-            layout=episodes.layout,
-            scaling=series.scaling,
-            episodes=len(episodes),
-            rows=len(episodes.values),
-            controls=structure.controls,
-            warnings=(*episodes.warnings, *structure.warnings),
-        )
-        arrays, exhibits = pack(graph=structure.graph), None
-        if not settings.graph_only:
-            from elsewise.training.checkpoint import Checkpoint
-            from elsewise.training.loop import Trainer, choose_device
-            from elsewise.training.threads import one_thread
-            from elsewise.workflows.learning import learn_dynamics
-
-            trainer = Trainer(
-                seed,
-                choose_device(device),
-                deadline,
-                Checkpoint(checkpoint, _fingerprint(manifest, episodes, earlier)),
-                progress,
-            )
-            if resume:
-                trainer.checkpoint.resume()
-            with one_thread():
-                manifest, arrays, exhibits = learn_dynamics(manifest, episodes, structure, trainer)
-        progress("report", 0, 1)
-        model = WorldModel(manifest, arrays, render_report(manifest, arrays, exhibits))
+        training = _Training(seed, device, deadline, checkpoint, resume, progress)
+        if source != "none":
+            asked = f"{settings!r} {learning!r} {episodes.layout!r} {clocks}"
+            trainer = training.trainer_for(fingerprint(asked, episodes))
+            learned = learn_states(episodes, learning, clocks, trainer, device, not graph_only)
+            episodes, perceiver = learned.episodes, learned.perceiver
+        model = build_model(episodes, settings, perceiver, earlier, training.trainer_for, progress)
+    manifest = model._manifest
     if checkpoint is not None:
         model.save(checkpoint.parent, overwrite=overwrite)
         if not (manifest.dynamics and manifest.dynamics.cut_short):
             checkpoint.unlink(missing_ok=True)
     warn(manifest.warnings)
+    if manifest.perception:
+        warn(doubts(manifest.perception, model.states, model.states))
     return model
 
 
-def _series(episodes: Episodes) -> Series:
-    if not (episodes.run_lengths >= 2).any():
-        raise ElsewiseError(
-            "No episode has two complete rows in a row. Check the episode column, "
-            "or leave out columns with many empty cells with --ignore."
-        )
-    scaling = Scaling.of(episodes)
-    if all(variable.constant for variable in scaling.variables[: scaling.n_states]):
-        raise ElsewiseError(
-            f"No state varies ({listing(episodes.layout.states)}), so there is nothing to explain."
-        )
-    return Series.of(episodes, scaling)
+@dataclass
+class _Training:
+    """Makes a fit's one trainer when it is first needed: a graph of columns needs no torch."""
+
+    seed: int
+    device: str
+    deadline: float
+    checkpoint: Path | None
+    resume: bool
+    progress: Progress
+    trainer: "Trainer | None" = None
+
+    def trainer_for(self, fingerprint: str) -> "Trainer":
+        from elsewise.training.checkpoint import Checkpoint
+        from elsewise.training.loop import Trainer, choose_device
+
+        if self.trainer is None:
+            device, checkpoint = (
+                choose_device(self.device),
+                Checkpoint(self.checkpoint, fingerprint),
+            )
+            if self.resume:
+                checkpoint.resume()
+            self.trainer = Trainer(self.seed, device, self.deadline, checkpoint, self.progress)
+        return self.trainer
+
+
+def _read(
+    data: tuple[Any, ...], reading: dict[str, Any], learning: StateSettings
+) -> tuple[Episodes, list[str]]:
+    """Return the recordings, and which of time and episode serve as auxiliary variables."""
+    from elsewise.recordings import read
+
+    if learning.backbone is not None:
+        from elsewise.perception.backbones import check_backbone
+
+        check_backbone(learning.backbone)
+    auxiliary = reading["auxiliary"] or ()
+    names = auxiliary.split(",") if isinstance(auxiliary, str) else list(map(str, auxiliary))
+    if clocks := [clock for clock in CLOCKS if clock in (n.strip().casefold() for n in names)]:
+        columns = [name for name in names if name.strip().casefold() not in CLOCKS]
+        without: dict[str, Any] = reading | {"auxiliary": columns}
+        episodes = read(*data, **without)
+        if learning.model_dump(exclude_defaults=True) or not episodes.layout.states:
+            return episodes, clocks
+    return read(*data, **reading), []
 
 
 def _refuse_changes_to(earlier: WorldModel, settings: Settings, reading: dict[str, Any]) -> None:
@@ -190,14 +213,3 @@ def _refuse_changes_to(earlier: WorldModel, settings: Settings, reading: dict[st
     if given:
         flag = "--" + given[0].replace("_", "-")
         raise ElsewiseError(f"--init keeps the earlier model's columns and graph. Drop {flag}.")
-
-
-def _fingerprint(manifest: Manifest, episodes: Episodes, earlier: WorldModel | None) -> str:
-    digest = hashlib.sha256(manifest.model_dump_json(exclude={"warnings"}).encode())
-    for array in (
-        episodes.values,
-        episodes.run_lengths,
-        *(earlier._arrays.values() if earlier else ()),
-    ):
-        digest.update(np.ascontiguousarray(array).tobytes())
-    return digest.hexdigest()

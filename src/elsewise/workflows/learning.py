@@ -81,7 +81,7 @@ def _starts(
         mechanisms = unpack_mechanisms(source._manifest, source._arrays)
         return structure.graph, [Candidate(mechanisms, _FREE_RUNS in source._dynamics.parts)]
     evidence = scout(*source, split, trainer)
-    selection = select(evidence, manifest.layout, manifest.settings)
+    selection = select(evidence, manifest.layout, manifest.settings, manifest.perception)
     starts = closed_form_starts(split, evidence, selection, trainer)
     return selection.graph, [Candidate(start.mechanisms, start=start) for start in starts]
 

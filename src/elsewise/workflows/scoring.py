@@ -32,6 +32,11 @@ def score(model: WorldModel | PathLike, folder: PathLike) -> Result:
 def _score_columns(
     model: WorldModel, truth: Truth, folder: PathLike
 ) -> tuple[list[Row], tuple[str, ...]]:
+    if model._manifest.perception is not None:
+        raise ElsewiseError(
+            f"The model learned its states, but {folder} records them as columns. "
+            "Fit it on recordings of that world without --states."
+        )
     names = [*model.states, *model.controls]
     if differing := set(names) ^ set(truth.variables) or set(truth.states) - set(model.states):
         raise _mismatch(differing, truth, folder)

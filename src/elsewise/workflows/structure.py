@@ -14,7 +14,8 @@ from elsewise.graph.features import Features
 from elsewise.graph.feedback import control_use
 from elsewise.graph.history import choose_reach
 from elsewise.graph.knowledge import Knowledge
-from elsewise.graph.selection import Selection, select_edges
+from elsewise.graph.selection import Selection, select_edges, with_rates
+from elsewise.model.manifest import Perception
 from elsewise.model.parts import unpack_graph
 from elsewise.model.world_model import WorldModel
 from elsewise.queries.caveats import control_caveats
@@ -33,20 +34,29 @@ class Structure:
     source: tuple[Evidence, Selection] | WorldModel
 
 
-def find_structure(series: Series, episodes: Episodes, settings: Settings) -> Structure:
+def find_structure(
+    series: Series, episodes: Episodes, settings: Settings, perception: Perception | None = None
+) -> Structure:
     # A mistyped edge is refused before the tests run.
     Knowledge.parse(episodes.layout, settings.forbid, settings.require)
-    reach = choose_reach(series, settings.lags)
-    evidence = gather_evidence(series, episodes.layout, reach)
-    selection = select(evidence, episodes.layout, settings)
+    # States that include the velocities need no longer history, which would only repeat them.
+    lags = settings.lags or (1 if perception and perception.need_two_rows else None)
+    reach, rates = choose_reach(series, lags), perception.identification.rates if perception else {}
+    evidence = gather_evidence(series, episodes.layout, reach, list(rates))
+    selection = select(evidence, episodes.layout, settings, perception)
     warnings = _warnings(series, episodes, reach, evidence.controls)
     source = evidence, selection
     return Structure(series, reach, selection.graph, evidence.controls, warnings, source)
 
 
-def select(evidence: Evidence, layout: Layout, settings: Settings) -> Selection:
+def select(
+    evidence: Evidence, layout: Layout, settings: Settings, perception: Perception | None
+) -> Selection:
     knowledge = Knowledge.parse(layout, settings.forbid, settings.require)
-    return select_edges(evidence, knowledge, settings.false_discovery_rate)
+    selection = select_edges(evidence, knowledge, settings.false_discovery_rate)
+    if perception and perception.identification.rates:
+        return with_rates(selection, evidence, perception.identification.rates)
+    return selection
 
 
 def keep_structure(series: Series, episodes: Episodes, earlier: WorldModel) -> Structure:

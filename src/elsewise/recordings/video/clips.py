@@ -65,7 +65,7 @@ def gather_clips(files: Sequence[Path], strays: Collection[Path]) -> list[Clip]:
     ]
 
 
-def _plain(label: str) -> str:
+def plain_label(label: str) -> str:
     """Drop letter case, a video's suffix and leading zeros."""
     text = unicodedata.normalize("NFC", label).casefold().replace("\\", "/")
     stem, dot, suffix = text.rpartition(".")
@@ -73,11 +73,11 @@ def _plain(label: str) -> str:
 
 
 def _file(label: str) -> str:
-    return _plain(label).rpartition("/")[2]
+    return plain_label(label).rpartition("/")[2]
 
 
 def _folder(label: str) -> str:
-    return _plain(label).partition("/")[0]
+    return plain_label(label).partition("/")[0]
 
 
 def _number(label: str) -> str:
@@ -88,12 +88,12 @@ def _number(label: str) -> str:
 # How an episode's name and a clip's label are each spelled for comparison, strictest first.
 _SPELLINGS: list[tuple[Callable[[str], str], Callable[[str], str]]] = [
     (str, str),
-    (_plain, _plain),
+    (plain_label, plain_label),
     (_file, _file),
-    (_folder, _plain),
+    (_folder, plain_label),
     (_folder, _folder),
     (_folder, _number),
-    (_number, _plain),
+    (_number, plain_label),
 ]
 
 

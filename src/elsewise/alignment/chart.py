@@ -1,0 +1,143 @@
+"""The alignment map: a small network from frozen features to coordinates that hold the state."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from elsewise.alignment.algebra import (
+    Weights,
+    centred,
+    eye,
+    moments,
+    new_network,
+    run_network,
+    standard,
+    trainable,
+)
+from elsewise.alignment.contrast import contrast, new_critic
+from elsewise.alignment.directions import SLOW_COMPONENTS, Directions
+from elsewise.alignment.sample import Sample, Windows
+from elsewise.alignment.stage import WindowStage
+from elsewise.alignment.transitions import innovations
+from elsewise.core.identification import Objective
+from elsewise.training.loop import Trainer
+
+_LEARNING_RATE, _DECODER_WIDTH = 4e-3, 128
+# Keeps the logarithms finite for noise-free recordings.
+_LEAST_VARIANCE = 1e-6
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How far to trust the features' own variance, and how far the dynamics."""
+
+    # The rows that a transition reads.
+    order: int
+    # As for `find_directions`.
+    ridge: float
+    # An input's size is its width to this power, so the network prefers slow ones.
+    preference: float
+    reconstruction: float
+    # A target's error counts little once it is below this share of its variance.
+    tolerance: float
+    width: int
+
+
+# A pose varies the picture in ways that say little about its importance, so the dynamics lead.
+POSES = Recipe(order=2, ridge=3e-4, preference=0.25, reconstruction=0.2, tolerance=0.2, width=192)
+# Sensors and image motion show the whole state, and may be as unpredictable as noise.
+READINGS = Recipe(order=1, ridge=1.0, preference=0.5, reconstruction=4.0, tolerance=0.03, width=128)
+
+
+def run_chart(weights: Weights, inputs: Tensor) -> Tensor:
+    return inputs @ weights["skip"] + run_network("chart", weights, inputs)
+
+
+def input_sizes(directions: Directions, recipe: Recipe, count: int) -> Float[Tensor, " input"]:
+    return (directions.widths / directions.widths[:count].mean()) ** recipe.preference
+
+
+def fit_chart(
+    name: str,
+    sample: Sample,
+    directions: Directions,
+    count: int,
+    recipe: Recipe,
+    objective: Objective,
+    steps: int,
+    trainer: Trainer,
+    rng: np.random.Generator,
+) -> Weights:
+    """Train coordinates that are predictable, tell the conditions, and lose nothing."""
+    sizes, start = input_sizes(directions, recipe, count), directions.chosen[:, :count]
+    slow = sample.inputs @ directions.axes
+    inputs = slow * sizes
+    # The start is among the targets, or a harmonic of a slow state would oust a fast one.
+    targets = torch.cat([slow[:, :SLOW_COMPONENTS], slow @ start], dim=1)
+    worth = directions.widths[:SLOW_COMPONENTS].sqrt()
+    worth = torch.cat([worth / worth.sum() * count, worth.new_ones(count)]) / 2
+    chart = new_network("chart", [len(sizes), recipe.width, recipe.width, count], rng, inputs)
+    chart = trainable(chart | {"skip": start / sizes[:, None]})
+    decoder = trainable(
+        new_network("decoder", [count, *[_DECODER_WIDTH] * 2, targets.shape[1]], rng, inputs)
+    )
+    critic = trainable(new_critic(objective, count, sample))
+
+    def reconstruction(states: Tensor, rows: Tensor) -> Tensor:
+        error = (run_network("decoder", decoder, states) - targets[rows]).square().mean(dim=(0, 1))
+        return recipe.reconstruction * (error + recipe.tolerance).log() @ worth
+
+    def decoding(windows: Windows, rng: np.random.Generator, training: bool) -> Tensor:
+        return reconstruction(targets[windows][..., -count:], windows)
+
+    def aligning(windows: Windows, rng: np.random.Generator, training: bool) -> Tensor:
+        states = run_chart(chart, inputs[windows])
+        noise, spread = innovations(states, sample, windows, recipe.order), moments(centred(states))
+        unit = eye(count, states)
+        loss = torch.logdet(moments(noise) + _LEAST_VARIANCE * unit) / 2
+        loss = loss - torch.logdet(spread + _LEAST_VARIANCE * unit) / 2
+        loss = loss + reconstruction(states[:, ::2], windows[:, ::2])
+        if not training:
+            return loss
+        rows = windows[:, recipe.order :].flatten()
+        told = states[:, recipe.order :].flatten(0, 1) if objective == "infonce" else noise
+        loss = loss + contrast(objective, critic["critic"], standard(told), sample, rows, rng)
+        return loss + 0.3 * (moments(states) - unit).square().sum()
+
+    trainer.train(WindowStage(f"{name}: start", steps // 8, 0.01, decoder, decoding, sample))
+    weights = chart | decoder | critic
+    trainer.train(WindowStage(name, steps, _LEARNING_RATE, weights, aligning, sample))
+    return {key: value.detach() for key, value in chart.items()}
+
+
+def with_change(inputs: Float[Tensor, "... time input"]) -> Float[Tensor, "... time stacked"]:
+    """Stack each row with its change since the one before. The first is repeated as padding."""
+    return torch.cat([inputs, inputs.diff(dim=-2, prepend=inputs[..., :1, :])], dim=-1)
+
+
+def fit_plain_chart(
+    name: str,
+    sample: Sample,
+    inputs: Float[Tensor, "row input"],
+    count: int,
+    objective: Objective,
+    steps: int,
+    trainer: Trainer,
+    rng: np.random.Generator,
+) -> Weights:
+    """Train by contrast alone, as the paper does."""
+    width = inputs.shape[1]
+    chart = new_network("chart", [width, POSES.width, POSES.width, count], rng, inputs)
+    chart = trainable(chart | {"skip": 0.1 * inputs.new_tensor(rng.normal(size=(width, count)))})
+    critic = trainable(new_critic(objective, count, sample))
+
+    def loss(windows: Windows, rng: np.random.Generator, training: bool) -> Tensor:
+        rows = windows[:, 1:].flatten()
+        states = standard(run_chart(chart, inputs[rows]))
+        return contrast(objective, critic["critic"], states, sample, rows, rng)
+
+    trainer.train(WindowStage(name, steps, _LEARNING_RATE, chart | critic, loss, sample))
+    return {key: value.detach() for key, value in chart.items()}

@@ -1,0 +1,68 @@
+"""How well the coordinates are pinned down, judged without any ground truth."""
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from scipy.optimize import linear_sum_assignment
+from scipy.sparse.csgraph import connected_components
+from torch import Tensor
+
+from elsewise.alignment.algebra import centred, eye, moments, regress, standard
+from elsewise.alignment.sample import Sample
+from elsewise.alignment.transitions import innovations
+from elsewise.alignment.unmixing import unmix_each
+
+_QUARTERS = 4
+# Two coordinates form a block if a repeat puts this much of one into the other.
+_MIXED = 0.35
+
+
+def agreement(
+    ours: Float[Tensor, "row state"], theirs: Float[Tensor, "row state"]
+) -> Float[np.ndarray, " state"]:
+    """Return each coordinate's correlation with its one partner among another run's."""
+    size = (standard(ours).T @ standard(theirs) / len(ours)).abs().nan_to_num().cpu().numpy()
+    return size[linear_sum_assignment(-size)]
+
+
+def blocks(
+    coordinates: Float[Tensor, "row state"],
+    repeat: Float[Tensor, "row state"],
+    sample: Sample,
+    order: int,
+    rng: np.random.Generator,
+) -> list[int]:
+    """Give coordinates the same number if they get mixed when the fit is repeated.
+
+    Two seeds see the same rows, and so the same accidents of them. Each quarter of the rows is
+    therefore unmixed by itself too.
+    """
+    coordinates = standard(coordinates)
+    windows = torch.cat([sample.training, sample.held_out])
+    windows = windows[windows[:, 0].argsort()]
+    # Runs of neighbouring windows are dealt in turn, so each quarter meets all conditions.
+    turn = torch.arange(len(windows), device=windows.device) // min(25, len(windows) // 8)
+    quarters = [windows[turn % _QUARTERS == k] for k in range(_QUARTERS)]
+    mixings = [*unmix_each(coordinates, sample, quarters, order, rng)[0]]
+    mixings.append(regress(coordinates, standard(repeat), 1e-3))
+    mixed = np.zeros((coordinates.shape[1],) * 2, bool)
+    for mixing in mixings:
+        size = mixing.abs().nan_to_num().cpu().numpy()
+        mixed |= size[:, linear_sum_assignment(-size)[1]] > _MIXED
+    return connected_components(mixed, directed=False)[1].tolist()
+
+
+def modulated(coordinates: Float[Tensor, "row state"], sample: Sample, order: int) -> int:
+    """Count the independent ways in which the conditions change the size of the innovations."""
+    windows = sample.training[:, : order + 1]
+    noise = standard(innovations(coordinates[windows], sample, windows, order)).double()
+    design = centred(sample.design[windows[:, -1]]).double()
+    sizes = centred((noise - design @ regress(design, noise)).abs().log1p())
+    explained = moments(design @ regress(design, sizes))
+    whiten = torch.linalg.inv(
+        torch.linalg.cholesky(moments(sizes) + 1e-9 * eye(len(explained), sizes))
+    )
+    shares = torch.linalg.eigvalsh(whiten @ explained @ whiten.T)
+    # Unrelated columns reach the edge of Marchenko and Pastur's law by chance.
+    chance = (len(shares) ** 0.5 + design.shape[1] ** 0.5) ** 2 / len(sizes)
+    return int((shares > 2 * chance).sum())

@@ -1,0 +1,50 @@
+"""What is known, without ground truth, about how well learned states are pinned down."""
+
+from typing import Literal
+
+from elsewise.core.episodes import Record
+
+Objective = Literal["tcl", "gcl", "infonce"]
+Standing = Literal["single", "block", "unsteady"]
+
+_AGREED = 0.9
+
+
+class StateCheck(Record):
+    # The correlation with the same state as another seed learned it, on held-out rows.
+    agreement: float
+    # States that share this number get mixed with one another when the fit is repeated.
+    block: int
+    # The position of the state whose change per row this is.
+    rate_of: int | None = None
+    # Given with the state's name.
+    unit: str = ""
+
+
+class Identification(Record):
+    states: tuple[StateCheck, ...]
+    # How many states the data suggest.
+    suggested: int
+    auxiliaries: tuple[str, ...]
+    # In how many independent ways those change the size of the innovations.
+    modulated: int
+
+    @property
+    def coordinates(self) -> int:
+        """The number of states that are not another's rate."""
+        return sum(state.rate_of is None for state in self.states)
+
+    @property
+    def rates(self) -> dict[int, int]:
+        """The position of each state that has a rate, and of that rate."""
+        return {s.rate_of: k for k, s in enumerate(self.states) if s.rate_of is not None}
+
+    def mixed_with(self, position: int) -> list[int]:
+        """Return the other states of this one's block. Rates mix only with rates."""
+        kinds = [(state.block, state.rate_of is None) for state in self.states]
+        return [k for k, kind in enumerate(kinds) if kind == kinds[position] and k != position]
+
+    def standing(self, position: int) -> Standing:
+        if self.mixed_with(position):
+            return "block"
+        return "single" if self.states[position].agreement >= _AGREED else "unsteady"

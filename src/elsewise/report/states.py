@@ -1,0 +1,65 @@
+"""What a report shows of learned states: how each is identified, and how it looks."""
+
+import base64
+import io
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from elsewise.model.folder import Arrays
+from elsewise.model.identified import on_auxiliaries, origin
+from elsewise.model.manifest import Manifest, Perception
+from elsewise.model.parts import unpack_recordings
+from elsewise.model.perceiver import Perceiver
+
+if TYPE_CHECKING:
+    from elsewise.perception.painter import Painter
+
+_QUANTILES = np.linspace(0.02, 0.98, 7)
+
+
+def state_section(manifest: Manifest, perception: Perception, arrays: Arrays) -> dict[str, Any]:
+    names, identification = manifest.layout.states, perception.identification
+    states = unpack_recordings(manifest, arrays).values[:, : len(names)]
+    states = states[np.isfinite(states).all(axis=1)]
+    painter = Perceiver(perception, manifest.layout, arrays).painter
+    rows = []
+    for k, check in enumerate(identification.states):
+        levels = np.quantile(states[:, k], _QUANTILES)
+        shown = painter is not None and painter.follows_states and check.rate_of is None
+        rows.append(
+            {
+                "name": names[k],
+                "unit": check.unit,
+                "rate_of": None if check.rate_of is None else names[check.rate_of],
+                "standing": identification.standing(k),
+                "block": [names[other] for other in identification.mixed_with(k)],
+                "agreement": check.agreement,
+                "strip": _strip(painter, states, k, levels) if painter and shown else [],
+            }
+        )
+    return {
+        "origin": origin(perception),
+        "rows": rows,
+        "suggested": identification.suggested,
+        "auxiliaries": on_auxiliaries(perception),
+        "painter": painter,
+    }
+
+
+def _strip(
+    painter: "Painter", states: np.ndarray, varied: int, levels: np.ndarray
+) -> list[tuple[float, str]]:
+    """Paint the most ordinary recorded moment, with one state set to each of the levels."""
+    from PIL import Image
+
+    oddness = np.square((states - np.median(states, axis=0)) / painter.spread).sum(axis=1)
+    moments = np.tile(states[oddness.argmin()], (len(levels), 1))
+    moments[:, varied] = levels
+    strip = []
+    for level, frame in zip(levels.tolist(), painter.paint(moments), strict=True):
+        Image.fromarray(frame).save(picture := io.BytesIO(), "jpeg", quality=90)
+        strip.append(
+            (level, "data:image/jpeg;base64," + base64.b64encode(picture.getvalue()).decode())
+        )
+    return strip

@@ -1,0 +1,153 @@
+"""The step before the graph, where the states are not among the columns: learning them."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from elsewise.core.episodes import Column, Episodes
+from elsewise.core.errors import ElsewiseError, counted, listing
+from elsewise.core.settings import StateSettings
+from elsewise.model.folder import Arrays
+from elsewise.model.manifest import Perception
+from elsewise.model.parts import pack
+from elsewise.model.perceiver import Perceiver
+from elsewise.perception.channels import ChannelScale
+
+if TYPE_CHECKING:
+    from elsewise.perception.spec import Backbone
+    from elsewise.training.loop import Trainer
+
+_PAINTER_BLOCK, _PAINTER_HELD_OUT = 12, 8
+
+
+@dataclass(frozen=True)
+class Learned:
+    perceiver: Perceiver
+    # With the learned states as columns.
+    episodes: Episodes
+
+
+def choose_source(episodes: Episodes, settings: StateSettings) -> tuple[str, Episodes]:
+    """Return where the states come from, and the episodes without what that leaves unused."""
+    layout, source, notes = episodes.layout, settings.perception, []
+    asked = settings.model_dump(exclude_defaults=True, exclude={"perception"})
+    if source == "auto" and episodes.footage and (asked or not layout.states):
+        source = "video"
+    elif source == "auto":
+        source = "channels" if settings.states else "none"
+        if episodes.footage:
+            notes.append("The columns are the states. --perception video would use the frames.")
+    if source != "video" and settings.backbone:
+        raise ElsewiseError("--backbone reads frames, and none are used. Give videos, or drop it.")
+    if source == "none" and asked:
+        raise ElsewiseError(
+            f"--{next(iter(asked))} is for learned states, and here the columns are the states. "
+            "Give --states K or --perception channels, or drop it."
+        )
+    if source != "video":
+        if not layout.states:
+            raise ElsewiseError(f"--perception {source} needs columns of numbers. Use video.")
+        layout = layout.model_copy(update={"cameras": ()})
+        warnings = (*episodes.warnings, *notes)
+        return source, replace(episodes, layout=layout, footage=(), warnings=warnings)
+    if not episodes.footage:
+        raise ElsewiseError(
+            "--perception video needs videos or pictures, and these data have none."
+        )
+    if unused := layout.states:
+        notes.append(
+            f"The states are learned from the frames, so these are left out: {listing(unused)}. "
+            "--controls or --auxiliary can use them."
+        )
+    return source, replace(
+        episodes,
+        layout=layout.model_copy(update={"columns": layout.columns[len(unused) :]}),
+        values=episodes.values[:, len(unused) :],
+        warnings=(*episodes.warnings, *notes),
+    )
+
+
+def learn_states(
+    recordings: Episodes,
+    settings: StateSettings,
+    clocks: list[str],
+    trainer: "Trainer",
+    device: str,
+    paint: bool,
+) -> Learned:
+    from elsewise.alignment.fitting import Alignment
+    from elsewise.alignment.sample import Observations, draw_sample
+    from elsewise.perception.cache import extract
+    from elsewise.training.threads import one_thread
+
+    observations: Observations
+    spec, size, notes = None, None, list[str]()
+    if recordings.footage:
+        backbone = _backbone(recordings, settings.backbone, trainer, device, notes)
+        observations = extract(backbone, recordings.footage, trainer.progress)
+        spec, usable = backbone.spec, ~(recordings.starts & bool(backbone.looks_back))
+        size = Counter(footage.size for footage in recordings.footage).most_common(1)[0][0]
+        arrays: Arrays = {f"backbone.{name}": array for name, array in backbone.arrays.items()}
+    else:
+        scale = ChannelScale.of(recordings)
+        observations = channels = scale.features(recordings)
+        usable, arrays = channels.complete, pack(channels=scale)
+    with one_thread():
+        sample = draw_sample(
+            observations, recordings, usable, clocks, settings.plain, trainer.seed, trainer.device
+        )
+        still = spec is not None and spec.kind != "flow"
+        alignment = Alignment(sample, still, settings.objective, settings.plain, trainer)
+        encoder, identification = alignment.fit(settings.states)
+    perception = Perception(
+        source=recordings.layout,
+        backbone=spec,
+        frame_size=size,
+        objective=settings.objective,
+        plain=settings.plain,
+        identification=identification,
+    )
+    others = recordings.layout.columns[len(recordings.layout.states) :]
+    names = _state_names(len(identification.states), others)
+    columns = (*(Column(name=name, role="state") for name in names), *others)
+    layout = recordings.layout.model_copy(update={"columns": columns, "cameras": ()})
+    perceiver = Perceiver(perception, layout, arrays | pack(encoder=encoder))
+    episodes = perceiver.as_states(recordings, encoder.encode(observations, recordings.starts))
+    if paint and recordings.footage:
+        from elsewise.perception.painter import fit_painter
+
+        held_out = np.arange(len(usable)) // _PAINTER_BLOCK % _PAINTER_HELD_OUT == 1
+        with one_thread():
+            painter = fit_painter(episodes.values[:, : len(names)], recordings, trainer, held_out)
+        perceiver = replace(perceiver, arrays=perceiver.arrays | pack(painter=painter))
+    if settings.states is None:
+        notes.append(
+            f"The data suggest {counted(len(names), 'state')}. --states sets another number."
+        )
+    return Learned(perceiver, replace(episodes, warnings=(*episodes.warnings, *notes)))
+
+
+def _backbone(
+    recordings: Episodes, name: str | None, trainer: "Trainer", device: str, notes: list[str]
+) -> "Backbone":
+    from elsewise.perception.backbones import create_backbone
+    from elsewise.perception.flow import camera_moves
+
+    if name is None and camera_moves(recordings):
+        name = "flow"
+        notes.append(
+            "Most of the picture moves, so the states are learned from its motion. "
+            "--backbone colours would learn them from what it shows."
+        )
+    return create_backbone(name or "colours", recordings, trainer, device)
+
+
+def _state_names(count: int, others: tuple[Column, ...]) -> list[str]:
+    names = [f"state_{k}" for k in range(count)]
+    if taken := [column.name for column in others if column.name.casefold() in names]:
+        raise ElsewiseError(
+            f"Learned states need the names {listing(taken)}. Rename those columns."
+        )
+    return names
