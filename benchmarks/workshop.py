@@ -49,7 +49,7 @@ def recordings(
     return once(workshop / "worlds" / name, simulate)
 
 
-def observations(folder: Path, flow: bool) -> list[Observed]:
+def observations(folder: Path, flow: bool, backbone: str = "pixels") -> list[Observed]:
     """Return what a peer is given of a folder from `recordings`, for training and for testing."""
 
     def prepare(path: Path) -> None:
@@ -57,7 +57,9 @@ def observations(folder: Path, flow: bool) -> list[Observed]:
         roles = {"controls": truths[0].controls, "auxiliary": truths[0].auxiliaries}
         training = elsewise.read(truths[0].data, **roles)
         parts = [training, read_like(training.layout, truths[1].data)]
-        inputs = _video_inputs(parts, flow) if parts[0].footage else _channel_inputs(parts)
+        inputs = (
+            _video_inputs(parts, backbone, flow) if parts[0].footage else _channel_inputs(parts)
+        )
         arrays = []
         for episodes, own in zip(parts, inputs, strict=True):
             names = [column.name for column in episodes.layout.columns]
@@ -66,7 +68,7 @@ def observations(folder: Path, flow: bool) -> list[Observed]:
             arrays += [np.stack(np.split(rows, len(episodes)))[order] for rows in (own, *logged)]
         np.savez(path, *arrays)
 
-    with np.load(once(folder / "observed.npz", prepare)) as stored:
+    with np.load(once(folder / f"observed-{backbone}.npz", prepare)) as stored:
         arrays = list(stored.values())
     return [Observed(*arrays[:3]), Observed(*arrays[3:])]
 
@@ -93,9 +95,9 @@ def _channel_inputs(parts: list[Episodes]) -> list[Table]:
     return [metrics.standardise(own, like=channels[0]) for own in channels]
 
 
-def _video_inputs(parts: list[Episodes], flow: bool) -> list[Table]:
+def _video_inputs(parts: list[Episodes], backbone: str, flow: bool) -> list[Table]:
     """Stack each frame with its change since the one before, and give each block equal weight."""
-    frames = list(map(principal_axes(parts[0], "pixels", _COMPONENTS), parts))
+    frames = list(map(principal_axes(parts[0], backbone, _COMPONENTS), parts))
     changes = []
     for part, rows in zip(parts, frames, strict=True):
         episodes = np.stack(np.split(rows, len(part)))

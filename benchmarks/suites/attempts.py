@@ -67,8 +67,11 @@ def ours(folder: Path, family: Family, seed: int, **options: Any) -> Scores:
     return dict(table["measure", "value"].rows()) | cost
 
 
-def peer(folder: Path, family: Family, seed: int, *, unmix: Unmixer) -> Scores:
-    parts, truth = workshop.observations(folder, family.flow), read_truth(folder / "test")
+def peer(
+    folder: Path, family: Family, seed: int, *, unmix: Unmixer, backbone: str = "pixels"
+) -> Scores:
+    parts = workshop.observations(folder, family.flow, backbone)
+    truth = read_truth(folder / "test")
     start = time.process_time()
     encode = unmix(parts[0], len(truth.states), seed)
     cost = {"fit_cpu_seconds": time.process_time() - start}

@@ -1,9 +1,11 @@
 """Finding hidden states and their graph, on held-out episodes of simulated worlds."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from benchmarks.methods import unmixing
+from benchmarks.problems import Unmixer
 from benchmarks.suites import attempts
 from benchmarks.suites.attempts import FAMILIES, Attempt
 from benchmarks.suites.suite import (
@@ -22,6 +24,12 @@ WORLDS = ("mixture", "fall", "arm", "walker")
 
 def _once(label: str, attempt: Attempt, needs: str | None = None) -> Method[Attempt]:
     return Method((label,), attempt, needs, random=True, seeds=1)
+
+
+def _on_colours(label: str, unmix: Unmixer) -> Method[Attempt]:
+    """Give a peer the backbone that elsewise takes where the camera is still."""
+    attempt = partial(attempts.peer, unmix=unmix, backbone="colours")
+    return replace(_once(f"{label}, on our colours", attempt, "sklearn"), families=("fall", "arm"))
 
 
 def _choice(label: str, *families: str, **options: Any) -> Method[Attempt]:
@@ -78,6 +86,9 @@ STATES = Suite(
             "sklearn",
         ),
         "cebra": _once("CEBRA", partial(attempts.peer, unmix=unmixing.cebra), "cebra"),
+        "fastica_colours": _on_colours("FastICA", unmixing.fastica),
+        "ivae_colours": _on_colours("iVAE", attempts.variational("ivae")),
+        "temporal_vae_colours": _on_colours("temporal VAE", attempts.variational("temporal_vae")),
         "trivial": _once("another episode, self-edges (trivial)", attempts.trivial),
         "true_states": _once("the true states", attempts.true_states, "sklearn"),
     },
@@ -101,6 +112,7 @@ CHOICES = Suite(
     ("fall_small", "fall_tiny", "mixture"),
     lambda family, data: system_seeds(1),
     {
+        "colours": _choice("colours", "fall_small", "fall_tiny", backbone="colours"),
         "pixels": _choice("pixels", "fall_small", "fall_tiny", backbone="pixels"),
         "diffusion": _choice("diffusion", "fall_small", backbone="diffusion"),
         "dinov2": _choice("dinov2", "fall_small", backbone="dinov2"),

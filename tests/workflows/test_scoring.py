@@ -1,10 +1,13 @@
+from unittest import mock
+
 import numpy as np
 import polars as pl
 import pytest
 
 import elsewise
+from elsewise import metrics
 from elsewise.workflows import state_scoring
-from elsewise.worlds import Edge, Response, Truth, to_frame
+from elsewise.worlds import Edge, Response, Truth, read_truth, to_frame
 
 EDGES = tuple(Edge(cause, effect, 1) for cause, effect in ("aa", "bb", "ab", "ua"))
 
@@ -93,3 +96,40 @@ def test_a_response_is_compared_in_true_units(driven, quick_fit, tmp_path, claim
     scores = state_scoring.response_scores(quick_fit(data, controls="u"), truth, learned)
     expected = {"response_sign u=1": float(claimed > 0), "response_ratio u=1": 1 / claimed}
     assert scores == pytest.approx(expected, abs=0.03)
+
+
+@pytest.fixture(scope="module")
+def mixture(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("mixture")
+    for seed, (part, episodes) in enumerate({"train": 20, "test": 6, "single": 1}.items()):
+        elsewise.simulate("mixture", out=folder / part, episodes=episodes, steps=80, seed=seed)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def unmixed(mixture, quick_fit):
+    with mock.patch("elsewise.alignment.fitting.MOST_STEPS", 100):
+        return quick_fit(mixture / "train", states=6, auxiliary="condition")
+
+
+def test_learned_states_are_scored_beside_trivial_ones(mixture, unmixed):
+    result = elsewise.score(unmixed, mixture / "test")
+    scores = {measure: pair for measure, *pair in result.table.rows()}
+    true = read_truth(mixture / "test").values.reshape(-1, 6)
+    learned = unmixed.encode(mixture / "test").table[unmixed.states].to_numpy()
+    assert scores["mcc"][0] == pytest.approx(metrics.match_states(true, learned).mcc)
+    assert scores["r2"][0] > 0.8 > 0.1 > scores["r2"][1]
+    assert scores["forecast_error"][0] < scores["forecast_error"][1]
+    # Six self-edges of eleven edges.
+    assert scores["graph_f1_given_parent_count"][1] == pytest.approx(12 / 17)
+    assert "source1 state_" in result.notes[0]
+
+
+def test_a_model_and_a_world_that_do_not_fit_are_refused(mixture, unmixed, chain_model, tmp_path):
+    with pytest.raises(elsewise.ElsewiseError, match="--states 6"):
+        elsewise.score(chain_model, mixture / "test")
+    with pytest.raises(elsewise.ElsewiseError, match="has one episode"):
+        elsewise.score(unmixed, mixture / "single")
+    elsewise.simulate("unrelated", out=tmp_path)
+    with pytest.raises(elsewise.ElsewiseError, match="without --states"):
+        elsewise.score(unmixed, tmp_path)
