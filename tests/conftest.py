@@ -1,5 +1,6 @@
 import warnings
 from contextlib import contextmanager
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
@@ -7,6 +8,7 @@ from hypothesis import settings
 
 import elsewise
 from elsewise.worlds import Greenhouse, to_frame
+from tests.scenes import brief_training, film_puck
 from tests.systems import chain
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -49,3 +51,14 @@ def greenhouse(quick_fit):
     world = Greenhouse(0)
     frame = to_frame(world.simulate().values, world.variables)
     return world, quick_fit(frame, controls=world.controls)
+
+
+@pytest.fixture(scope="session")
+def puck(quick_fit, tmp_path_factory):
+    """A model of a filmed puck, its folder, and held-out videos with their true states."""
+    root = tmp_path_factory.mktemp("puck")
+    fitted = film_puck(root / "train")
+    with brief_training():
+        model = quick_fit(root / "train", controls="push", out=root / "model")
+    states = film_puck(root / "test", episodes=5, seed=1)
+    return SimpleNamespace(model=model, root=root, test=root / "test", states=states, fitted=fitted)

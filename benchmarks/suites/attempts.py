@@ -100,7 +100,9 @@ def score_states(
 
     names = [f"state_{k}" for k in range(test.shape[2])]
     frame = to_frame(np.dstack([training, controls]).astype(float), [*names, *truth.controls])
-    model = elsewise.fit(frame, controls=truth.controls, lags=1, graph_only=True)
+    # As elsewise does: one lag where velocities stand beside their positions, else the data choose.
+    lags = 1 if truth.world in ("fall", "arm") else None
+    model = elsewise.fit(frame, controls=truth.controls, lags=lags, graph_only=True)
     return state_scores(truth, test, names, model.graph(all=True).table)
 
 

@@ -8,24 +8,57 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from elsewise.alignment.algebra import centred, eye, moments, regress, standard
+from elsewise.alignment.directions import smooth_functions
 from elsewise.alignment.sample import Sample
 from elsewise.alignment.transitions import innovations
 from elsewise.alignment.unmixing import unmix_each
+from elsewise.core.identification import StateCheck
 
 _QUARTERS = 4
 # Two coordinates form a block if a repeat puts this much of one into the other.
 _MIXED = 0.35
+# A filler of which the coordinates leave less than this share is a function of them.
+_REDUNDANT = 0.2
 
 
-def agreement(
+def check_states(
+    coordinates: Float[Tensor, "row state"],
+    repeat: Float[Tensor, "row repeated"],
+    fillers: int,
+    rates: int,
+    sample: Sample,
+    order: int,
+    rng: np.random.Generator,
+) -> tuple[StateCheck, ...]:
+    """Judge the coordinates against another seed's `repeat`, then the fillers, then the rates."""
+    ours, theirs = (each[sample.judged[:, -2:]] for each in (coordinates, repeat))
+    partners, of_levels = _partners(ours[:, 1], theirs[:, 1])
+    of_rates = (standard(ours.diff(dim=1)) * standard(theirs.diff(dim=1))[..., partners]).mean(
+        (0, 1)
+    )
+    block = _blocks(coordinates, repeat[:, partners], sample, order, rng)
+    smooth, components = smooth_functions(coordinates, rng), standard(sample.inputs[:, :fillers])
+    left = (components - smooth @ regress(smooth, components, 1e-4)).square().mean(dim=0)
+    return (
+        *(StateCheck(agreement=a, block=b) for a, b in zip(of_levels, block, strict=True)),
+        *(StateCheck(filler=True, redundant=bool(share < _REDUNDANT)) for share in left),
+        *(
+            StateCheck(agreement=abs(of_rates[k].item()), block=block[k], rate_of=k)
+            for k in range(rates)
+        ),
+    )
+
+
+def _partners(
     ours: Float[Tensor, "row state"], theirs: Float[Tensor, "row state"]
-) -> Float[np.ndarray, " state"]:
-    """Return each coordinate's correlation with its one partner among another run's."""
+) -> tuple[list[int], list[float]]:
+    """Return each coordinate's one partner among another run's, and their correlation."""
     size = (standard(ours).T @ standard(theirs) / len(ours)).abs().nan_to_num().cpu().numpy()
-    return size[linear_sum_assignment(-size)]
+    pairs = linear_sum_assignment(-size)
+    return pairs[1].tolist(), size[pairs].tolist()
 
 
-def blocks(
+def _blocks(
     coordinates: Float[Tensor, "row state"],
     repeat: Float[Tensor, "row state"],
     sample: Sample,

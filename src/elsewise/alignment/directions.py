@@ -56,7 +56,7 @@ def find_directions(
     for _ in range(min(count, kept)):
         chosen.append(_widest(left))
         novelty.append(float((left @ chosen[-1]).var() / (slow @ chosen[-1]).var()))
-        waves = _waves(slow @ torch.stack(chosen, dim=1), rng)
+        waves = smooth_functions(slow @ torch.stack(chosen, dim=1), rng)
         both = torch.cat([slow, inputs], dim=1)
         left, rest = (both - waves @ regress(waves, both, 1e-4)).tensor_split([kept], dim=1)
         # So many waves explain a part of anything by chance.
@@ -77,7 +77,7 @@ def _widest(values: Float[Tensor, "row axis"]) -> Float[Tensor, " axis"]:
     return tries[:, (values @ tries).abs().median(dim=0).values.argmax()]
 
 
-def _waves(values: Float[Tensor, "row direction"], rng: np.random.Generator) -> Tensor:
+def smooth_functions(values: Float[Tensor, "row direction"], rng: np.random.Generator) -> Tensor:
     """Return smooth random functions of the values' ranks, for a nonlinear regression."""
     ranks = standard(values.argsort(dim=0).argsort(dim=0).float())
     count, width = min(_WAVES, len(values) // 12, 25 * values.shape[1] ** 2), values.shape[1]

@@ -5,9 +5,12 @@ from dataclasses import asdict, dataclass
 import numpy as np
 import torch
 from jaxtyping import Bool, Float
+from torch import Tensor
+from torch.nn.functional import pad
 
+from elsewise.alignment.algebra import Weights
 from elsewise.alignment.chart import run_chart
-from elsewise.alignment.sample import Observations
+from elsewise.alignment.sample import Observations, Sample
 from elsewise.alignment.straightening import run_bend
 
 _CHUNK = 500
@@ -20,13 +23,13 @@ class Encoder:
     centre: Float[np.ndarray, " feature"]
     basis: Float[np.ndarray, "feature input"]
     # The alignment map. In the paper's form it also reads each input's change.
-    skip: Float[np.ndarray, "stacked coordinate"]
+    skip: Float[np.ndarray, "stacked charted"]
     chart0: Float[np.ndarray, "stacked_and_one hidden"]
     chart1: Float[np.ndarray, "hidden_and_one hidden"]
-    chart2: Float[np.ndarray, "hidden_and_one coordinate"]
+    chart2: Float[np.ndarray, "hidden_and_one charted"]
     # What pins the coordinates.
-    mix: Float[np.ndarray, "coordinate coordinate"]
-    bend_in: Float[np.ndarray, "coordinate_and_one unit"]
+    mix: Float[np.ndarray, "charted coordinate"]
+    bend_in: Float[np.ndarray, "charted_and_one unit"]
     bend_out: Float[np.ndarray, "unit coordinate"]
     # Into standard deviations, or the unit that the user gave.
     gain: Float[np.ndarray, " state"]
@@ -53,3 +56,32 @@ class Encoder:
         moving = coordinates[:, : len(self.gain) - coordinates.shape[1]]
         rates = np.where(starts[:, None], 0, np.diff(moving, axis=0, prepend=moving[:1]))
         return np.hstack([coordinates, rates]) * self.gain + self.offset
+
+
+def assemble(
+    sample: Sample,
+    axes: Float[Tensor, "input input"],
+    weights: Weights,
+    coordinates: Float[Tensor, "row coordinate"],
+    fillers: int,
+    rates: int,
+) -> Encoder:
+    """Return the encoder of standardised coordinates, principal components and rates."""
+    if fillers:
+        # The components pass by the networks untouched.
+        inward, components = weights["bend_in"], torch.linalg.inv(axes.double())[:, :fillers]
+        weights = weights | {
+            "skip": torch.cat([weights["skip"], components.float()], dim=1),
+            "chart2": pad(weights["chart2"], (0, fillers)),
+            "mix": torch.block_diag(weights["mix"], torch.eye(fillers).to(axes)),
+            "bend_in": torch.cat([pad(inward[:-1], (0, 0, 0, fillers)), inward[-1:]]),
+            "bend_out": pad(weights["bend_out"], (0, fillers)),
+        }
+    values = torch.cat([coordinates, sample.inputs[:, :fillers]], dim=1)
+    changes = values[sample.training[:, :2], :rates].diff(dim=1)[:, 0]
+    gain = 1 / torch.cat([values.std(dim=0), changes.square().mean(dim=0).sqrt()]).clamp(min=1e-9)
+    # A rate keeps its zero.
+    offset = -pad(values.mean(dim=0), (0, rates)) * gain
+    basis = sample.basis @ axes.cpu()
+    arrays = weights | {"centre": sample.centre, "basis": basis, "gain": gain, "offset": offset}
+    return Encoder(**{name: value.cpu().numpy() for name, value in arrays.items()})

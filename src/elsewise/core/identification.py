@@ -5,18 +5,22 @@ from typing import Literal
 from elsewise.core.episodes import Record
 
 Objective = Literal["tcl", "gcl", "infonce"]
-Standing = Literal["single", "block", "unsteady"]
+Standing = Literal["single", "block", "unsteady", "filler"]
 
 _AGREED = 0.9
 
 
 class StateCheck(Record):
     # The correlation with the same state as another seed learned it, on held-out rows.
-    agreement: float
+    agreement: float | None = None
     # States that share this number get mixed with one another when the fit is repeated.
-    block: int
+    block: int | None = None
     # The position of the state whose change per row this is.
     rate_of: int | None = None
+    # A principal component, in a place that nothing was found for. If it is a function of the
+    # other states it is redundant, and causes nothing.
+    filler: bool = False
+    redundant: bool = False
     # Given with the state's name.
     unit: str = ""
 
@@ -31,8 +35,8 @@ class Identification(Record):
 
     @property
     def coordinates(self) -> int:
-        """The number of states that are not another's rate."""
-        return sum(state.rate_of is None for state in self.states)
+        """The number of states that are neither a rate nor a filler."""
+        return sum(state.rate_of is None and not state.filler for state in self.states)
 
     @property
     def rates(self) -> dict[int, int]:
@@ -42,9 +46,13 @@ class Identification(Record):
     def mixed_with(self, position: int) -> list[int]:
         """Return the other states of this one's block. Rates mix only with rates."""
         kinds = [(state.block, state.rate_of is None) for state in self.states]
-        return [k for k, kind in enumerate(kinds) if kind == kinds[position] and k != position]
+        alike = [k for k, kind in enumerate(kinds) if kind == kinds[position] and k != position]
+        return [] if self.states[position].filler else alike
 
     def standing(self, position: int) -> Standing:
+        agreement = self.states[position].agreement
+        if agreement is None:
+            return "filler"
         if self.mixed_with(position):
             return "block"
-        return "single" if self.states[position].agreement >= _AGREED else "unsteady"
+        return "single" if agreement >= _AGREED else "unsteady"

@@ -49,18 +49,23 @@ class Evidence:
 
 
 def gather_evidence(
-    series: Series, layout: Layout, reach: int, sums: Sequence[int] = ()
+    series: Series,
+    layout: Layout,
+    reach: int,
+    sums: Sequence[int] = (),
+    redundant: Sequence[int] = (),
 ) -> Evidence:
     """Test every variable against every state, at lags up to `reach` and within the step.
 
-    The states in `sums` only add up another state, so they have no noise of their own.
+    The states in `sums` only add up another state, so they have no noise of their own. The
+    `redundant` ones are functions of the others, and cause nothing.
     """
     n_states, n_variables = len(layout.states), len(layout.variables)
     rows = series.rows_after(reach)
     most = max(
         min(_MOST_ROWS, _MOST_CELLS // series.channels.shape[1]), 20 * series.channels.shape[1]
     )
-    features = Features(series, rows[:: int(np.ceil(len(rows) / most))])
+    features = Features(series, rows[:: int(np.ceil(len(rows) / most))], redundant)
     controls = control_use(features, reach, n_states, layout.controls)
     # Under feedback, a control that goes with the current states is their effect.
     immediate = np.array([False] * n_states + [not control.reacts for control in controls])

@@ -1,5 +1,6 @@
 """The columns that a cause can enter a regression through."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -27,9 +28,13 @@ class Term:
 class Features:
     """Lagged views of the channels that are not copies or sums of earlier ones."""
 
-    def __init__(self, series: Series, rows: Int[np.ndarray, " sample"]) -> None:
+    def __init__(
+        self, series: Series, rows: Int[np.ndarray, " sample"], left_out: Sequence[int] = ()
+    ) -> None:
         complete = series.run_lengths > 0
-        kept = independent_columns(series.channels[complete])
+        kept = independent_columns(
+            series.channels[complete] * ~np.isin(series.scaling.owner, left_out)
+        )
         lines = np.where(complete[:, None], series.channels[:, kept], np.nan)
         lines = (lines - lines[complete].mean(axis=0)) / lines[complete].std(axis=0)
         self.rows = rows

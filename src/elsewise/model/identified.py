@@ -1,7 +1,13 @@
 """In words: which learned states are pinned down, and which are not."""
 
+import numpy as np
+from jaxtyping import Float
+
 from elsewise.core.errors import counted, listing
-from elsewise.model.manifest import Perception
+from elsewise.model.manifest import Manifest, Perception
+
+# Recordings are unfamiliar if this share of their rows pass a state's range by this share of it.
+_MANY, _SLACK = 0.05, 0.25
 
 
 def origin(perception: Perception) -> str:
@@ -12,7 +18,7 @@ def origin(perception: Perception) -> str:
 
 def standings(perception: Perception, names: list[str]) -> dict[str, list[str]]:
     """Return the states' names by how well they are identified."""
-    found: dict[str, list[str]] = {"single": [], "block": [], "unsteady": []}
+    found: dict[str, list[str]] = {"single": [], "block": [], "unsteady": [], "filler": []}
     for position, name in enumerate(names):
         found[perception.identification.standing(position)].append(name)
     return found
@@ -31,7 +37,24 @@ def doubts(perception: Perception, names: list[str], among: list[str]) -> list[s
         )
     if found["unsteady"]:
         said.append(f"Another seed does not find these again: {listing(found['unsteady'])}.")
+    if found["filler"]:
+        said.append(
+            f"Fewer states were found than asked for, so these are only principal components: "
+            f"{listing(found['filler'])}."
+        )
     return said
+
+
+def unfamiliar(states: Float[np.ndarray, "row state"], manifest: Manifest) -> tuple[str, ...]:
+    """Warn of recordings that the states were not learned for, such as those of another scene."""
+    low, high = np.array([(v.low, v.high) for v in manifest.scaling.variables[: states.shape[1]]]).T
+    share = (np.maximum(low - states, states - high) > _SLACK * (high - low)).any(axis=1).mean()
+    if share <= _MANY:
+        return ()
+    return (
+        f"In {share:.0%} of these rows, a state lies far outside the range that it was learned in. "
+        "If the scene, the camera or the sensors differ, the states mean little: fit on these too.",
+    )
 
 
 def on_auxiliaries(perception: Perception) -> str:

@@ -46,9 +46,9 @@ class Perceiver:
     def encode(self, recordings: Episodes) -> Float[np.ndarray, "row state"]:
         return self.encoder.encode(self._observe(recordings), recordings.starts)
 
-    def as_states(self, recordings: Episodes, states: np.ndarray | None = None) -> Episodes:
+    def as_states(self, recordings: Episodes, states: np.ndarray) -> Episodes:
         """Return the recordings with learned states in place of frames or channels."""
-        states = self.encode(recordings) if states is None else states.copy()
+        states = states.copy()
         # One frame shows no motion, and the dynamics must not take that for standing still.
         states[np.flatnonzero(recordings.starts)[:, None], self.perception.need_two_rows] = np.nan
         others = recordings.values[:, len(recordings.layout.states) :]

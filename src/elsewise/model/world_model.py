@@ -1,6 +1,7 @@
 """A fitted model. It holds the parts and answers questions, and never trains."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -13,7 +14,7 @@ from elsewise.core.intervention import Intervention
 from elsewise.core.storage import PathLike
 from elsewise.model.film import Film
 from elsewise.model.folder import Arrays, check_destination, write_model
-from elsewise.model.identified import doubts
+from elsewise.model.identified import doubts, unfamiliar
 from elsewise.model.manifest import DynamicsSummary, Manifest
 from elsewise.model.parts import unpack_answerer, unpack_graph
 from elsewise.model.perceiver import Perceiver
@@ -75,7 +76,8 @@ class WorldModel:
         layout = perceiver.perception.source if perceiver else self._manifest.layout
         episodes = read_like(layout, data, need_controls=False)
         states = perceiver.encode(episodes) if perceiver else episodes.values[:, : len(self.states)]
-        return _deliver(Result(state_table(states, self.states, episodes), episodes.warnings), out)
+        warnings = episodes.warnings + (unfamiliar(states, self._manifest) if perceiver else ())
+        return _deliver(Result(state_table(states, self.states, episodes), warnings), out)
 
     def forecast(
         self,
@@ -155,7 +157,9 @@ class WorldModel:
         if episode is not None:
             label = match_name(episode, recordings.ids, "--episode", "the data")
             recordings = recordings.select([recordings.ids.index(label)])
-        return self._perceiver.as_states(recordings)
+        states = self._perceiver.encode(recordings)
+        episodes = self._perceiver.as_states(recordings, states)
+        return replace(episodes, warnings=episodes.warnings + unfamiliar(states, self._manifest))
 
     def _answer(
         self,

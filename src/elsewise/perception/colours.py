@@ -67,7 +67,7 @@ class Colours(Backbone):
         distance = np.square(_hues(levels)[:, None] - self.palette).sum(axis=-1)
         shares = softmax(-distance / (2 * _SOFTNESS**2), axis=1)
         # The far tails would be denormal numbers, which are slow.
-        return np.where(shares < 1e-4, 0, shares).astype(np.float32)
+        return np.ascontiguousarray(np.where(shares < 1e-4, 0, shares), np.float32)
 
     @cached_property
     def _patterns(self) -> Float32[np.ndarray, "pixel pattern"]:

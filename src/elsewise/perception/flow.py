@@ -26,8 +26,9 @@ _BLUR = 0.7
 _WINDOW = 2.5
 # A cell whose mean squared gradient is far below this has no texture, and so no motion.
 _FAINT = (0.5 / 255) ** 2
-# A camera moves if the median cell shifts by more than this many pixels a frame.
-_MOVING = 0.25
+# A camera moves if the median cell shifts by more than this many pixels a frame, and the
+# median pixel passes through more than this many levels.
+_MOVING, _CHANGED = 0.25, 12
 _JUDGED_CLIPS, _JUDGED_FRAMES = 10, 300
 
 
@@ -116,5 +117,7 @@ def camera_moves(episodes: Episodes) -> bool:
     for footage in judged:
         frames = np.stack([*islice(footage.frames(flow.size), _JUDGED_FRAMES // len(judged))])
         motion = flow.features(frames).reshape(len(frames), 2, -1)[1:]
-        shifts += np.median(np.linalg.norm(motion, axis=1), axis=1).tolist()
+        # Motion spreads into a blank background, so most pixels must really change too.
+        changes = np.median(np.ptp(frames, axis=0).max(axis=-1)) > _CHANGED
+        shifts += (changes * np.median(np.linalg.norm(motion, axis=1), axis=1)).tolist()
     return bool(shifts) and np.median(shifts).item() > _MOVING

@@ -82,7 +82,9 @@ def cut_cases(
             continue
         history = values[first:start]
         if np.isnan(history).any():
-            noted["holes"].append(label)
+            # A first frame shows no velocity, and that is no fault of the recording.
+            if np.isnan(values[max(first, 1) : start]).any():
+                noted["holes"].append(label)
             history = _interpolated(values[:start])[first:]
         history = np.pad(history, ((dynamics.history - len(history), 0), (0, 0)), mode="edge")
         future, recorded = np.full((2, stop - start, values.shape[1]), np.nan)

@@ -26,12 +26,13 @@ def state_section(manifest: Manifest, perception: Perception, arrays: Arrays) ->
     rows = []
     for k, check in enumerate(identification.states):
         levels = np.quantile(states[:, k], _QUANTILES)
-        shown = painter is not None and painter.follows_states and check.rate_of is None
+        shown = painter is not None and painter.follows_states and k < identification.coordinates
         rows.append(
             {
                 "name": names[k],
                 "unit": check.unit,
                 "rate_of": None if check.rate_of is None else names[check.rate_of],
+                "kind": "a principal component" if check.filler else "a coordinate",
                 "standing": identification.standing(k),
                 "block": [names[other] for other in identification.mixed_with(k)],
                 "agreement": check.agreement,

@@ -53,6 +53,13 @@ class Trainer:
         self.cut_short = self.cut_short or time.monotonic() >= self.deadline
         return self.cut_short
 
+    def pause_if_late(self) -> tuple[str, ...]:
+        """If the deadline cut training short, leave a checkpoint and return a warning."""
+        if not self.cut_short:
+            return ()
+        self.checkpoint.write()
+        return ("Training stopped at the --minutes cap. --resume goes on from there.",)
+
     def train(self, stage: Stage) -> Float[Tensor, " part"]:
         """Leave `stage` with its best parameters, and return their held-out error."""
         parameters = list(stage.parameters.values())

@@ -106,7 +106,9 @@ def fit(
     )
     checkpoint = None if out is None else Path(out) / CHECKPOINT
     if checkpoint is not None:
-        overwrite = overwrite or (resume and checkpoint.exists() and not graph_only)
+        # Only a fit that trains checks that the checkpoint is its own.
+        trains = not graph_only or states is not None or perception in ("video", "channels")
+        overwrite = overwrite or (resume and checkpoint.exists() and trains)
         check_destination(checkpoint.parent, overwrite)
     elif resume:
         raise ElsewiseError("--resume needs the --out folder of the fit that was cut off.")
@@ -141,7 +143,7 @@ def fit(
     manifest = model._manifest
     if checkpoint is not None:
         model.save(checkpoint.parent, overwrite=overwrite)
-        if not (manifest.dynamics and manifest.dynamics.cut_short):
+        if not (training.trainer and training.trainer.cut_short):
             checkpoint.unlink(missing_ok=True)
     warn(manifest.warnings)
     if manifest.perception:

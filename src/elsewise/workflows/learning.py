@@ -58,10 +58,7 @@ def learn_dynamics(
         held_out=assess(tested, graph, split.held_out, spread.band(noise), actual),
         cut_short=trainer.cut_short,
     )
-    warnings = manifest.warnings
-    if trainer.cut_short:
-        trainer.checkpoint.write()
-        warnings += ("Training stopped at the --minutes cap. --resume goes on from there.",)
+    warnings = tuple(dict.fromkeys(manifest.warnings + trainer.pause_if_late()))
     manifest = manifest.model_copy(update={"dynamics": summary, "warnings": warnings})
     earlier = replace(tested, head_shifts=tested.head_shifts[..., :1])
     arrays = pack(

@@ -126,6 +126,7 @@ def learn_states(
         notes.append(
             f"The data suggest {counted(len(names), 'state')}. --states sets another number."
         )
+    notes += trainer.pause_if_late()
     return Learned(perceiver, replace(episodes, warnings=(*episodes.warnings, *notes)))
 
 

@@ -39,10 +39,13 @@ def find_structure(
 ) -> Structure:
     # A mistyped edge is refused before the tests run.
     Knowledge.parse(episodes.layout, settings.forbid, settings.require)
-    # States that include the velocities need no longer history, which would only repeat them.
-    lags = settings.lags or (1 if perception and perception.need_two_rows else None)
-    reach, rates = choose_reach(series, lags), perception.identification.rates if perception else {}
-    evidence = gather_evidence(series, episodes.layout, reach, list(rates))
+    checks = perception.identification.states if perception else ()
+    sums = [check.rate_of for check in checks if check.rate_of is not None]
+    redundant = [position for position, check in enumerate(checks) if check.redundant]
+    # A longer history of a pose would only repeat its rate. The paper's form has one lag, too.
+    one_lag = sums or (perception and perception.plain)
+    reach = choose_reach(series, settings.lags or (1 if one_lag else None))
+    evidence = gather_evidence(series, episodes.layout, reach, sums, redundant)
     selection = select(evidence, episodes.layout, settings, perception)
     warnings = _warnings(series, episodes, reach, evidence.controls)
     source = evidence, selection
