@@ -23,10 +23,10 @@ from elsewise.training.progress import Progress
 _SIDE, _COLOURS, _SAMPLED_FRAMES = 128, 24, 200
 # A pixel starts to count at the first distance from the background, and counts fully at the second.
 _NOISE, _CLEAR = 8.0, 72.0
-# Shading changes brightness more than hue, so brightness tells colours apart less.
-_BRIGHTNESS, _SOFTNESS = 0.3, 0.04
+# Soft borders between colours keep shading and compression from moving pixels across them.
+_BRIGHTNESS, _SOFTNESS = 0.8, 0.12
 # A colour that covers less of the picture than this leans to the centre of all that moves.
-_TRACE = 3e-4
+_TRACE = 6e-4
 _LEVELS = 32
 
 
