@@ -9,7 +9,6 @@ from torch import Tensor
 
 from elsewise.alignment.algebra import (
     Weights,
-    centred,
     eye,
     moments,
     new_network,
@@ -43,13 +42,19 @@ class Recipe:
     reconstruction: float
     # A target's error counts little once it is below this share of its variance.
     tolerance: float
+    # How much more a starting direction counts, for each share of the features that it explains.
+    hold: float
     width: int
 
 
 # A pose varies the picture in ways that say little about its importance, so the dynamics lead.
-POSES = Recipe(order=2, ridge=3e-4, preference=0.25, reconstruction=0.2, tolerance=0.2, width=192)
+POSES = Recipe(
+    order=2, ridge=3e-4, preference=0.25, reconstruction=0.2, tolerance=0.2, hold=30, width=192
+)
 # Sensors and image motion show the whole state, and may be as unpredictable as noise.
-READINGS = Recipe(order=1, ridge=1.0, preference=0.5, reconstruction=4.0, tolerance=0.03, width=128)
+READINGS = Recipe(
+    order=1, ridge=1.0, preference=0.5, reconstruction=4.0, tolerance=0.03, hold=0, width=128
+)
 
 
 def run_chart(weights: Weights, inputs: Tensor) -> Tensor:
@@ -78,7 +83,8 @@ def fit_chart(
     # The start is among the targets, or a harmonic of a slow state would oust a fast one.
     targets = torch.cat([slow[:, :SLOW_COMPONENTS], slow @ start], dim=1)
     worth = directions.widths[:SLOW_COMPONENTS].sqrt()
-    worth = torch.cat([worth / worth.sum() * count, worth.new_ones(count)]) / 2
+    held = 1 + recipe.hold * worth.new_tensor(directions.gains[:count]).clamp(min=0)
+    worth = torch.cat([worth / worth.sum() * count, held]) / 2
     chart = new_network("chart", [len(sizes), recipe.width, recipe.width, count], rng, inputs)
     chart = trainable(chart | {"skip": start / sizes[:, None]})
     decoder = trainable(
@@ -95,7 +101,9 @@ def fit_chart(
 
     def aligning(windows: Windows, rng: np.random.Generator, training: bool) -> Tensor:
         states = run_chart(chart, inputs[windows])
-        noise, spread = innovations(states, sample, windows, recipe.order), moments(centred(states))
+        noise = innovations(states, sample, windows, recipe.order)
+        others = run_chart(chart, inputs[sample.companions(windows[:, 0], rng)])
+        spread = moments(states - others[:, None])
         unit = eye(count, states)
         loss = torch.logdet(moments(noise) + _LEAST_VARIANCE * unit) / 2
         loss = loss - torch.logdet(spread + _LEAST_VARIANCE * unit) / 2

@@ -24,7 +24,7 @@ _REDUNDANT = 0.2
 def check_states(
     coordinates: Float[Tensor, "row state"],
     repeat: Float[Tensor, "row repeated"],
-    fillers: int,
+    fillers: Float[Tensor, "row filler"],
     rates: int,
     sample: Sample,
     order: int,
@@ -37,8 +37,8 @@ def check_states(
         (0, 1)
     )
     block = _blocks(coordinates, repeat[:, partners], sample, order, rng)
-    smooth, components = smooth_functions(coordinates, rng), standard(sample.inputs[:, :fillers])
-    left = (components - smooth @ regress(smooth, components, 1e-4)).square().mean(dim=0)
+    smooth, spare = smooth_functions(coordinates, rng), standard(fillers)
+    left = (spare - smooth @ regress(smooth, spare, 1e-4)).square().mean(dim=0)
     return (
         *(StateCheck(agreement=a, block=b) for a, b in zip(of_levels, block, strict=True)),
         *(StateCheck(filler=True, redundant=bool(share < _REDUNDANT)) for share in left),

@@ -17,13 +17,15 @@ from elsewise.alignment.sample import Sample
 
 SLOW_COMPONENTS = 48
 _ROWS, _WAVES = 6000, 300
+# The fewer the episodes, the more a new scene may differ in ways that they do not show.
+_UNSEEN = 0.1
 
 
 @dataclass(frozen=True)
 class Directions:
     # Axes of the inputs from slow to fast, each of unit variance.
     axes: Float[Tensor, "input input"]
-    # Each axis's variance, in squared steps.
+    # Each axis's variance within episodes, in squared steps.
     widths: Float[Tensor, " input"]
     # The directions, as weights of the axes.
     chosen: Float[Tensor, "input direction"]
@@ -43,28 +45,50 @@ def find_directions(
     """
     windows = sample.training[:: -(-len(sample.training) // (3 * _ROWS))]
     steps = moments((sample.inputs[windows[:, 1]] - sample.inputs[windows[:, 0]]).double())
-    whiten = torch.linalg.inv(torch.linalg.cholesky(steps + ridge * eye(len(steps), steps))).T
-    widths, turn = torch.linalg.eigh(whiten.T @ moments(sample.inputs.double()) @ whiten)
-    widths = widths.flip(0).clamp(min=1e-9)
-    axes, widths = (whiten @ turn.flip(1) / widths.sqrt()).float(), widths.float()
+    spread = moments(sample.within(sample.inputs).double())
+    between = float(sample.inputs[:, 0].square().mean() - spread[0, 0])
+    steps += (ridge + _UNSEEN * between / (int(sample.episode[-1]) + 1)) * eye(len(steps), steps)
+    whiten = torch.linalg.inv(torch.linalg.cholesky(steps)).T
+    widths, turn = torch.linalg.eigh(whiten.T @ spread @ whiten)
+    axes, widths = (whiten @ turn.flip(1)).float(), widths.flip(0).clamp(min=1e-9).float()
+    axes = axes / (sample.inputs @ axes).std(dim=0).clamp(min=1e-9)
 
-    inputs = sample.inputs[:: -(-len(sample.inputs) // _ROWS)]
+    every = -(-len(sample.inputs) // _ROWS)
+    inputs = sample.inputs[::every]
     kept = min(len(widths), max(SLOW_COMPONENTS, 2 * count))
     slow = inputs @ axes[:, :kept] * widths[:kept].sqrt()
-    left, unexplained = slow, [1.0]
+    both = torch.cat([slow, inputs], dim=1)
+    whole = sample.within(both, every)
+    left, unexplained = whole[:, :kept], [1.0]
     chosen, novelty = [], []
     for _ in range(min(count, kept)):
         chosen.append(_widest(left))
-        novelty.append(float((left @ chosen[-1]).var() / (slow @ chosen[-1]).var()))
+        novelty.append(float((left @ chosen[-1]).var() / (whole[:, :kept] @ chosen[-1]).var()))
         waves = smooth_functions(slow @ torch.stack(chosen, dim=1), rng)
-        both = torch.cat([slow, inputs], dim=1)
-        left, rest = (both - waves @ regress(waves, both, 1e-4)).tensor_split([kept], dim=1)
+        waves = sample.within(waves, every)
+        left, rest = (whole - waves @ regress(waves, whole, 1e-4)).tensor_split([kept], dim=1)
         # So many waves explain a part of anything by chance.
         luck = 1 - waves.shape[1] / len(waves)
-        unexplained.append(float(rest.square().sum() / inputs.square().sum()) / luck)
+        unexplained.append(float(rest.square().sum() / whole[:, kept:].square().sum()) / luck)
     weights = torch.stack(chosen, dim=1) * widths[:kept, None].sqrt()
-    weights = torch.nn.functional.pad(weights / weights.norm(dim=0), (0, 0, 0, len(widths) - kept))
+    weights = weights / (inputs @ axes[:, :kept] @ weights).std(dim=0).clamp(min=1e-9)
+    weights = torch.nn.functional.pad(weights, (0, 0, 0, len(widths) - kept))
     return Directions(axes, widths, weights, (-np.diff(unexplained)).tolist(), novelty)
+
+
+def telling_features(sample: Sample, count: int) -> Float[Tensor, "input feature"]:
+    """Return, as weights of the inputs, the single features that together explain most of all."""
+    features, left = sample.basis.T.to(sample.inputs), moments(sample.inputs)
+    picks: list[int] = []
+    for _ in range(min(count, features.shape[1])):
+        shared = left @ features
+        variance = (features * shared).sum(dim=0)
+        variance = variance.clamp(min=0) + 1e-6 * variance.abs().max() + 1e-20
+        gain = shared.square().sum(dim=0) / variance
+        gain[picks] = -1
+        picks.append(best := int(gain.argmax()))
+        left = left - torch.outer(shared[:, best], shared[:, best]) / variance[best]
+    return features[:, picks]
 
 
 def _widest(values: Float[Tensor, "row axis"]) -> Float[Tensor, " axis"]:

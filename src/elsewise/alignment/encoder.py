@@ -63,21 +63,21 @@ def assemble(
     axes: Float[Tensor, "input input"],
     weights: Weights,
     coordinates: Float[Tensor, "row coordinate"],
-    fillers: int,
+    fillers: Float[Tensor, "input filler"],
     rates: int,
 ) -> Encoder:
-    """Return the encoder of standardised coordinates, principal components and rates."""
-    if fillers:
-        # The components pass by the networks untouched.
-        inward, components = weights["bend_in"], torch.linalg.inv(axes.double())[:, :fillers]
+    """Return the encoder of standardised coordinates, fillers and rates."""
+    if count := fillers.shape[1]:
+        # The fillers pass by the networks untouched.
+        inward, direct = weights["bend_in"], torch.linalg.solve(axes.double(), fillers.double())
         weights = weights | {
-            "skip": torch.cat([weights["skip"], components.float()], dim=1),
-            "chart2": pad(weights["chart2"], (0, fillers)),
-            "mix": torch.block_diag(weights["mix"], torch.eye(fillers).to(axes)),
-            "bend_in": torch.cat([pad(inward[:-1], (0, 0, 0, fillers)), inward[-1:]]),
-            "bend_out": pad(weights["bend_out"], (0, fillers)),
+            "skip": torch.cat([weights["skip"], direct.float()], dim=1),
+            "chart2": pad(weights["chart2"], (0, count)),
+            "mix": torch.block_diag(weights["mix"], torch.eye(count).to(axes)),
+            "bend_in": torch.cat([pad(inward[:-1], (0, 0, 0, count)), inward[-1:]]),
+            "bend_out": pad(weights["bend_out"], (0, count)),
         }
-    values = torch.cat([coordinates, sample.inputs[:, :fillers]], dim=1)
+    values = torch.cat([coordinates, sample.inputs @ fillers], dim=1)
     changes = values[sample.training[:, :2], :rates].diff(dim=1)[:, 0]
     gain = 1 / torch.cat([values.std(dim=0), changes.square().mean(dim=0).sqrt()]).clamp(min=1e-9)
     # A rate keeps its zero.

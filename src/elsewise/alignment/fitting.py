@@ -19,7 +19,7 @@ from elsewise.alignment.chart import (
     run_chart,
     with_change,
 )
-from elsewise.alignment.directions import Directions, find_directions
+from elsewise.alignment.directions import Directions, find_directions, telling_features
 from elsewise.alignment.encoder import Encoder, assemble
 from elsewise.alignment.sample import Sample
 from elsewise.alignment.straightening import between, fit_bend, run_bend, unbent
@@ -33,6 +33,7 @@ _MOST_SUGGESTED = 12
 # A direction is a quantity of its own if it newly explains this share of the features, and the
 # earlier directions leave this share of it.
 _GAIN, _NOVELTY = 0.03, 0.4
+_CLEAR_GAIN = 0.1
 # Changes that persist like this from one row to the next are states themselves.
 _MOMENTUM = 0.3
 # Beyond the suggested number, a coordinate stays if another seed's explain this share of it.
@@ -64,9 +65,12 @@ class Alignment:
                 f"{counted(sample.inputs.shape[1], 'independent way')}. Ask for fewer."
             )
         directions = find_directions(sample, max(least, _MOST_SUGGESTED), self.recipe.ridge, rng)
-        own = (np.array(directions.gains) > _GAIN) & (np.array(directions.novelty) > _NOVELTY)
-        found = int(np.flatnonzero(own).max(initial=0)) + 1
-        suggested = found * (1 + (self.still and self._has_momentum(directions, found)))
+        found = _count(directions, _GAIN)
+        momentum = self.still and self._has_momentum(directions, found)
+        suggested = found * (1 + momentum)
+        if states and momentum and found > least:
+            # Each further coordinate takes the place of a rate, so it must matter more.
+            found = max(least, _count(directions, _CLEAR_GAIN))
         states = states or suggested
         count = states if self.plain else min(max(least, found), states)
 
@@ -78,11 +82,13 @@ class Alignment:
         weights |= between(eye(count, axes), weights, eye(count, axes)[:, kept])
         coordinates = coordinates[:, kept]
         rates = min(len(kept), states - len(kept)) * self.still
-        # Principal components fill the places that nothing was found for: they at least repeat.
-        fillers = min(states - len(kept) - rates, len(axes))
+        # Plain features fill the places that nothing was found for: they at least repeat.
+        fillers = telling_features(sample, states - len(kept) - rates)
         order = 0 if self.plain else self.recipe.order
         identification = Identification(
-            states=checks.check_states(coordinates, repeat, fillers, rates, sample, order, rng),
+            states=checks.check_states(
+                coordinates, repeat, sample.inputs @ fillers, rates, sample, order, rng
+            ),
             suggested=suggested,
             auxiliaries=sample.auxiliaries,
             modulated=checks.modulated(coordinates, sample, self.recipe.order),
@@ -132,3 +138,9 @@ class Alignment:
             return float((curves @ regress(curves, self.sample.inputs, 1e-3)).square().sum())
 
         return sorted(kept.tolist(), key=shown, reverse=True)
+
+
+def _count(directions: Directions, gain: float) -> int:
+    """Count the directions up to the last that is a quantity of its own."""
+    own = (np.array(directions.gains) > gain) & (np.array(directions.novelty) > _NOVELTY)
+    return int(np.flatnonzero(own).max(initial=0)) + 1

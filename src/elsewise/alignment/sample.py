@@ -42,6 +42,8 @@ class Sample:
     design: Float[Tensor, "row term"]
     classes: Int[Tensor, " row"]
     auxiliaries: tuple[str, ...]
+    # Each row's episode, counted from 0 without gaps.
+    episode: Int[Tensor, " row"]
     # Consecutive rows, which cross no episode's end, pause or empty cell.
     training: Windows
     held_out: Windows
@@ -49,6 +51,27 @@ class Sample:
     @property
     def judged(self) -> Windows:
         return self.held_out[:: -(-len(self.held_out) // _JUDGED_WINDOWS)]
+
+    def within(self, values: Float[Tensor, "row width"], every: int = 1) -> Tensor:
+        """Subtract each episode's mean from the values of the rows `[::every]`.
+
+        A state changes within an episode. What only differs between them, such as the scene, would
+        otherwise be the slowest and most predictable thing of all.
+        """
+        episode = self.episode[::every]
+        sums = values.new_zeros(int(episode[-1]) + 1, values.shape[1]).index_add_(
+            0, episode, values
+        )
+        return values - sums[episode] / episode.bincount()[episode, None]
+
+    def companions(
+        self, rows: Int[Tensor, " row"], rng: np.random.Generator
+    ) -> Int[Tensor, " row"]:
+        """Return for each row a random one of the same episode."""
+        first, stop = (torch.searchsorted(self.episode, self.episode[rows] + k) for k in (0, 1))
+        return (
+            first + (torch.as_tensor(rng.random(len(rows))).to(rows.device) * (stop - first)).long()
+        )
 
     def batch(self, rng: np.random.Generator, rows: int) -> Windows:
         count = rows // self.training.shape[1]
@@ -60,23 +83,28 @@ def draw_sample(
     episodes: Episodes,
     usable: Bool[np.ndarray, " row"],
     clocks: Sequence[str],
-    with_controls: bool,
+    plain: bool,
     seed: int,
     device: torch.device,
 ) -> Sample:
-    """Take all `usable` rows, or evenly spread stretches of them."""
+    """Take all `usable` rows, or evenly spread stretches of them.
+
+    In the `plain` form, which has no dynamics, the controls count among the conditions.
+    """
     rows = np.flatnonzero(usable)
     share = min(1, _MOST_ROWS / max(1, len(rows)))
     stretch = np.arange(len(rows)) // _STRETCH
     rows = rows[np.floor((stretch + 1) * share) > np.floor(stretch * share)]
     fresh = episodes.starts[rows] | (np.diff(rows, prepend=-2) != 1)
-    training, held_out = _windows(np.cumsum(fresh))
+    episode = np.unique(np.searchsorted(episodes.bounds, rows, "right"), return_inverse=True)[1]
+    # Contrast alone can be judged only under conditions that it has met.
+    training, held_out = _windows(np.cumsum(fresh), episode * (not plain))
     centre, basis = _components(observations, rows, np.random.default_rng(seed))
     inputs = [
         (torch.as_tensor(observations.take(part), dtype=torch.float32) - centre) @ basis
         for part in np.split(rows, range(_CHUNK, len(rows), _CHUNK))
     ]
-    conditions = conditions_of(episodes, rows, clocks, with_controls)
+    conditions = conditions_of(episodes, rows, clocks, plain)
     return Sample(
         inputs=torch.cat(inputs).to(device),
         centre=centre,
@@ -85,15 +113,23 @@ def draw_sample(
         design=torch.as_tensor(conditions.design, device=device),
         classes=torch.as_tensor(conditions.classes, device=device),
         auxiliaries=conditions.names,
+        episode=torch.as_tensor(episode, device=device),
         training=torch.as_tensor(training, device=device),
         held_out=torch.as_tensor(held_out, device=device),
     )
 
 
-def _windows(run: Int[np.ndarray, " row"]) -> tuple[np.ndarray, np.ndarray]:
-    """Return training and held-out windows, as long as most runs allow."""
+def _windows(
+    run: Int[np.ndarray, " row"], episode: Int[np.ndarray, " row"]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return training and held-out windows, as long as most runs allow.
+
+    Whole episodes are held out if there are enough, and else blocks.
+    """
     block = np.arange(len(run)) // np.clip(len(run) // (5 * _HELD_OUT), 10, 64)
-    held = block % _HELD_OUT == _HELD_OUT // 2
+    held = episode % _HELD_OUT == _HELD_OUT // 2
+    if not 0.07 * len(run) < held.sum() < 0.2 * len(run):
+        held = block % _HELD_OUT == _HELD_OUT // 2
     typical = np.median(np.bincount(run)[run]) if len(run) else 0
     length = int(np.clip(typical - 2, 3, 6))
     windows = np.arange(max(0, len(run) - length + 1))[:, None] + np.arange(length)

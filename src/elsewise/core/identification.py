@@ -17,7 +17,7 @@ class StateCheck(Record):
     block: int | None = None
     # The position of the state whose change per row this is.
     rate_of: int | None = None
-    # A principal component, in a place that nothing was found for. If it is a function of the
+    # One of the features, in a place that nothing was found for. If it is a function of the
     # other states it is redundant, and causes nothing.
     filler: bool = False
     redundant: bool = False

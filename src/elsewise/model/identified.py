@@ -39,7 +39,7 @@ def doubts(perception: Perception, names: list[str], among: list[str]) -> list[s
         said.append(f"Another seed does not find these again: {listing(found['unsteady'])}.")
     if found["filler"]:
         said.append(
-            f"Fewer states were found than asked for, so these are only principal components: "
+            f"Fewer states were found than asked for, so these are only plain features: "
             f"{listing(found['filler'])}."
         )
     return said

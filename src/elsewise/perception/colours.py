@@ -28,6 +28,8 @@ _BRIGHTNESS, _SOFTNESS = 0.8, 0.12
 # A colour that covers less of the picture than this leans to the centre of all that moves.
 _TRACE = 6e-4
 _LEVELS = 32
+# The light is judged on every so-manieth pixel, and on levels raised above a camera's noise.
+_PROBES, _DARK = 31, np.float32(16)
 
 
 @dataclass
@@ -66,8 +68,8 @@ class Colours(Backbone):
         levels = (np.indices((_LEVELS,) * 3).reshape(3, -1).T + 0.5) / _LEVELS
         distance = np.square(_hues(levels)[:, None] - self.palette).sum(axis=-1)
         shares = softmax(-distance / (2 * _SOFTNESS**2), axis=1)
-        # The far tails would be denormal numbers, which are slow.
-        return np.ascontiguousarray(np.where(shares < 1e-4, 0, shares), np.float32)
+        # Even a trace of a large thing would outweigh a small one of another colour.
+        return np.ascontiguousarray((shares - 0.02).clip(0), np.float32)
 
     @cached_property
     def _patterns(self) -> Float32[np.ndarray, "pixel pattern"]:
@@ -92,7 +94,10 @@ def learn_colours(episodes: Episodes, seed: int, progress: Progress) -> Colours:
 
 
 def _unlike(pixels: np.ndarray, background: np.ndarray) -> Float32[np.ndarray, " pixel"]:
-    distance = np.sqrt(np.square(pixels - background) @ np.ones(3, np.float32))
+    """Weigh each pixel by its distance from the background, in this frame's light."""
+    light = np.median((pixels[::_PROBES] + _DARK) / (background[::_PROBES] + _DARK), axis=0)
+    lit = (background + _DARK) * light - _DARK
+    distance = np.sqrt(np.square(pixels - lit) @ np.ones(3, np.float32))
     return ((distance - _NOISE) / (_CLEAR - _NOISE)).clip(0, 1)
 
 

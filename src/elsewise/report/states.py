@@ -32,7 +32,7 @@ def state_section(manifest: Manifest, perception: Perception, arrays: Arrays) ->
                 "name": names[k],
                 "unit": check.unit,
                 "rate_of": None if check.rate_of is None else names[check.rate_of],
-                "kind": "a principal component" if check.filler else "a coordinate",
+                "kind": "a plain feature" if check.filler else "a coordinate",
                 "standing": identification.standing(k),
                 "block": [names[other] for other in identification.mixed_with(k)],
                 "agreement": check.agreement,
