@@ -11,6 +11,7 @@ import pytest
 
 import elsewise
 from elsewise import ElsewiseError
+from tests.scenes import disc, where_disc
 from tests.systems import chain
 
 NEW = chain(seed=1, rows=60, episodes=2)
@@ -47,6 +48,24 @@ def test_a_model_of_format_1_still_gives_its_answers():
     ):
         expected = pl.read_csv(STORED / f"{name}.csv")
         np.testing.assert_allclose(answer["mean"], expected["mean"], atol=1e-6)
+
+
+def test_models_of_format_2_still_give_their_answers(tmp_path):
+    time = np.arange(25)
+    x, y = 12 + 3 * np.sin(time / 4), 10 + 2 * np.cos(time / 3)
+    for name, data in ("channels", STORED / "channels.csv"), ("video", disc(x, y, size=(20, 24))):
+        answer = elsewise.load(STORED / f"format-2-{name}").forecast(data, 20)
+        expected = pl.read_csv(STORED / f"forecast-{name}.csv")
+        np.testing.assert_allclose(answer["mean"], expected["mean"], atol=0.02)
+    answer.save(tmp_path / "forecast.mp4")
+    first = next(elsewise.read(tmp_path / "forecast.mp4").footage[0].frames((20, 24)))
+    np.testing.assert_allclose(where_disc([first])[0] * [24, 20], [x[20], y[20]], atol=1)
+
+
+def test_a_model_of_columns_is_still_written_as_format_1(saved):
+    new, old = (json.loads((f / "model.json").read_bytes()) for f in (saved, STORED / "format-1"))
+    assert new["format_version"] == 1
+    assert (new.keys(), new["layout"].keys()) == (old.keys(), old["layout"].keys())
 
 
 def test_an_earlier_model_is_only_replaced_on_request(chain_model, saved, quick_fit):

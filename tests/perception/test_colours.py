@@ -27,5 +27,8 @@ def test_a_panning_camera_is_told_from_a_moving_object():
     panning = np.repeat((128 + 50 * np.array(waves))[..., None], 3, axis=-1).astype(np.uint8)
     assert camera_moves(elsewise.read(panning))
     assert not camera_moves(elsewise.read(disc(10.0 + np.arange(20), np.full(20, 20))))
-    large = disc(16.0 + np.arange(14), np.full(14, 20), radius=11)
+    # In time this one sweeps over most of the picture.
+    large = disc(
+        24 + 14 * np.sin(np.arange(200) / 7), 20 + 12 * np.cos(np.arange(200) / 5), radius=9
+    )
     assert not camera_moves(elsewise.read(large))

@@ -60,6 +60,15 @@ def test_the_report_has_every_part(browse, greenhouse, width):
     assert "What-ifs Usable" in page.inner_text("#verdict")
 
 
+@pytest.mark.parametrize("width", [390, 1100])
+def test_learned_states_get_a_verdict_and_a_strip_each(browse, puck, width):
+    page = browse(puck.model, width)
+    assert page.locator("#states .strip").count() == 4
+    assert page.locator("#states .strip img").count() == 4 * 7
+    assert "the rate of state_0" in page.inner_text("#states")
+    assert "Identified singly: 4 of 4" in page.inner_text("#verdict")
+
+
 def test_a_response_curve_has_the_true_slope(browse, chain_model):
     labels = browse(chain_model).locator("#curves figure", has_text="a → b").locator("text")
     top, bottom, left, right = map(float, labels.all_text_contents())

@@ -135,7 +135,7 @@ def test_the_commands_name_and_encode(puck, tmp_path, capsys, monkeypatch):
     page = (model / "report.html").read_text(encoding="utf-8")
     assert "&lt;b&gt;x_rate" in page
     assert "<b>x" not in page
-    assert page.count("data:image/jpeg") == 14
+    assert page.count("data:image/jpeg") == 28
 
 
 def test_fine_tuning_keeps_the_states(puck, quick_fit):
@@ -158,3 +158,47 @@ def test_logged_columns_stay_the_states_unless_frames_are_asked_for(puck, quick_
 def test_a_still_video_is_refused(quick_fit):
     with pytest.raises(elsewise.ElsewiseError, match="Nothing changes"):
         quick_fit(disc(np.full(150, 20), np.full(150, 20)))
+
+
+def test_another_scene_is_warned_of(puck):
+    frames = disc(np.full(5, 44), np.full(5, 3), radius=9)[..., ::-1]
+    with pytest.warns(elsewise.ElsewiseWarning, match="far outside the range"):
+        puck.model.encode(frames)
+    assert not puck.model.encode(puck.test).warnings
+
+
+def test_surplus_states_are_marked_and_cause_nothing(puck, quick_fit):
+    with brief_training():
+        model = quick_fit(puck.root / "train", controls="push", states=9)
+    found = model._manifest.perception.identification
+    spare = [
+        name for name, check in zip(model.states, found.states, strict=True) if check.redundant
+    ]
+    assert len(model.states) == 9
+    assert spare
+    assert not model.graph().table["cause"].is_in(spare).any()
+    learned = model.encode(puck.test).table.filter(pl.col("step") > 0)[model.states].to_numpy()
+    assert metrics.match_states(puck.states[:, 1:].reshape(-1, 4), learned).mcc > 0.9
+    assert any(
+        "plain features" in w for w in model.whatif(puck.test, 9, do=f"{spare[0]}=0").warnings
+    )
+
+
+def test_what_only_differs_between_episodes_is_no_state(quick_fit):
+    rng, clips, places = np.random.default_rng(0), [], []
+    for _ in range(10):
+        place, speed, track = np.zeros(2), np.zeros(2), []
+        for _ in range(120):
+            speed = 0.9 * speed - [0.03, 0.1] * place + rng.normal(size=2) * [0.35, 0.55]
+            track.append(place := place + speed)
+        places.append(np.array(track) + np.array([24, 20]))
+        frames = disc(*places[-1].T)
+        # Each episode has its own light, and a green block that lies somewhere else.
+        top, left = rng.integers(0, 30, 2)
+        block = frames[:, top : top + 10, left : left + 10]
+        block[block[..., 0] < 100] = 20, 200, 40
+        clips.append((frames * rng.uniform(0.85, 1)).astype(np.uint8))
+    with brief_training():
+        model = quick_fit(clips[:8], states=4, graph_only=True)
+    learned = model.encode(clips[8:]).table[model.states].to_numpy()
+    assert metrics.match_states(np.vstack(places[8:]), learned).mcc > 0.9

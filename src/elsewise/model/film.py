@@ -30,10 +30,9 @@ class Film:
         """Write a frame for each step of the answer, episode after episode."""
         from elsewise.recordings import write_video
 
-        states = table["mean"].to_numpy().reshape(-1, len(self.painter.centre))
-        write_video(
-            self._frames(states), path, 1 / self.interval if self.interval else _UNTIMED_RATE
-        )
+        states = table["mean"].to_numpy().reshape(-1, table["variable"].n_unique())
+        frames = self._frames(states[:, : len(self.painter.centre)])
+        write_video(frames, path, 1 / self.interval if self.interval else _UNTIMED_RATE)
 
     def _frames(self, states: np.ndarray) -> Iterator[Frame]:
         from PIL import Image

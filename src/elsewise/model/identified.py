@@ -61,8 +61,8 @@ def on_auxiliaries(perception: Perception) -> str:
     identification = perception.identification
     have, need = identification.modulated, identification.coordinates
     text = (
-        f"The size of the states' random changes depends on {listing(identification.auxiliaries)} "
-        f"in {counted(have, 'independent way')}, "
+        f"The conditions ({listing(identification.auxiliaries)}) change how much the states are "
+        f"shaken in {counted(have, 'independent way')}, "
     )
     if have >= need:
         return text + "which is enough to tell the states apart."

@@ -27,8 +27,8 @@ _WINDOW = 2.5
 # A cell whose mean squared gradient is far below this has no texture, and so no motion.
 _FAINT = (0.5 / 255) ** 2
 # A camera moves if the median cell shifts by more than this many pixels a frame, and the
-# median pixel passes through more than this many levels.
-_MOVING, _CHANGED = 0.25, 12
+# median pixel changes by more than this many levels in this many frames.
+_MOVING, _CHANGED, _SPAN = 0.25, 3, 3
 _JUDGED_CLIPS, _JUDGED_FRAMES = 10, 300
 
 
@@ -118,6 +118,8 @@ def camera_moves(episodes: Episodes) -> bool:
         frames = np.stack([*islice(footage.frames(flow.size), _JUDGED_FRAMES // len(judged))])
         motion = flow.features(frames).reshape(len(frames), 2, -1)[1:]
         # Motion spreads into a blank background, so most pixels must really change too.
-        changes = np.median(np.ptp(frames, axis=0).max(axis=-1)) > _CHANGED
-        shifts += (changes * np.median(np.linalg.norm(motion, axis=1), axis=1)).tolist()
+        earlier = frames[(np.arange(1, len(frames)) - _SPAN).clip(0)]
+        change = np.abs(frames[1:].astype(np.int16) - earlier).max(axis=-1)
+        changed = np.median(change, axis=(1, 2)) > _CHANGED if len(change) else 0
+        shifts += (changed * np.median(np.linalg.norm(motion, axis=1), axis=1)).tolist()
     return bool(shifts) and np.median(shifts).item() > _MOVING

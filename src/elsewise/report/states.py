@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from elsewise.perception.painter import Painter
 
 _QUANTILES = np.linspace(0.02, 0.98, 7)
+# A ghost's distance, in the coordinate's spread for each of the rate's, and its strength.
+_TRAIL, _GHOST = 0.6, 0.35
 
 
 def state_section(manifest: Manifest, perception: Perception, arrays: Arrays) -> dict[str, Any]:
@@ -25,8 +27,7 @@ def state_section(manifest: Manifest, perception: Perception, arrays: Arrays) ->
     painter = Perceiver(perception, manifest.layout, arrays).painter
     rows = []
     for k, check in enumerate(identification.states):
-        levels = np.quantile(states[:, k], _QUANTILES)
-        shown = painter is not None and painter.follows_states and k < identification.coordinates
+        shown = painter is not None and painter.follows_states and not check.filler
         rows.append(
             {
                 "name": names[k],
@@ -36,7 +37,7 @@ def state_section(manifest: Manifest, perception: Perception, arrays: Arrays) ->
                 "standing": identification.standing(k),
                 "block": [names[other] for other in identification.mixed_with(k)],
                 "agreement": check.agreement,
-                "strip": _strip(painter, states, k, levels) if painter and shown else [],
+                "strip": _strip(painter, states, k, check.rate_of) if painter and shown else [],
             }
         )
     return {
@@ -49,18 +50,27 @@ def state_section(manifest: Manifest, perception: Perception, arrays: Arrays) ->
 
 
 def _strip(
-    painter: "Painter", states: np.ndarray, varied: int, levels: np.ndarray
+    painter: "Painter", states: np.ndarray, varied: int, moved: int | None
 ) -> list[tuple[float, str]]:
-    """Paint the most ordinary recorded moment, with one state set to each of the levels."""
+    """Paint the most ordinary recorded moment, with one state set to each of several levels.
+
+    A rate shows as a ghost of where the coordinate that it has `moved` came from.
+    """
     from PIL import Image
 
-    oddness = np.square((states - np.median(states, axis=0)) / painter.spread).sum(axis=1)
-    moments = np.tile(states[oddness.argmin()], (len(levels), 1))
-    moments[:, varied] = levels
+    levels, shown = np.quantile(states[:, varied], _QUANTILES), states[:, : len(painter.centre)]
+    oddness = np.square((shown - np.median(shown, axis=0)) / painter.spread).sum(axis=1)
+    moments = np.tile(shown[oddness.argmin()], (len(levels), 1))
+    if moved is None:
+        moments[:, varied] = levels
+        frames = painter.paint(moments)
+    else:
+        now = painter.paint(moments)
+        moments[:, moved] -= levels / states[:, varied].std() * states[:, moved].std() * _TRAIL
+        frames = ((1 - _GHOST) * now + _GHOST * painter.paint(moments)).astype(np.uint8)
     strip = []
-    for level, frame in zip(levels.tolist(), painter.paint(moments), strict=True):
+    for level, frame in zip(levels.tolist(), frames, strict=True):
         Image.fromarray(frame).save(picture := io.BytesIO(), "jpeg", quality=90)
-        strip.append(
-            (level, "data:image/jpeg;base64," + base64.b64encode(picture.getvalue()).decode())
-        )
+        encoded = base64.b64encode(picture.getvalue()).decode()
+        strip.append((level, f"data:image/jpeg;base64,{encoded}"))
     return strip

@@ -160,7 +160,8 @@ def _renamed(
         "encoder": replace(encoder, gain=encoder.gain * gain, offset=encoder.offset * gain + offset)
     }
     if painter := perceiver.painter:
-        centre, spread = painter.centre * gain + offset, painter.spread * gain
+        shown = slice(len(painter.centre))
+        centre, spread = painter.centre * gain[shown] + offset[shown], painter.spread * gain[shown]
         parts["painter"] = replace(painter, centre=centre, spread=spread)
     columns = (*(Column(name=label, role="state") for label in names), *others)
     renamed = Perceiver(

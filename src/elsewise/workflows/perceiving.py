@@ -119,8 +119,10 @@ def learn_states(
         from elsewise.perception.painter import fit_painter
 
         held_out = np.arange(len(usable)) // _PAINTER_BLOCK % _PAINTER_HELD_OUT == 1
+        # A frame shows no rates, and a painter that read them would fail on new combinations.
+        shown = episodes.values[:, : len(names) - len(identification.rates)]
         with one_thread():
-            painter = fit_painter(episodes.values[:, : len(names)], recordings, trainer, held_out)
+            painter = fit_painter(shown, recordings, trainer, held_out)
         perceiver = replace(perceiver, arrays=perceiver.arrays | pack(painter=painter))
     if settings.states is None:
         notes.append(
