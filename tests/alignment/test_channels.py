@@ -122,3 +122,13 @@ def test_options_that_cannot_work_are_refused(quick_fit, options, message):
 def test_too_few_rows_are_refused(quick_fit):
     with pytest.raises(elsewise.ElsewiseError, match="too few to learn states"):
         learn(quick_fit, mixed_channels(episodes=1, steps=30)[1], states=2)
+
+
+@pytest.mark.parametrize(("rows", "states"), [(100, 9), (400, 2), (400, 1)])
+def test_noise_free_channels_give_finite_states(quick_fit, rows, states):
+    angle = np.arange(rows)[:, None] / 7
+    table = pl.DataFrame(np.tanh(np.sin(angle + np.arange(12)) + np.arange(12) / 9))
+    model = learn(quick_fit, table.with_columns(locked=1.0), 40, states=states, auxiliary=())
+    found = model.encode(table.with_columns(locked=1.0)).table[model.states].to_numpy()
+    assert found.shape == (rows, states)
+    assert found.std(axis=0) == pytest.approx(1, abs=0.05)

@@ -38,8 +38,9 @@ class _Unmixing:
             present, past = present_and_past(coordinates[windows], sample, windows, order)
             effects = regress(past, present)
             noise = present - past @ effects
-            spread = moments(noise) + 1e-8 * eye(count, noise)
-            whiten = torch.linalg.inv(torch.linalg.cholesky(spread.double())).T.float()
+            # Noise-free or very few rows leave some directions without any innovation.
+            spread = moments(noise.double()) + 1e-8 * eye(count, noise)
+            whiten = torch.linalg.inv(torch.linalg.cholesky(spread)).T.float()
             found.append((noise @ whiten, effects @ whiten, moments(past), whiten, windows[:, -1]))
         self.noise, self.effects, self.spread, self.whiten, self.rows = map(
             torch.stack, zip(*found, strict=True)
