@@ -52,11 +52,13 @@ Attempt = Callable[[Path, Family, int], Scores]
 
 def ours(folder: Path, family: Family, seed: int, **options: Any) -> Scores:
     truth, start = read_truth(folder / "train"), time.process_time()
+    # The paper's form needs time among the auxiliaries of its videos, as the paper has it.
+    clocks = ["time"] if options.get("plain") and family.world != "mixture" else []
     model = elsewise.fit(
         truth.data,
         states=len(truth.states),
         controls=truth.controls,
-        auxiliary=truth.auxiliaries,
+        auxiliary=[*truth.auxiliaries, *clocks],
         seed=seed,
         # Of the figures in the tables, only the responses need the dynamics.
         graph_only=not read_truth(folder / "test").responses,

@@ -25,6 +25,8 @@ from elsewise.core.identification import Objective
 from elsewise.training.loop import Trainer
 
 _LEARNING_RATE, _DECODER_WIDTH = 4e-3, 128
+# By contrast alone, a wide network memorises the rows before a slow critic has learned anything.
+_PLAIN_WIDTH, _CRITIC_PACE = 48, 8
 # Keeps the logarithms finite for noise-free recordings.
 _LEAST_VARIANCE = 1e-6
 
@@ -138,14 +140,15 @@ def fit_plain_chart(
 ) -> Weights:
     """Train by contrast alone, as the paper does."""
     width = inputs.shape[1]
-    chart = new_network("chart", [width, POSES.width, POSES.width, count], rng, inputs)
+    chart = new_network("chart", [width, _PLAIN_WIDTH, _PLAIN_WIDTH, count], rng, inputs)
     chart = trainable(chart | {"skip": 0.1 * inputs.new_tensor(rng.normal(size=(width, count)))})
     critic = trainable(new_critic(objective, count, sample))
 
     def loss(windows: Windows, rng: np.random.Generator, training: bool) -> Tensor:
         rows = windows[:, 1:].flatten()
         states = standard(run_chart(chart, inputs[rows]))
-        return contrast(objective, critic["critic"], states, sample, rows, rng)
+        pace = 1 if objective == "infonce" else _CRITIC_PACE
+        return contrast(objective, pace * critic["critic"], states, sample, rows, rng)
 
     trainer.train(WindowStage(name, steps, _LEARNING_RATE, chart | critic, loss, sample))
     return {key: value.detach() for key, value in chart.items()}
