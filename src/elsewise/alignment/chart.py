@@ -27,6 +27,8 @@ from elsewise.training.loop import Trainer
 _LEARNING_RATE, _DECODER_WIDTH = 4e-3, 128
 # By contrast alone, a wide network memorises the rows before a slow critic has learned anything.
 _PLAIN_WIDTH, _CRITIC_PACE = 48, 8
+# The price of coordinates that are correlated, or not of unit size.
+_WHITE = 0.3
 # Keeps the logarithms finite for noise-free recordings.
 _LEAST_VARIANCE = 1e-6
 
@@ -115,7 +117,7 @@ def fit_chart(
         rows = windows[:, recipe.order :].flatten()
         told = states[:, recipe.order :].flatten(0, 1) if objective == "infonce" else noise
         loss = loss + contrast(objective, critic["critic"], standard(told), sample, rows, rng)
-        return loss + 0.3 * (moments(states) - unit).square().sum()
+        return loss + _WHITE * (moments(states) - unit).square().sum()
 
     trainer.train(WindowStage(f"{name}: start", steps // 8, 0.01, decoder, decoding, sample))
     weights = chart | decoder | critic
@@ -132,23 +134,28 @@ def fit_plain_chart(
     name: str,
     sample: Sample,
     inputs: Float[Tensor, "row input"],
+    stacked: bool,
     count: int,
     objective: Objective,
     steps: int,
     trainer: Trainer,
     rng: np.random.Generator,
 ) -> Weights:
-    """Train by contrast alone, as the paper does."""
+    """Train by contrast alone, as the paper does, starting from the leading inputs."""
     width = inputs.shape[1]
     chart = new_network("chart", [width, _PLAIN_WIDTH, _PLAIN_WIDTH, count], rng, inputs)
-    chart = trainable(chart | {"skip": 0.1 * inputs.new_tensor(rng.normal(size=(width, count)))})
+    # From random weights, contrast finds a few sources and fills the other outputs with noise.
+    leading = torch.arange(width).view(1 + stacked, -1).T.flatten()[torch.arange(count) % width]
+    chart = trainable(chart | {"skip": (eye(width, inputs) / inputs.std(dim=0))[:, leading]})
     critic = trainable(new_critic(objective, count, sample))
 
     def loss(windows: Windows, rng: np.random.Generator, training: bool) -> Tensor:
         rows = windows[:, 1:].flatten()
         states = standard(run_chart(chart, inputs[rows]))
         pace = 1 if objective == "infonce" else _CRITIC_PACE
-        return contrast(objective, pace * critic["critic"], states, sample, rows, rng)
+        told = contrast(objective, pace * critic["critic"], states, sample, rows, rng)
+        # Several outputs would otherwise settle on the one source that tells most.
+        return told + training * _WHITE * (moments(states) - eye(count, states)).square().sum()
 
     trainer.train(WindowStage(name, steps, _LEARNING_RATE, chart | critic, loss, sample))
     return {key: value.detach() for key, value in chart.items()}

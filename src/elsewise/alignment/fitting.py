@@ -108,7 +108,9 @@ class Alignment:
         inputs, objective = sample.inputs @ axes, self.objective
         if self.plain:
             inputs = with_change(inputs) if self.still else inputs
-            chart = fit_plain_chart(name, sample, inputs, count, objective, steps, trainer, rng)
+            chart = fit_plain_chart(
+                name, sample, inputs, self.still, count, objective, steps, trainer, rng
+            )
             raw = run_chart(chart, inputs)
             # Time-contrastive learning identifies the states up to a linear mixture.
             bend = unbent(unmix(raw, sample, 0, rng) if objective == "tcl" else eye(count, raw))

@@ -1,7 +1,7 @@
 """The rows that states are learned from: a bounded number, in short windows."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -72,6 +72,12 @@ class Sample:
         return (
             first + (torch.as_tensor(rng.random(len(rows))).to(rows.device) * (stop - first)).long()
         )
+
+    def pooled(self) -> "Sample":
+        """Treat all episodes as one, unless most of the variation lies between them."""
+        if self.within(self.inputs).square().sum() < self.inputs.square().sum() / 2:
+            return self
+        return replace(self, episode=torch.zeros_like(self.episode))
 
     def batch(self, rng: np.random.Generator, rows: int) -> Windows:
         count = rows // self.training.shape[1]

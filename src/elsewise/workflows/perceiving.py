@@ -99,6 +99,9 @@ def learn_states(
             observations, recordings, usable, clocks, settings.plain, trainer.seed, trainer.device
         )
         still = spec is not None and spec.kind != "flow"
+        if spec is not None and spec.kind not in ("flow", "colours"):
+            # These features curve so much with the pose that each short episode has its own.
+            sample = sample.pooled()
         alignment = Alignment(sample, still, settings.objective, settings.plain, trainer)
         encoder, identification = alignment.fit(settings.states)
     perception = Perception(
