@@ -19,6 +19,7 @@ _MOST_ROWS, _STRETCH = 30_000, 200
 _MOST_INPUTS, _COMPONENT_ROWS, _CHUNK = 256, 2500, 500
 _LEAST_WINDOWS, _JUDGED_WINDOWS = 30, 1000
 _HELD_OUT = 7  # one block in this many
+_MOVING = 0.12
 
 
 class Observations(Protocol):
@@ -74,8 +75,8 @@ class Sample:
         )
 
     def pooled(self) -> "Sample":
-        """Treat all episodes as one, unless most of the variation lies between them."""
-        if self.within(self.inputs).square().sum() < self.inputs.square().sum() / 2:
+        """Treat all episodes as one, unless nearly all variation lies between them, as scenes do."""
+        if self.within(self.inputs).square().sum() < _MOVING * self.inputs.square().sum():
             return self
         return replace(self, episode=torch.zeros_like(self.episode))
 
