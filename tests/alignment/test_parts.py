@@ -43,6 +43,15 @@ def test_a_long_recording_is_sampled_from_start_to_end():
     assert counter.max() > 198_000
 
 
+@pytest.mark.parametrize(("offset", "episodes"), [(1, 1), (30, 5)])
+def test_episodes_are_pooled_unless_offsets_outweigh_their_motion(offset, episodes):
+    rng = np.random.default_rng(0)
+    sample = sample_of([rng.normal(size=(60, 2)) + offset * rng.normal(size=2) for _ in range(5)])
+    assert len(sample.pooled().episode.unique()) == episodes
+    rows = torch.arange(300)
+    assert sample.episode[sample.companions(rows, rng)].equal(sample.episode)
+
+
 def test_surprise_is_students_density():
     noise, model = torch.randn(50, 2).double(), {"shift": torch.zeros(1, 2).double()}
     model |= {"stretch": model["shift"], "size": torch.tensor([[0.3, -1.0]]).double()}

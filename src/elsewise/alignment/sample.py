@@ -75,7 +75,7 @@ class Sample:
         )
 
     def pooled(self) -> "Sample":
-        """Treat all episodes as one, unless nearly all variation lies between them, as scenes do."""
+        """Treat all episodes as one, unless nearly all variation lies between their scenes."""
         if self.within(self.inputs).square().sum() < _MOVING * self.inputs.square().sum():
             return self
         return replace(self, episode=torch.zeros_like(self.episode))
