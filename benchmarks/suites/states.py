@@ -127,8 +127,9 @@ CHOICES = Suite(
     },
     attempts.measure,
     tables={
+        # Cached features would make the backbones' times mean nothing.
         **{
-            f"Backbones on {FAMILIES[family].episodes[0]} episodes of fall": _columns(family)
+            f"Backbones on {FAMILIES[family].episodes[0]} episodes of fall": _columns(family)[:-1]
             for family in ("fall_small", "fall_tiny")
         },
         "Objectives on the mixture": _columns("mixture"),

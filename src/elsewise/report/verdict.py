@@ -62,6 +62,8 @@ def _on_graph(manifest: Manifest, graph: Graph) -> Finding:
         worries.append(
             f"A cause that was not logged seems to join {counted(shared, 'pair')} of states."
         )
+    if manifest.perception is not None:
+        worries.append("Small errors in learned states add weak edges, so go by the strongest.")
     if any(control.reacts for control in manifest.controls):
         worries.append("Under feedback, an edge may show the controller's habits, not physics.")
     text += " ".join([*worries, "An edge can also come from a slow cause that was not logged."])
