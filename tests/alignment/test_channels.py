@@ -54,7 +54,7 @@ def test_each_contrast_alone_finds_what_the_conditions_move(quick_fit, objective
     sources = rng.normal(size=(12, 2))[condition] * 2 + rng.normal(size=(1200, 2)) * 0.3
     channels = np.hstack([sources, rng.normal(size=(1200, 4)) * 4]) @ rng.normal(size=(6, 6))
     table = pl.DataFrame(channels).with_columns(condition=pl.Series(condition))
-    model = learn(quick_fit, table, states=2, plain=True, objective=objective)
+    model = learn(quick_fit, table, 400, states=2, plain=True, objective=objective)
     learned = model.encode(table).table[model.states].to_numpy()
     assert metrics.block_r2(sources, learned, np.arange(1200) % 10).min() > 0.8
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from scipy.optimize import linear_sum_assignment
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
@@ -10,13 +10,15 @@ from torch import Tensor
 from elsewise.alignment.algebra import centred, eye, moments, regress, standard
 from elsewise.alignment.directions import smooth_functions
 from elsewise.alignment.sample import Sample
-from elsewise.alignment.transitions import innovations
+from elsewise.alignment.transitions import innovations, present_and_past
 from elsewise.alignment.unmixing import unmix_each
 from elsewise.core.identification import StateCheck
 
 _QUARTERS = 4
 # Two coordinates form a block if a repeat puts this much of one into the other.
 _MIXED = 0.35
+# Less than this of an effect, a modulation or excess kurtosis tells no two coordinates apart.
+_EFFECT, _MODULATION, _KURTOSIS = 0.12, 0.01, 0.6
 # A filler of which the coordinates leave less than this share is a function of them.
 _REDUNDANT = 0.2
 
@@ -78,11 +80,42 @@ def _blocks(
     quarters = [windows[turn % _QUARTERS == k] for k in range(_QUARTERS)]
     mixings = [*unmix_each(coordinates, sample, quarters, order, rng)[0]]
     mixings.append(regress(coordinates, standard(repeat), 1e-3))
-    mixed = np.zeros((coordinates.shape[1],) * 2, bool)
+    mixed = _alike(coordinates, sample, max(1, order))
     for mixing in mixings:
         size = mixing.abs().nan_to_num().cpu().numpy()
         mixed |= size[:, linear_sum_assignment(-size)[1]] > _MIXED
     return connected_components(mixed, directed=False)[1].tolist()
+
+
+def _alike(
+    coordinates: Float[Tensor, "row state"], sample: Sample, order: int
+) -> Bool[np.ndarray, "state state"]:
+    """Mark the pairs that a rotation would leave as they are.
+
+    Slight misfits favour some rotation in every repeat, so agreeing on it proves nothing.
+    """
+    windows, count = sample.training[:, : order + 1], coordinates.shape[1]
+    present, past = present_and_past(coordinates[windows], sample, windows, order)
+    weights, design = regress(past, present), centred(sample.design[windows[:, -1]])
+    noise = present - past @ weights
+    # What a unit weight does, in units of the noise: each state's lags, and then the controls.
+    reach = past.std(dim=0)[:, None] / noise.std(dim=0).clamp(min=1e-9)
+    own, own_reach = (
+        each[: order * count].view(order, count, count).diagonal(dim1=1, dim2=2)
+        for each in (weights, reach)
+    )
+    unlike = ((own[:, None] - own[..., None]).abs() * own_reach[:, None]).amax(dim=0) > _EFFECT
+    edges = (weights * reach).abs() > _EFFECT
+    cross = edges[: order * count].view(order, count, count).any(dim=0) & (eye(count, past) == 0)
+    marked = cross.any(dim=0) | cross.any(dim=1) | edges[order * count :].any(dim=0)
+    noise = standard(noise)
+    marked |= (noise.pow(4).mean(dim=0) - 3).abs() > _KURTOSIS
+    sizes = torch.cat([standard(noise.abs()), noise], dim=1)
+    shared = moments(design @ regress(design, sizes, 1e-6))
+    shared = shared[:count, :count] + shared[count:, count:]
+    apart = shared.diagonal() + shared.diagonal()[:, None] - 2 * shared
+    unlike |= apart > _MODULATION + 8 * design.shape[1] / len(design)
+    return ~(unlike | unlike.T | marked | marked[:, None]).cpu().numpy()
 
 
 def modulated(coordinates: Float[Tensor, "row state"], sample: Sample, order: int) -> int:

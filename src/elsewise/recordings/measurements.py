@@ -40,7 +40,7 @@ def read_measurements(
     steps = measured.pop(step)
     measured = {name: values for name, values in measured.items() if np.isfinite(values).any()}
     if not measured:
-        raise ElsewiseError(f"{stack.name} holds no measured numbers. {_FORM}")
+        raise ElsewiseError(f"{stack.name} holds no column of plain numbers to use. {_FORM}")
 
     ids = {plain_label(own): k for k, own in enumerate(episodes.ids)}
     ids |= {own: k for k, own in enumerate(episodes.ids)}

@@ -21,7 +21,7 @@ from elsewise.model.world_model import WorldModel
 from elsewise.training.progress import progress_bar
 from elsewise.workflows.fitting import load
 
-_UNIT = re.compile(r"(?P<name>.+?)\s*[\[(](?P<unit>[^\[\]()]+)[\])]")
+_UNIT = re.compile(r"(?P<name>.+?)\s*[\[(\uff08](?P<unit>[^\[\]()]+)[\])\uff09]")
 _LEAST = 3
 # Correlations that allow a name, and that give it without a warning.
 _FAIR, _CLOSE = 0.8, 0.95
