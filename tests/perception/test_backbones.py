@@ -29,7 +29,7 @@ def test_pixels_keep_the_shape_and_grow_with_the_cameras(shape, cameras, size):
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("pixel", "'pixel' is not a known name or a folder. Use pixels, diffusion, dinov2"),
+        ("pixel", "'pixel' is not a known name or a folder. Use colours, flow, pixels"),
         ("", "not a known name"),
         ("/no/such/folder", "not a known name or a folder"),
         ("diffusion:latent", "':latents', ':denoiser', ':inversion'"),

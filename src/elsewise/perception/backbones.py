@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, cast, get_args
 from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError, listing
 from elsewise.perception.architectures import Architecture, recognise
-from elsewise.perception.colours import Colours, learn_colours
 from elsewise.perception.pixels import Pixels, frame_size
 from elsewise.perception.spec import Arrays, Backbone, BackboneSpec, Tap
 from elsewise.perception.weights import Weights, find_weights, refusal
@@ -42,6 +41,8 @@ def create_backbone(
     source, tap = _parse(name)
     device = device or str(trainer.device)
     if source == "colours":
+        from elsewise.perception.colours import learn_colours
+
         return learn_colours(episodes, trainer.seed, trainer.progress)
     if source in _PLAIN:
         spec = BackboneSpec.model_validate({"kind": source, "size": frame_size(episodes, 64)})
@@ -68,6 +69,8 @@ def create_backbone(
 def restore_backbone(spec: BackboneSpec, arrays: Arrays, device: str = "cpu") -> Backbone:
     """Return the backbone that had this `spec` and these `arrays`."""
     if spec.kind == "colours":
+        from elsewise.perception.colours import Colours
+
         return Colours(spec, **arrays)
     if spec.kind == "pixels":
         return Pixels(spec)
