@@ -5,6 +5,7 @@ from scipy import stats
 
 from elsewise.core.errors import ElsewiseError
 from elsewise.worlds import (
+    PARTICLE_WORLDS,
     WORLDS,
     Edge,
     Greenhouse,
@@ -15,7 +16,7 @@ from elsewise.worlds import (
 )
 
 
-@pytest.fixture(scope="module", params=WORLDS)
+@pytest.fixture(scope="module", params=[name for name in WORLDS if name not in PARTICLE_WORLDS])
 def run(request):
     return WORLDS[request.param](system_seed=3).simulate(episodes=6, steps=80, seed=1)
 

@@ -33,8 +33,9 @@ def simulate(
     """Record a simulated world, with its ground truth apart.
 
     Args:
-        world: network, greenhouse, thermostat or unrelated; or, with hidden states, mixture
-            (channels), fall, arm or walker (video).
+        world: network, greenhouse, thermostat or unrelated; with hidden causes, dual-particle,
+            local-particle, springs, bounce or wind; with hidden states, mixture (channels), fall,
+            arm or walker (video).
         out: The folder for data.csv, truth/ and any videos/.
         episodes: How many episodes to record.
         steps: The rows in each episode.
@@ -60,6 +61,9 @@ def simulate(
         "--controls": ",".join(truth.controls),
         "--auxiliary": ",".join(truth.auxiliaries),
     }
+    if causes := truth.causes:
+        counts = {"--parameters": len(causes.parameters), "--context": len(causes.context)}
+        flags |= {flag: str(count) for flag, count in counts.items() if count}
     if advice := " ".join(f"{flag} {value}" for flag, value in flags.items() if value):
         tell("note", f"Fit it with {advice}")
 

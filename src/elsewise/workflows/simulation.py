@@ -28,8 +28,9 @@ def simulate(
     Returns what `fit` takes: `out/data.csv`, or `out` itself where the states are hidden.
 
     Args:
-        world: network, greenhouse, thermostat or unrelated; or, with hidden states, mixture
-            (channels), fall, arm or walker (video).
+        world: network, greenhouse, thermostat or unrelated; with hidden causes, dual-particle,
+            local-particle, springs, bounce or wind; with hidden states, mixture (channels), fall,
+            arm or walker (video).
         out: The folder to write.
         episodes: How many episodes to record.
         steps: The rows in each episode.

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -9,10 +10,14 @@ from jaxtyping import Float
 
 from elsewise.core.errors import ElsewiseError, match_name
 from elsewise.core.storage import PathLike, atomic_file
+from elsewise.worlds.cause_files import cause_tables, read_causes
+from elsewise.worlds.causes import hidden_causes
 from elsewise.worlds.hidden_files import read_responses, read_states
 from elsewise.worlds.manifest import (
     COUNTERFACTUALS,
     GRAPH,
+    HIDDEN_GRAPH,
+    MANIFEST,
     Manifest,
     graph_table,
     read_manifest,
@@ -44,11 +49,24 @@ def write_world(
     """Simulate, and write `data.csv` and `truth/` into `folder`. None takes the world's size."""
     folder = Path(folder)
     run = world.simulate(episodes, steps, seed)
-    answers = counterfactuals(run)
+    answers, causes = counterfactuals(run), hidden_causes(run)
+    questions = tuple(answer.question for answer in answers)
     tables = {
         "data.csv": to_frame(run.values, world.variables),
         GRAPH: graph_table(world.edges),
     }
+    about_causes: dict[str, Any] = {}
+    if causes is not None:
+        tables |= cause_tables(causes)
+        answers += causes.borrowings
+        about_causes = {
+            "parameters": causes.parameters,
+            "context": causes.context,
+            "contacts": causes.contacts,
+            "objects": causes.objects,
+            "borrowings": tuple(answer.question for answer in causes.borrowings),
+            "answered": len(run.values[: world.answered]),
+        }
     if answers:
         tables[COUNTERFACTUALS] = pl.concat(
             _answer_table(number, answer) for number, answer in enumerate(answers)
@@ -66,7 +84,8 @@ def write_world(
         states=world.states,
         controls=world.controls,
         scale=run.values[..., : len(world.states)].std(axis=(0, 1)).tolist(),
-        questions=tuple(answer.question for answer in answers),
+        questions=questions,
+        **about_causes,
     )
     write_manifest(folder, manifest)
 
@@ -84,20 +103,26 @@ def read_truth(folder: PathLike) -> Truth:
         with reading(data):
             header = pl.read_csv(data, n_rows=0, infer_schema=False, glob=False).columns
         states = tuple(name for name in header if name.casefold() not in ("episode", "time"))
-        edges = _read_edges(folder / "truth.csv", states, ())
+        edges = _read_edges(folder / "truth.csv", states, states)
         return Truth(data, states, (), edges, independent=states)
     manifest = read_manifest(folder)
+    answers, causes = _read_answers(folder / COUNTERFACTUALS, manifest), None
+    if manifest.parameters:
+        hidden = manifest.parameters + manifest.context
+        edges = _read_edges(folder / HIDDEN_GRAPH, hidden, manifest.states, MANIFEST)
+        causes = read_causes(folder, manifest, edges, answers[len(manifest.questions) :])
     return Truth(
         folder if manifest.hidden else data,
         manifest.states,
         manifest.controls,
-        _read_edges(folder / GRAPH, manifest.states, manifest.controls),
-        _read_answers(folder / COUNTERFACTUALS, manifest),
+        _read_edges(folder / GRAPH, manifest.states + manifest.controls, manifest.states),
+        answers[: len(manifest.questions)],
         manifest.name,
         manifest.auxiliaries,
         read_states(folder, manifest) if manifest.hidden else None,
         manifest.independent or manifest.states,
         read_responses(folder, manifest),
+        causes,
     )
 
 
@@ -116,7 +141,9 @@ def _answer_table(number: int, answer: Counterfactual) -> pl.DataFrame:
     )
 
 
-def _read_edges(path: Path, states: tuple[str, ...], controls: tuple[str, ...]) -> tuple[Edge, ...]:
+def _read_edges(
+    path: Path, causes: tuple[str, ...], states: tuple[str, ...], holder: str = "data.csv"
+) -> tuple[Edge, ...]:
     with reading(path):
         table = pl.read_csv(path, infer_schema=False, glob=False)
         if not {"cause", "effect"} <= set(table.columns):
@@ -125,7 +152,7 @@ def _read_edges(path: Path, states: tuple[str, ...], controls: tuple[str, ...]) 
         rows = table.select(pl.col("cause", "effect").fill_null(""), lag=lag).rows()
     return tuple(
         Edge(
-            match_name(cause, states + controls, str(path), "data.csv"),
+            match_name(cause, causes, str(path), holder),
             match_name(effect, states, str(path), "the list of states"),
             lag,
         )
@@ -145,9 +172,9 @@ def _read_answers(path: Path, manifest: Manifest) -> tuple[Counterfactual, ...]:
             "forced": pl.Boolean(),
         }
         table = pl.read_csv(path, schema_overrides=types, glob=False).drop_nulls()
-        for number, question in enumerate(manifest.questions):
+        for number, question in enumerate(manifest.questions + manifest.borrowings):
             rows = table.filter(question=number).sort(_ANSWER_KEYS)
-            shape = (manifest.episodes, question.steps, len(manifest.states))
+            shape = (manifest.answered or manifest.episodes, question.steps, len(manifest.states))
             if len(rows) != np.prod(shape):
                 raise ValueError(f"question {number} has {len(rows)} rows, not {np.prod(shape)}")
             values, recorded, forced = (

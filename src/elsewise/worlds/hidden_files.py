@@ -69,7 +69,7 @@ def write_hidden_world(
 def read_states(folder: Path, manifest: Manifest) -> Values:
     with reading(folder / STATES) as path:
         table = pl.read_csv(path, infer_schema_length=None, glob=False)
-        return _values(table, manifest.episodes, manifest.steps, manifest.states)
+        return step_values(table, manifest.episodes, manifest.steps, manifest.states)
 
 
 def read_responses(folder: Path, manifest: Manifest) -> tuple[Response, ...]:
@@ -80,7 +80,7 @@ def read_responses(folder: Path, manifest: Manifest) -> tuple[Response, ...]:
         return tuple(
             Response(
                 **asked.model_dump(exclude={"episodes"}),
-                effect=_values(
+                effect=step_values(
                     table.filter(response=number), asked.episodes, asked.steps, manifest.states
                 ),
             )
@@ -117,10 +117,10 @@ def _record(
     (folder / "truth").mkdir()
     pl.concat(logs).write_csv(folder / "data.csv")
     graph_table(world.graph()).write_csv(folder / GRAPH)
-    _table(values, world.states).write_csv(folder / STATES)
+    step_table(values, world.states).write_csv(folder / STATES)
     if responses:
         pl.concat(
-            _table(response.effect, world.states, response.start).insert_column(
+            step_table(response.effect, world.states, response.start).insert_column(
                 0, pl.lit(number).alias("response")
             )
             for number, response in enumerate(responses)
@@ -157,13 +157,13 @@ def _log(world: HiddenWorld, episode: int, condition: int, take: Take) -> pl.Dat
     return table.select("episode", "time", *world.controls, *world.auxiliaries, *world.channels)
 
 
-def _table(values: Values, states: Sequence[str], start: int = 0) -> pl.DataFrame:
+def step_table(values: Values, states: Sequence[str], start: int = 0) -> pl.DataFrame:
     episode, step = np.indices(values.shape[:2]).reshape(2, -1)
     columns = dict(zip(states, values.reshape(len(step), -1).T, strict=True))
     return pl.DataFrame({"episode": episode, "step": start + step, **columns})
 
 
-def _values(table: pl.DataFrame, episodes: int, steps: int, states: Sequence[str]) -> Values:
+def step_values(table: pl.DataFrame, episodes: int, steps: int, states: Sequence[str]) -> Values:
     rows = table.sort("episode", "step").select(states).cast(pl.Float64).drop_nulls()
     if len(rows) != episodes * steps:
         raise ValueError(f"it has {len(rows):,} whole rows where {episodes * steps:,} belong")

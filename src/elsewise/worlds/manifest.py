@@ -10,13 +10,17 @@ from pydantic import ValidationError
 from elsewise.core.episodes import Record
 from elsewise.core.errors import ElsewiseError
 from elsewise.core.storage import write_text
-from elsewise.worlds.world import Edge, Question
+from elsewise.worlds.world import Contact, Edge, Question
 
 MANIFEST = "truth/world.json"
 GRAPH = "truth/graph.csv"
 COUNTERFACTUALS = "truth/counterfactuals.csv"
 STATES = "truth/states.csv"
 RESPONSES = "truth/responses.csv"
+PARAMETERS = "truth/parameters.csv"
+CONTEXT = "truth/context.csv"
+CONTACTS = "truth/contacts.csv"
+HIDDEN_GRAPH = "truth/hidden_graph.csv"
 
 
 class Comparison(Question):
@@ -43,10 +47,26 @@ class Manifest(Record):
     auxiliaries: tuple[str, ...] = ()
     independent: tuple[str, ...] = ()
     responses: tuple[Comparison, ...] = ()
+    parameters: tuple[str, ...] = ()
+    context: tuple[str, ...] = ()
+    contacts: tuple[Contact, ...] = ()
+    objects: tuple[str, ...] = ()
+    # Questions about hidden causes. They are numbered after the others.
+    borrowings: tuple[Question, ...] = ()
+    # How many of the first episodes have counterfactuals, if not all.
+    answered: int | None = None
 
     def files(self) -> Iterator[str]:
         """Name the files that some recordings have and others lack."""
-        optional = {COUNTERFACTUALS: self.questions, STATES: self.hidden, RESPONSES: self.responses}
+        optional = {
+            COUNTERFACTUALS: self.questions,
+            STATES: self.hidden,
+            RESPONSES: self.responses,
+            PARAMETERS: self.parameters,
+            HIDDEN_GRAPH: self.parameters,
+            CONTEXT: self.context,
+            CONTACTS: self.contacts,
+        }
         yield from (name for name, present in optional.items() if present)
         yield from map(video_name, range(self.episodes * self.filmed))
 

@@ -1,5 +1,6 @@
 """What is true of a recording: its graph, and what would have happened. For scoring only."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,14 +9,17 @@ import polars as pl
 from jaxtyping import Bool, Float
 
 from elsewise import metrics
-from elsewise.worlds.world import Edge, Question, Run
+from elsewise.core.intervention import Intervention
+from elsewise.worlds.world import Contact, Edge, Question, Run
 
 Window = Float[np.ndarray, "episode step state"]
+# Stands between a hidden cause and the episode that lends its value, as in --do.
+BORROWS = "=episode:"
 
 
 @dataclass(frozen=True, eq=False)
 class Counterfactual:
-    """The true answer to one question, for every episode."""
+    """The true answer to one question, for episodes 0, 1, ..."""
 
     question: Question
     states: tuple[str, ...]
@@ -62,6 +66,24 @@ class Response:
 
 
 @dataclass(frozen=True, eq=False)
+class HiddenCauses:
+    """What moved a recording and is not in it. A row's context and contacts move the next row."""
+
+    parameters: tuple[str, ...]
+    parameter_values: Float[np.ndarray, "episode parameter"]
+    context: tuple[str, ...]
+    context_values: Float[np.ndarray, "episode time context"]
+    contacts: tuple[Contact, ...]
+    touching: Bool[np.ndarray, "episode time contact"]
+    # From the parameters and the context into states.
+    edges: tuple[Edge, ...]
+    # Groups of like states, written as for --objects.
+    objects: tuple[str, ...]
+    # Each takes one parameter, or all of the context, from another episode.
+    borrowings: tuple[Counterfactual, ...]
+
+
+@dataclass(frozen=True, eq=False)
 class Truth:
     """A recording, and what is known about it."""
 
@@ -79,6 +101,7 @@ class Truth:
     # The states that are no function of the others.
     independent: tuple[str, ...] = ()
     responses: tuple[Response, ...] = ()
+    causes: HiddenCauses | None = None
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -93,26 +116,28 @@ class Truth:
 
 def counterfactuals(run: Run) -> tuple[Counterfactual, ...]:
     """Answer those of the world's standard questions that the episodes are long enough for."""
-    world = run.world
+    return tuple(
+        answer(run, question, run.world.interventions(question.do))
+        for question in run.world.questions
+        if question.rows.stop <= run.values.shape[1]
+    )
+
+
+def answer(run: Run, question: Question, changes: Sequence[Intervention] = ()) -> Counterfactual:
+    """Replay the question's rows under `changes`."""
+    world, first = run.world, slice(run.world.answered)
     recorded = run.values[..., : len(world.states)]
-    answers = []
-    for question in world.questions:
-        if question.rows.stop > recorded.shape[1]:
-            continue
-        changes = world.interventions(question.do)
-        replayed = run.replay(changes, question.start, question.steps)
-        forced = np.zeros(replayed.shape[1:], dtype=bool)
-        for change in changes:
-            active = change.active(question.start + np.arange(question.steps))
-            forced[active, world.variables.index(change.variable)] = True
-        answers.append(
-            Counterfactual(
-                question,
-                world.states,
-                values=replayed[..., : len(world.states)],
-                recorded=recorded[:, question.rows],
-                scale=recorded.std(axis=(0, 1)),
-                forced=forced[:, : len(world.states)],
-            )
-        )
-    return tuple(answers)
+    answered = Run(world, run.history[first], run.noise[first])
+    replayed = answered.replay(changes, question.start, question.steps)
+    forced = np.zeros(replayed.shape[1:], dtype=bool)
+    for change in changes:
+        active = change.active(question.start + np.arange(question.steps))
+        forced[active, world.variables.index(change.variable)] = True
+    return Counterfactual(
+        question,
+        world.states,
+        values=replayed[..., : len(world.states)],
+        recorded=recorded[first, question.rows],
+        scale=recorded.std(axis=(0, 1)),
+        forced=forced[:, : len(world.states)],
+    )

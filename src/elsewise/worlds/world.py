@@ -31,6 +31,16 @@ class Edge(NamedTuple):
     lag: int | None = None
 
 
+class Contact(Record):
+    """Edges that are open in some rows only: any from `causes` to `effects`."""
+
+    name: str
+    causes: tuple[str, ...]
+    effects: tuple[str, ...]
+    # Those from `effects` to `causes` count too.
+    either_way: bool = False
+
+
 class Question(Record):
     """A what-if over rows `start` to `start + steps - 1`, with changes written as for --do."""
 
@@ -71,9 +81,10 @@ class Run:
         first = world.burn_in + start
         stop = history.shape[1] if steps is None else min(first + steps, history.shape[1])
         for row in range(first, stop):
-            history[:, row, : len(world.states)] = world.advance(
-                _past(history, row), self.noise[:, row]
-            )
+            if row > 0:
+                history[:, row, : len(world.states)] = world.advance(
+                    _past(history, row), self.noise[:, row]
+                )
             forced = self.history[:, row].copy()
             for change in changes:
                 if change.active(np.asarray(row - world.burn_in)):
@@ -90,6 +101,8 @@ class World(ABC):
     default_steps: ClassVar[int]
     # Rows thrown away, so that recordings forget the common starting state.
     burn_in: ClassVar[int] = 100
+    # How many of the first episodes get true counterfactuals, if not all.
+    answered: ClassVar[int | None] = None
 
     states: tuple[str, ...]
     controls: tuple[str, ...] = ()
@@ -126,6 +139,13 @@ class World(ABC):
         """Return the states that the burn-in starts from."""
         return np.zeros(len(self.states))
 
+    def opening(
+        self, rng: np.random.Generator, commands: Commands
+    ) -> Float[np.ndarray, "episode row variable"]:
+        """Return the first rows, which no earlier ones lead to."""
+        resting = np.pad(self.resting_state(), (0, len(self.controls)))
+        return np.tile(resting, (len(commands), LONGEST_LAG, 1))
+
     def interventions(self, do: Sequence[str]) -> list[Intervention]:
         """Parse changes written as for --do."""
         columns = [Column(name=name, role="state") for name in self.states]
@@ -140,12 +160,12 @@ class World(ABC):
         require("--seed", seed, 0)
         rows, states = self.burn_in + steps, len(self.states)
         require_size(episodes, steps, rows * len(self.variables))
-        noise, commands = self.draw(
-            np.random.default_rng([self.system_seed, seed, 1]), episodes, rows
-        )
+        rng = np.random.default_rng([self.system_seed, seed, 1])
+        noise, commands = self.draw(rng, episodes, rows)
+        opening = self.opening(rng, commands)
         history = np.zeros((episodes, rows, len(self.variables)))
-        history[:, :LONGEST_LAG, :states] = self.resting_state()
-        for row in range(LONGEST_LAG, rows):
+        history[:, : opening.shape[1]] = opening
+        for row in range(opening.shape[1], rows):
             history[:, row, :states] = self.advance(_past(history, row), noise[:, row])
             history[:, row, states:] = self.act(history[:, row, :states], commands[:, row])
         return Run(self, history, noise)
@@ -159,7 +179,7 @@ def held(rng: np.random.Generator, levels: Commands, mean_duration: float) -> Co
 
 
 def _past(history: np.ndarray, row: int) -> Past:
-    return history[:, row - LONGEST_LAG : row][:, ::-1]
+    return history[:, max(row - LONGEST_LAG, 0) : row][:, ::-1]
 
 
 def require(flag: str, value: int, least: int, most: int | None = None) -> None:
