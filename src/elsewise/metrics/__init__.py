@@ -9,6 +9,7 @@ from elsewise.metrics.graphs import (
     precision_recall,
     structural_hamming_distance,
 )
+from elsewise.metrics.parameters import best_pair_r2
 from elsewise.metrics.states import Matching, correlations, match_states, standardise
 from elsewise.metrics.trajectories import coverage, rmse, whatif_error
 from elsewise.metrics.transitions import (
@@ -24,6 +25,7 @@ __all__ = [
     "TransitionScores",
     "adjacency",
     "average_precision",
+    "best_pair_r2",
     "block_r2",
     "correlations",
     "coverage",

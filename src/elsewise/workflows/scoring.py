@@ -1,6 +1,7 @@
 """Scoring a model against the ground truth of a simulated world."""
 
 import warnings
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -8,12 +9,12 @@ import polars as pl
 
 from elsewise import metrics
 from elsewise.core.episodes import Episodes
-from elsewise.core.errors import ElsewiseError, ElsewiseWarning, listing
+from elsewise.core.errors import ElsewiseError, ElsewiseWarning, counted, listing
 from elsewise.core.storage import PathLike
 from elsewise.model.parts import unpack_graph
 from elsewise.model.results import Result
 from elsewise.model.world_model import WorldModel
-from elsewise.workflows import state_scoring
+from elsewise.workflows import cause_scoring, state_scoring
 from elsewise.workflows.fitting import load
 from elsewise.worlds import Truth, read_truth
 
@@ -41,11 +42,34 @@ def _score_columns(
     if differing := set(names) ^ set(truth.variables) or set(truth.states) - set(model.states):
         raise _mismatch(differing, truth, folder)
     rows = _graph_scores(model, truth)
-    if model._manifest.dynamics is not None:
-        with warnings.catch_warnings(action="ignore", category=ElsewiseWarning):
+    notes = [
+        "Baselines: selecting every edge, repeating the last value, and answering 'no change'."
+    ]
+    with warnings.catch_warnings(action="ignore", category=ElsewiseWarning):
+        if truth.causes is not None:
+            more, remarks = _score_causes(model, truth, folder)
+            rows, notes = rows + more, notes + remarks
+        if model._manifest.dynamics is not None:
             rows += _answer_scores(model, truth)
-    note = "Baselines: selecting every edge, repeating the last value, and answering 'no change'."
-    return rows, (note,)
+    return rows, tuple(notes)
+
+
+def _score_causes(model: WorldModel, truth: Truth, folder: PathLike) -> tuple[list[Row], list[str]]:
+    assert truth.causes is not None
+    if model._manifest.hidden is None:
+        return [], [f"{folder} has hidden causes, and the model none. Try fit --parameters."]
+    if (count := len(truth.causes.parameter_values)) < cause_scoring.LEAST_EPISODES:
+        raise ElsewiseError(
+            f"{folder} has {counted(count, 'episode')}, and scoring hidden causes needs "
+            f"{cause_scoring.LEAST_EPISODES}. Simulate more with --episodes."
+        )
+    ours, partners = cause_scoring.cause_scores(model, truth, model._read(truth.data))
+    trivial = cause_scoring.trivial_scores(truth)
+    pairs = (f"{name} {next(iter(partners[name]), 'none')}" for name in truth.causes.parameters)
+    return [(measure, ours[measure], trivial[measure]) for measure in ours], [
+        f"Matched parameters: {', '.join(pairs)}.",
+        "The baseline for parameters and context is those of another episode.",
+    ]
 
 
 def _score_learned(
@@ -130,9 +154,10 @@ def _forecast_scores(model: WorldModel, data: Episodes | Path) -> list[Row]:
 def _answer_scores(model: WorldModel, truth: Truth) -> list[Row]:
     episodes = model._read(truth.data)
     rows = _forecast_scores(model, episodes)
-    errors = []
+    errors = defaultdict(list)
     for true in truth.counterfactuals:
-        question = true.question
-        answer = model.whatif(episodes, question.start, steps=question.steps, do=question.do)
-        errors.append(true.error(true.arrange(answer.table)))
-    return rows + ([("whatif_error", float(np.mean(errors)), 1.0)] if errors else [])
+        error = cause_scoring.whatif_error(model, episodes, true, true.question.do)
+        errors["whatif_error"].append(error)
+        if truth.causes is not None:
+            errors[f"whatif_error {'states' if true.forced.any() else 'controls'}"].append(error)
+    return rows + [(measure, float(np.mean(values)), 1.0) for measure, values in errors.items()]

@@ -50,7 +50,7 @@ def _lender(run: Run, columns: list[int]) -> int:
     """
     world = run.world
     rows = run.values[: world.answered, :-1]
-    past, noise = np.vstack(rows)[:, None], np.vstack(run.noise[: world.answered, 1:-1])
+    past, noise = np.concatenate(rows)[:, None], np.concatenate(run.noise[: len(rows), 1:-1])
     nudged = noise.copy()
     nudged[:, columns] += 1e-3
     effect = world.advance(past, nudged) - world.advance(past, noise)
