@@ -14,8 +14,7 @@ from benchmarks import tables
 from benchmarks.outcomes import Cache
 from benchmarks.runner import REPOSITORY, Runner
 from benchmarks.suites import SUITES
-from benchmarks.suites.states import PAPER_CAP, PAPER_SEEDS
-from benchmarks.suites.suite import Job
+from benchmarks.suites.suite import PAPER_CAP, Job
 from elsewise.core.errors import ElsewiseError, match_name
 
 Names = Annotated[tuple[str, ...], Parameter(consume_multiple=True)]
@@ -43,18 +42,18 @@ def run(
     Parameters
     ----------
     suites
-        Any of graphs, null, systems, whatif, speed, states, choices, real and video_speed.
+        Any of graphs, null, systems, whatif, speed, states, choices, real, video_speed and hidden.
         The default is all.
     methods
         Run only these. The tables still show every cached outcome.
     families
         Run only these data sets or worlds.
     seeds
-        Seeds for each method that has randomness. The default is 3 for systems and for elsewise
-        in states, else 1.
+        Seeds for each method that has randomness. The default is 3 for elsewise in systems,
+        states and hidden, else 1.
     cap
         CPU seconds per thread for one run. A method that reaches it skips the rest of the family.
-        The default is 150, and 900 where states are learned.
+        The default is 150, 900 where states are learned, and 1,800 for hidden causes.
     jobs
         Runs at a time. A suite that times several threads runs alone, after the others.
     threads
@@ -64,19 +63,22 @@ def run(
     results
         Where outcomes, simulated recordings and features are cached.
     paper_scale
-        Run states on as many videos as the ConDA paper, with five seeds for every method.
-        Its outcomes are cached apart.
+        Run states on as many videos as the ConDA paper, with five seeds for every method,
+        or hidden on 10,000 episodes, with eight. Its outcomes are cached apart.
     fresh
         Forget the chosen methods' outcomes on the chosen families first.
     write
         Rewrite the tables in docs/results.md.
     """
     names = _choose(suites or (("states",) if paper_scale else ()), list(SUITES), "SUITE")
-    if paper_scale:
-        if names != ("states",) or write:
-            raise ElsewiseError("--paper-scale is for the suite states alone, and without --write.")
-        results, seeds, cap = results / "paper-scale", seeds or PAPER_SEEDS, cap or PAPER_CAP
     chosen = [SUITES[name] for name in names]
+    if paper_scale:
+        if len(chosen) > 1 or not chosen[0].paper_seeds or write:
+            raise ElsewiseError(
+                "--paper-scale is for the suite hidden or states alone, and without --write."
+            )
+        results, cap = results / "paper-scale", cap or PAPER_CAP
+        seeds = seeds or chosen[0].paper_seeds
     methods = _choose(methods, [name for suite in chosen for name in suite.methods], "--methods")
     families = _choose(
         families, [name for suite in chosen for name in suite.families], "--families"
@@ -89,7 +91,8 @@ def run(
 
     def run_family(batch: list[Job]) -> bool:
         suite = SUITES[batch[0].suite]
-        runner = Runner(data, cache, cap or suite.cap, threads or suite.threads, paper_scale)
+        limit = cap or suite.methods[batch[0].method].cap or suite.cap
+        runner = Runner(data, cache, limit, threads or suite.threads, paper_scale)
         return runner.run_family(batch)
 
     alone = [batch for batch in batches if SUITES[batch[0].suite].threads > 1]

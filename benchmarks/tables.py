@@ -58,7 +58,7 @@ def cell(outcomes: Sequence[Outcome], heading: Heading, variant: int, instances:
     values = np.array([scores[heading.metric] for scores in finished])
     if not np.isfinite(values).all():
         return "diverged"
-    text = format(values.mean(), heading.form)
+    text = format(heading.summary(values), heading.form)
     if heading.spread and len(values) > 1:
         text += f" ± {values.std(ddof=1):{heading.form}}"
     if stops:

@@ -14,7 +14,7 @@ from elsewise.worlds import Question, to_frame
 
 
 def graph(recording: Recording, seed: int, graph_only: bool = False) -> list[GraphEstimate]:
-    table = _fit(recording, seed, graph_only).graph(all=True).table
+    table = _fit(recording, seed, graph_only=graph_only).graph(all=True).table
     shape = len(recording.variables), len(recording.states)
     scores, selected = np.full(shape, -np.inf), np.zeros(shape, dtype=bool)
     for cause, effect, score, chosen in table["cause", "effect", "score", "selected"].rows():
@@ -59,13 +59,13 @@ class Fitted:
         return Answer(mean, (low, high))
 
 
-def predictor(recording: Recording, task: FreeRun, seed: int) -> Fitted:
-    return Fitted(_fit(recording, seed), recording)
+def predictor(recording: Recording, task: FreeRun, seed: int, **options: Any) -> Fitted:
+    return Fitted(_fit(recording, seed, **options), recording)
 
 
-def _fit(recording: Recording, seed: int, graph_only: bool = False) -> Any:
+def _fit(recording: Recording, seed: int, **options: Any) -> Any:
     frame = pl.concat(
         to_frame(run[None], recording.variables).with_columns(episode=number)
         for number, run in enumerate(recording.runs)
     )
-    return elsewise.fit(frame, controls=list(recording.controls), seed=seed, graph_only=graph_only)
+    return elsewise.fit(frame, controls=list(recording.controls), seed=seed, **options)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from benchmarks.suites.graphs import GRAPHS, NULL, SPEED
+from benchmarks.suites.hidden import HIDDEN
 from benchmarks.suites.real import REAL
 from benchmarks.suites.states import CHOICES, STATES
 from benchmarks.suites.suite import Suite
@@ -20,4 +21,5 @@ SUITES: dict[str, Suite[Any]] = {
     "choices": CHOICES,
     "real": REAL,
     "video_speed": VIDEO_SPEED,
+    "hidden": HIDDEN,
 }

@@ -18,7 +18,6 @@ from benchmarks.suites.suite import (
 )
 from elsewise.worlds.walker import COMPARISONS
 
-PAPER_SEEDS, PAPER_CAP = 5, 6 * 3600
 WORLDS = ("mixture", "fall", "arm", "walker")
 
 
@@ -106,6 +105,7 @@ STATES = Suite(
     },
     seeds=3,
     cap=LEARNING_CAP,
+    paper_seeds=5,
 )
 
 CHOICES = Suite(

@@ -5,10 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
+import numpy as np
+
 # Defaults are chosen on system seeds below this one, and measured from it on.
 FIRST_SYSTEM_SEED = 100
 # The cap for runs that learn states, which takes minutes from video.
 LEARNING_CAP = 900
+HIDDEN_CAP = 1800
+PAPER_CAP = 6 * 3600
 
 Scores = dict[str, float]
 Entry = TypeVar("Entry")
@@ -28,6 +32,8 @@ class Method(Generic[Entry]):
     seeds: int | None = None
     # The families that it takes part in, if not all.
     families: tuple[str, ...] | None = None
+    # Its cap, if not the suite's.
+    cap: int | None = None
 
     def enters(self, family: str) -> bool:
         return self.families is None or family in self.families
@@ -62,6 +68,7 @@ class Heading(NamedTuple):
     form: str = ".2f"
     # Off for a yes-or-no metric, whose mean says it all.
     spread: bool = True
+    summary: Callable[[np.ndarray], float] = np.mean
 
 
 @dataclass(frozen=True)
@@ -78,6 +85,8 @@ class Suite(Generic[Entry]):
     # CPU seconds per thread for one run, and its threads, unless the command line says.
     cap: int = 150
     threads: int = 1
+    # The seeds that every method gets with --paper-scale, where the suite has one.
+    paper_seeds: int | None = None
 
 
 def system_seeds(count: int) -> list[str]:

@@ -2,13 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.methods import arx, ours, sindy, trivial
 from benchmarks.problems import FreeRun, Future, Learner, Recording
-from benchmarks.suites.suite import Bench, Heading, Job, Method, Scores, Suite, by_family
+from benchmarks.suites.suite import (
+    HIDDEN_CAP,
+    Bench,
+    Heading,
+    Job,
+    Method,
+    Scores,
+    Suite,
+    by_family,
+)
 from elsewise import metrics
 
 AIRBORNE_METRES = 0.3
@@ -75,8 +85,25 @@ REAL_SYSTEMS = {
     ),
 }
 
+
+def _with_hidden(**counts: int) -> Method[Learner]:
+    flags = " ".join(f"--{name} {count}" for name, count in counts.items())
+    learn = partial(ours.predictor, **counts)
+    return Method(
+        (f"elsewise `{flags}`",),
+        learn,
+        random=True,
+        seeds=1,
+        families=("quadrotor",),
+        cap=HIDDEN_CAP,
+    )
+
+
 METHODS: dict[str, Method[Learner]] = {
     "elsewise": Method(("elsewise",), ours.predictor, random=True),
+    "elsewise_parameters": _with_hidden(parameters=2),
+    "elsewise_context": _with_hidden(context=2),
+    "elsewise_both": _with_hidden(parameters=2, context=2),
     "no_change": Method(("hold the last value (trivial)",), trivial.no_change),
     "arx": Method(("ARX, tuned per set",), arx.arx),
     "sindy": Method(("PySINDy, tuned per set",), sindy.sindy, needs="pysindy"),
