@@ -20,6 +20,10 @@ def brief_training(steps=320):
         yield
 
 
+def brief_causes(steps=200):
+    return mock.patch("elsewise.hidden.fitting.STEPS", (steps, steps))
+
+
 def disc(x, y, size=(40, 48), radius=3.5):
     """Draw an orange disc on blue at each (x, y), in pixels, with smooth edges."""
     rows, columns = np.indices(size) + 0.5

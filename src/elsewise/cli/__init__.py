@@ -25,6 +25,8 @@ _COMMANDS: list[Callable[..., None]] = [
     queries.encode,
     fitting.name,
     queries.graph,
+    queries.parameters,
+    queries.context,
     queries.forecast,
     queries.whatif,
     queries.check,

@@ -57,6 +57,9 @@ def fit(
     backbone: str | None = None,
     objective: str = "gcl",
     plain: bool = False,
+    parameters: int = 0,
+    context: int = 0,
+    objects: Annotated[tuple[str, ...], Parameter(show_default=False)] = (),
     lags: int | None = None,
     false_discovery_rate: float = 0.05,
     forbid: Annotated[tuple[str, ...], Parameter(show_default=False)] = (),
@@ -79,6 +82,9 @@ def fit(
         backbone: For frames: colours, flow, pixels, diffusion, dinov2, a hub name or a folder.
         objective: The contrast that aligns learned states: gcl, tcl or infonce.
         plain: Learn states by contrast alone, without the help of their dynamics.
+        parameters: Learn up to this many hidden quantities that differ between episodes.
+        context: Learn up to this many hidden quantities that drift within an episode.
+        objects: The columns of one of several like objects, as x1,vx1. Give each object's.
         lags: The longest delay to consider, in rows. By default the data choose, up to 19.
         false_discovery_rate: The share of selected edges that may be chance.
         forbid: An edge to rule out, as 'cause->effect'. A star stands for all other columns.
@@ -100,6 +106,9 @@ def fit(
         backbone=backbone,
         objective=objective,
         plain=plain,
+        parameters=parameters,
+        context=context,
+        objects=objects,
         lags=lags,
         false_discovery_rate=false_discovery_rate,
         forbid=forbid,

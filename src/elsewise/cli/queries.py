@@ -17,7 +17,7 @@ Do = Annotated[
     tuple[str, ...],
     Parameter(
         help="A change, which may be repeated: `fan=0.8`, `fan+=0.1`, `fan*=2`, or for steps 10 "
-        "to 19 only, `fan=0.8@10:20`.",
+        "to 19 only, `fan=0.8@10:20`. `parameter_0=episode:7` borrows another episode's value.",
         show_default=False,
     ),
 ]
@@ -36,14 +36,57 @@ class Span:
     "Write csv, tsv, parquet, json, png, svg, mp4 or gif instead of printing."
 
 
-def graph(model: Model, /, *, all: bool = False, out: Path | None = None) -> None:
-    """List the selected edges, the best supported first.
+def graph(
+    model: Model,
+    data: Path | None = None,
+    /,
+    *,
+    all: bool = False,
+    episode: str | None = None,
+    step: int | None = None,
+    out: Path | None = None,
+) -> None:
+    """List the selected edges, or the edges that are open at each step of recordings.
 
     Args:
-        all: List every variable against every state.
+        data: Recordings whose local graphs to list.
+        all: List every cause against every state.
+        episode: With recordings, this episode only.
+        step: With recordings, only the edges by which this step moves the next.
         out: Write csv, tsv, parquet, json, png, svg, dot or graphml instead of printing.
     """
-    show(elsewise.load(model).graph(all=all, out=out), out)
+    show(elsewise.load(model).graph(data, all=all, episode=episode, step=step, out=out), out)
+
+
+def parameters(
+    model: Model, data: Data, /, *, spread: bool = False, out: Path | None = None
+) -> None:
+    """List the hidden parameters of every episode.
+
+    Args:
+        spread: Add their standard deviations.
+        out: Write csv, tsv, parquet, json, png or svg instead of printing.
+    """
+    show(elsewise.load(model).parameters(data, spread=spread, out=out), out)
+
+
+def context(
+    model: Model,
+    data: Data,
+    /,
+    *,
+    online: bool = False,
+    spread: bool = False,
+    out: Path | None = None,
+) -> None:
+    """List the hidden context of every row.
+
+    Args:
+        online: Read no later rows, as a forecast would.
+        spread: Add its standard deviations.
+        out: Write csv, tsv, parquet, json, png or svg instead of printing.
+    """
+    show(elsewise.load(model).context(data, online=online, spread=spread, out=out), out)
 
 
 def encode(model: Model, data: Data, /, *, out: Path | None = None) -> None:

@@ -1,5 +1,7 @@
 """How well a model does on recordings that it was not fitted to."""
 
+import math
+
 from elsewise.core.episodes import Record
 
 
@@ -26,3 +28,12 @@ class StateFit(Record):
 class Assessment(Record):
     horizon: int
     states: tuple[StateFit, ...]
+
+    def error_beside(self, other: "Assessment") -> float:
+        """Return the geometric mean over states of the forecast error, as a share of `other`'s."""
+        logs = [
+            math.log((one.error + rounding) / (two.error + rounding))
+            for one, two in zip(self.states, other.states, strict=True)
+            if (rounding := 1e-4 * one.baseline_error)
+        ]
+        return math.exp(sum(logs) / max(len(logs), 1))

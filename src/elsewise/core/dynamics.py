@@ -39,8 +39,13 @@ class Dynamics(Protocol):
         carry: Any,
         state: Float[Tensor, "batch state"],
         control: Float[Tensor, "batch control"],
+        hidden: Float[Tensor, "batch cause"] | None = None,
     ) -> tuple[Any, Any]:
-        """Predict the next row from the latest `state`. `control` belongs to that next row."""
+        """Predict the next row from the latest `state`.
+
+        `control` belongs to that next row, and `hidden` (parameters, then context) to the latest.
+        Without `hidden`, the hidden causes are at their mean.
+        """
 
     def settle(
         self,
@@ -60,5 +65,9 @@ class Dynamics(Protocol):
         carry: Any,
         state: Float[Tensor, "batch state"],
         control: Float[Tensor, "batch control"],
-    ) -> Float[Tensor, "batch variable state"]:
-        """Return the local graph: what each cause adds to each effect here, to first order."""
+        hidden: Float[Tensor, "batch cause"] | None = None,
+    ) -> Float[Tensor, "batch variable_and_cause state"]:
+        """Return the local graph: what each cause adds to each effect here, to first order.
+
+        It is zero on an edge that is closed here.
+        """

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -126,6 +126,10 @@ class Episodes:
                 known = np.isfinite(angle)
                 angle[known] = np.unwrap(angle[known], period=column.wraps[1] - column.wraps[0])
         return values
+
+    def episode_of(self, rows: Any) -> Any:
+        """Return the position in `ids` of each row's episode."""
+        return np.searchsorted(self.bounds, rows, side="right") - 1
 
     @cached_property
     def starts(self) -> Bool[np.ndarray, " row"]:

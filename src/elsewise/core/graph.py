@@ -22,7 +22,7 @@ class Kind(IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """Every variable against every state, at the pair's strongest lag."""
+    """Every variable, then any hidden cause, against every state, at the pair's strongest lag."""
 
     lag: Int[np.ndarray, "variable state"]
     kind: Int[np.ndarray, "variable state"]
@@ -39,6 +39,15 @@ class Graph:
     def across(self) -> Bool[np.ndarray, "variable state"]:
         """The pairs of two different variables."""
         return np.eye(self.used.shape[0], self.used.shape[1]) == 0
+
+    def with_causes(self, count: int, more: "Graph | None" = None) -> "Graph":
+        """Keep the first `count` causes, and take any later ones from `more`."""
+        parts = [(self, slice(count)), *([(more, slice(count, None))] if more else [])]
+        by_cause = {
+            name: np.concatenate([getattr(graph, name)[causes] for graph, causes in parts])
+            for name in vars(self)
+        }
+        return Graph(**by_cause | {"correlated": self.correlated})
 
     def downstream(self, causes: Bool[np.ndarray, " variable"]) -> Bool[np.ndarray, " variable"]:
         """Return `causes` and all that used edges lead to from them."""

@@ -16,6 +16,7 @@ Operation = Literal["=", "+=", "*="]
 # The name is greedy, so it may hold "=" itself.
 _FORM = re.compile(r"(?P<name>.+)=(?P<value>[^=@]+)(?:@(?P<steps>[^=@]*))?", re.DOTALL)
 _STEPS = re.compile(r"\s*([0-9]{0,12})\s*(:?)\s*([0-9]{0,12})\s*")
+_LENDER = re.compile(r"episode\s*:\s*(?P<label>.+)", re.IGNORECASE | re.DOTALL)
 _EXAMPLES = "Write fan=0.8, fan+=0.1, fan*=2 or fan=0.8@10:20."
 
 
@@ -28,10 +29,12 @@ class Intervention:
     value: float
     first: int | None = None
     stop: int | None = None
+    # The episode whose values, step by step, take the place of `value`.
+    lender: str | None = None
 
     @classmethod
     def parse(cls, text: str, columns: Sequence[Column]) -> "Intervention":
-        """Read `name=1`, `name+=1`, `name-=1` or `name*=1`, with an optional `@first:stop`."""
+        """Read `x=1`, `x+=1`, `x-=1`, `x*=1` or `x=episode:7`, and any `@first:stop`."""
         form = _FORM.fullmatch(text.strip())
         if form is None:
             raise ElsewiseError(f"--do '{text}' is not a change. {_EXAMPLES}")
@@ -41,9 +44,14 @@ class Intervention:
         if name[-1] in "+-*" and name not in by_name:
             name, sign = name[:-1], name[-1]
         column = by_name[match_name(name.strip(), by_name, "--do", "the model")]
-        value = _value(form["value"].strip(), column, sign, text)
+        word, (first, stop) = form["value"].strip(), _steps(form["steps"], text)
+        lent = _LENDER.fullmatch(word)
+        if lent and word.casefold() not in map(str.casefold, column.categories):
+            if sign:
+                raise ElsewiseError(f"--do '{text}' can only set a borrowed value. Use = alone.")
+            return cls(column.name, "=", math.nan, first, stop, lent["label"])
+        value = _value(word, column, sign, text)
         operation: Operation = "=" if not sign else "*=" if sign == "*" else "+="
-        first, stop = _steps(form["steps"], text)
         return cls(column.name, operation, -value if sign == "-" else value, first, stop)
 
     def active(self, steps: np.ndarray) -> np.ndarray:

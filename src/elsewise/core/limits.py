@@ -12,3 +12,8 @@ MAX_LABELS = 1000
 MAX_FRAMES = 5_000_000
 MAX_FRAME_PIXELS = 40_000_000
 MAX_LEARNED_STATES = 64
+MAX_PARAMETERS = 16
+MAX_CONTEXT = 8
+# With hidden causes. Every state's heads read every variable, and every pair of objects has a head.
+MAX_ATTENDED_VARIABLES = 100
+MAX_OBJECTS = 12

@@ -1,5 +1,6 @@
 """The choices behind a fit, validated once."""
 
+from operator import not_
 from typing import Any, Literal, Self
 
 from pydantic import Field, ValidationError
@@ -7,7 +8,7 @@ from pydantic import Field, ValidationError
 from elsewise.core.episodes import Record
 from elsewise.core.errors import ElsewiseError
 from elsewise.core.identification import Objective
-from elsewise.core.limits import MAX_LAGS, MAX_LEARNED_STATES
+from elsewise.core.limits import MAX_CONTEXT, MAX_LAGS, MAX_LEARNED_STATES, MAX_PARAMETERS
 
 
 class _Flags(Record):
@@ -32,6 +33,14 @@ class Settings(_Flags):
     require: tuple[str, ...] = ()
     graph_only: bool = False
     seed: int = Field(0, ge=0, lt=2**63)
+    # Format 3. Left out where unused, so that earlier releases can open the model.
+    parameters: int = Field(0, ge=0, le=MAX_PARAMETERS, exclude_if=not_)
+    context: int = Field(0, ge=0, le=MAX_CONTEXT, exclude_if=not_)
+    objects: tuple[str, ...] = Field((), exclude_if=not_)
+
+    @property
+    def hidden(self) -> bool:
+        return bool(self.parameters or self.context)
 
 
 class StateSettings(_Flags):

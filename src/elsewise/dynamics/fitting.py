@@ -76,7 +76,7 @@ class MechanismFit:
         if candidate.start is not None:
             return candidate.start.fitted_to(everything)
         horizon = self.horizon if candidate.on_free_runs else 1
-        split = Split(everything, everything, everything)
+        split = replace(self.split, training=everything, held_out=everything)
         adjustment = self._adjustment(candidate.mechanisms)
         stage = RolloutStage(
             f"all rows, {horizon} ahead",

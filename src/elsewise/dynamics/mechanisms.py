@@ -132,6 +132,7 @@ class Mechanisms:
         carry: Carry,
         state: Float[Tensor, "batch state"],
         control: Float[Tensor, "batch control"],
+        hidden: Float[Tensor, "batch cause"] | None = None,
     ) -> tuple[Carry, Prediction]:
         newest = torch.cat([state, control], dim=1)
         channels = self.scaling.channels(newest, carry.newest, torch).T
@@ -189,6 +190,7 @@ class Mechanisms:
         carry: Carry,
         state: Float[Tensor, "batch state"],
         control: Float[Tensor, "batch control"],
+        hidden: Float[Tensor, "batch cause"] | None = None,
     ) -> Float[Tensor, "batch variable state"]:
         window = self.step(carry, state, control)[0].window.detach().requires_grad_()
         owner = torch.as_tensor(self.scaling.owner).repeat(self.slots)

@@ -30,11 +30,13 @@ def recorded_noise(
     history: Float[Tensor, "batch history variable"],
     future: Float[Tensor, "batch step variable"],
     n_states: int,
+    hidden: Float[Tensor, "batch step cause"] | None = None,
 ) -> Float[Tensor, "batch step state"]:
     """Return the noise that turns the dynamics' predictions into the recording."""
     carry, state, noise = dynamics.start(history), history[:, -1, :n_states], []
-    for row in future.unbind(1):
-        carry, prediction = dynamics.step(carry, state, row[:, n_states:])
+    for step, row in enumerate(future.unbind(1)):
+        given = None if hidden is None else hidden[:, step]
+        carry, prediction = dynamics.step(carry, state, row[:, n_states:], given)
         state = row[:, :n_states]
         noise.append(dynamics.abduct(prediction, state))
     return torch.stack(noise, dim=1)

@@ -63,6 +63,8 @@ class Split:
     training: Windows
     held_out: Windows
     everything: Windows
+    # Every row that is held out, those with too little history for a window included.
+    held: Bool[np.ndarray, " row"]
 
     @classmethod
     def of(cls, series: Series, bounds: Int[np.ndarray, " episode_and_one"], reach: int) -> "Split":
@@ -75,7 +77,10 @@ class Split:
             cycles = int(np.clip(usable.sum() // _BLOCK, 1, 8))
             position = np.cumsum(usable) / (usable.sum() + 1)
             held = (position * cycles * _HELD_OUT).astype(int) % _HELD_OUT == _HELD_OUT // 2
-        return cls(*(Windows.of(series, reach, within) for within in (~held, held, usable)))
+        training, held_out, everything = (
+            Windows.of(series, reach, within) for within in (~held, held, usable)
+        )
+        return cls(training, held_out, everything, held)
 
     def score(self, measure: Callable[[Windows], Tensor], horizon: int) -> Tensor:
         """Return `measure` of the held-out rows.

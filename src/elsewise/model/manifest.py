@@ -8,18 +8,19 @@ from elsewise.core.assessment import Assessment
 from elsewise.core.channels import Scaling
 from elsewise.core.episodes import Layout, Record
 from elsewise.core.graph import ControlUse
+from elsewise.core.hidden import HiddenSummary
 from elsewise.core.identification import Identification, Objective
 from elsewise.core.settings import Settings
 from elsewise.perception.spec import BackboneSpec
 
-# Format 2 adds `perception`. A model without it is still written as format 1.
-FORMAT_VERSION = 2
+# Format 2 adds `perception`, and 3 `hidden`. A model is written in the earliest that holds it.
+FORMAT_VERSION = 3
 
 
 class DynamicsSummary(Record):
     """What the arrays of the dynamics do not say themselves."""
 
-    kind: Literal["mechanisms"] = "mechanisms"
+    kind: Literal["mechanisms", "attention"] = "mechanisms"
     slots: int
     warmup: int
     # What held-out free runs kept on top of linear equations.
@@ -49,7 +50,7 @@ class Perception(Record):
 
 
 class Manifest(Record):
-    format_version: Literal[1, 2] = 1
+    format_version: Literal[1, 2, 3] = 1
     kind: Literal["world-model"] = "world-model"
     settings: Settings
     layout: Layout
@@ -62,5 +63,12 @@ class Manifest(Record):
     dynamics: DynamicsSummary | None = None
     # None where the columns are the states.
     perception: Perception | None = Field(default=None, exclude_if=lambda value: value is None)
+    # None without --parameters and --context.
+    hidden: HiddenSummary | None = Field(default=None, exclude_if=lambda value: value is None)
     # Names the file of arrays, and shows whether that is whole.
     weights_sha256: str = Field(default="", pattern="^[0-9a-f]*$")
+
+    @property
+    def causes(self) -> list[str]:
+        """The names of a graph's rows: the variables, then any hidden causes."""
+        return [*self.layout.variables, *(self.hidden.names if self.hidden else ())]

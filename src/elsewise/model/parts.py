@@ -14,6 +14,7 @@ from elsewise.model.manifest import Manifest
 
 if TYPE_CHECKING:
     from elsewise.dynamics.mechanisms import Mechanisms
+    from elsewise.hidden.inference import Encoder
     from elsewise.queries.answering import Answerer
 
 
@@ -45,30 +46,71 @@ def has_part(arrays: Arrays, part: str) -> bool:
     return bool(under(f"{part}.", arrays))
 
 
-def unpack_graph(arrays: Arrays) -> Graph:
-    return Graph(**under("graph.", arrays))
+def unpack_graph(arrays: Arrays, part: str = "graph") -> Graph:
+    return Graph(**under(f"{part}.", arrays))
 
 
 def unpack_mechanisms(manifest: Manifest, arrays: Arrays, part: str = "dynamics") -> "Mechanisms":
-    import torch
-
     from elsewise.dynamics.mechanisms import Mechanisms
 
     assert manifest.dynamics is not None
-    tensors = {name: torch.tensor(array) for name, array in under(f"{part}.", arrays).items()}
+    tensors = _tensors(arrays, part)
     return Mechanisms(
         manifest.scaling, manifest.dynamics.slots, manifest.dynamics.warmup, **tensors
     )
 
 
-def unpack_answerer(manifest: Manifest, arrays: Arrays) -> "Answerer":
+def pack_encoder(encoder: "Encoder") -> Arrays:
+    drift = encoder.drift.state_dict() if encoder.drift else {}
+    return pack(frame=encoder.frame, heads=encoder.heads) | {
+        f"drift.{name}": tensor.numpy() for name, tensor in drift.items()
+    }
+
+
+def unpack_encoder(manifest: Manifest, arrays: Arrays) -> "Encoder":
+    from elsewise.dynamics.attention.frame import Frame
+    from elsewise.dynamics.attention.heads import Heads
+    from elsewise.hidden.drift import new_drift
+    from elsewise.hidden.inference import Encoder
+    from elsewise.hidden.material import Prior
+
+    hidden, drift = manifest.hidden, None
+    assert hidden is not None
+    if hidden.context:
+        drift = new_drift(len(hidden.context), hidden.persistence, hidden.stride)
+        drift.requires_grad_(False).load_state_dict(_tensors(arrays, "drift"))
+    frame, heads = (
+        Frame(manifest.scaling, **_tensors(arrays, "frame")),
+        Heads(**_tensors(arrays, "heads")),
+    )
+    return Encoder(frame, heads, Prior(hidden.n_parameters, hidden.persistence), drift)
+
+
+def unpack_answerer(manifest: Manifest, arrays: Arrays, attending: bool = False) -> "Answerer":
+    """Return the model's own answerer, or with `attending` the one that reads hidden causes."""
+    from elsewise.dynamics.attention.heads import Heads
+    from elsewise.dynamics.attention.model import Attention
     from elsewise.queries.answering import Answerer
     from elsewise.queries.forecast import NoiseModel
 
+    assert manifest.dynamics is not None
+    if attending or manifest.dynamics.kind == "attention":
+        encoder = unpack_encoder(manifest, arrays)
+        return Answerer(
+            manifest.layout,
+            manifest.scaling,
+            unpack_graph(arrays, "attention_graph"),
+            manifest.controls,
+            Attention(encoder.frame, encoder.heads),
+            NoiseModel(**under("attention_noise.", arrays)),
+            Attention(encoder.frame, Heads(**_tensors(arrays, "earlier_heads"))),
+            hidden=manifest.hidden,
+            encoder=encoder,
+        )
     return Answerer(
         manifest.layout,
         manifest.scaling,
-        unpack_graph(arrays),
+        unpack_graph(arrays).with_causes(len(manifest.layout.variables)),
         manifest.controls,
         unpack_mechanisms(manifest, arrays),
         NoiseModel(**under("noise.", arrays)),
@@ -77,3 +119,9 @@ def unpack_answerer(manifest: Manifest, arrays: Arrays) -> "Answerer":
         if has_part(arrays, "single_step")
         else None,
     )
+
+
+def _tensors(arrays: Arrays, part: str) -> dict[str, Any]:
+    import torch
+
+    return {name: torch.tensor(array) for name, array in under(f"{part}.", arrays).items()}

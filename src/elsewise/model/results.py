@@ -113,6 +113,30 @@ class Edges(Result):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class LocalEdges(Result):
+    """The edges that are open at each step."""
+
+    _suffixes = (*_TABLES, *_PICTURES)
+
+    def _figure(self) -> "Figure":
+        from elsewise.figures.hidden import draw_timeline
+
+        return draw_timeline(self.table)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Causes(Result):
+    """The parameters of each episode, or the context of each row."""
+
+    _suffixes = (*_TABLES, *_PICTURES)
+
+    def _figure(self) -> "Figure":
+        from elsewise.figures.hidden import draw_context, draw_parameters
+
+        return (draw_context if "step" in self.table else draw_parameters)(self.table)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Answer(Result):
     """A forecast or a what-if. It is `confounded` if it changes something in closed-loop logs."""
 

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from elsewise.core.errors import counted
+from elsewise.core.errors import counted, listing
 from elsewise.core.graph import Graph, Kind
+from elsewise.core.hidden import HiddenSummary
 from elsewise.model.identified import origin, standings
 from elsewise.model.manifest import Manifest
 
@@ -22,6 +23,8 @@ def summarise(manifest: Manifest, graph: Graph) -> str:
     if perception := manifest.perception:
         single = len(standings(perception, layout.states)["single"])
         lines.insert(1, f"states     learned from {origin(perception)}; {single} identified singly")
+    if hidden := manifest.hidden:
+        lines += _on_hidden(hidden, layout.variables)
     if dynamics := manifest.dynamics:
         fits = dynamics.held_out.states
         ratios = [fit.error / fit.baseline_error for fit in fits if fit.baseline_error > 0] or [0]
@@ -30,9 +33,26 @@ def summarise(manifest: Manifest, graph: Graph) -> str:
             f"held out   over {dynamics.held_out.horizon} steps, the median state's error is "
             f"{np.median(ratios):.0%} of that of repeating its last value",
         ]
+    if hidden and hidden.error_ratio is not None:
+        lines.append(
+            f"           with hidden causes it is {hidden.error_ratio:.0%} of that without"
+        )
     lines += [
         f"control    {control.name}: {control.unexplained:.1%} of its variation is unexplained"
         + (", and it reacts to the states" if control.reacts else "")
         for control in manifest.controls
     ]
     return "\n".join(lines)
+
+
+def _on_hidden(hidden: HiddenSummary, names: list[str]) -> list[str]:
+    lines = [
+        f"hidden     {cause.name} drives "
+        f"{listing((names[k] for k in cause.children), 4) or 'little'} "
+        f"in {cause.active_share:.0%} of rows; {hidden.standing(cause)}"
+        for cause in hidden.causes
+    ]
+    if hidden.objects:
+        first = listing(names[variable] for variable in hidden.objects[0])
+        lines.append(f"objects    {len(hidden.objects)} like that of {first}")
+    return lines

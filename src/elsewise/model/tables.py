@@ -1,5 +1,7 @@
 """The graph and the assessment as tables in the user's names."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import polars as pl
 
@@ -8,10 +10,10 @@ from elsewise.core.episodes import Episodes, Layout
 from elsewise.core.graph import Graph, Kind
 
 
-def edge_table(graph: Graph, layout: Layout) -> pl.DataFrame:
-    """List every variable against every state, by falling score; own pasts come last."""
+def edge_table(graph: Graph, causes: Sequence[str]) -> pl.DataFrame:
+    """List every cause against every state, by falling score; own pasts come last."""
     cause, effect = np.indices(graph.lag.shape).reshape(2, -1)
-    names = pl.Series(layout.variables)
+    names = pl.Series(causes)
     return pl.DataFrame(
         {
             "cause": names.gather(cause),

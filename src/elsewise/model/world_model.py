@@ -4,25 +4,29 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import polars as pl
 
+from elsewise.core.channels import Series
 from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError, counted, listing, match_name, warn
+from elsewise.core.hidden import HiddenSummary
 from elsewise.core.intervention import Intervention
 from elsewise.core.storage import PathLike
+from elsewise.model.causes import context_table, parameter_table, vague_parameters, without_spread
 from elsewise.model.film import Film
 from elsewise.model.folder import Arrays, check_destination, write_model
 from elsewise.model.identified import doubts, unfamiliar
 from elsewise.model.manifest import DynamicsSummary, Manifest
-from elsewise.model.parts import unpack_answerer, unpack_graph
+from elsewise.model.parts import unpack_answerer, unpack_encoder, unpack_graph
 from elsewise.model.perceiver import Perceiver
-from elsewise.model.results import Answer, Check, Edges, Result
+from elsewise.model.results import Answer, Causes, Check, Edges, LocalEdges, Result
 from elsewise.model.summary import summarise
 from elsewise.model.tables import check_table, edge_table, state_table
 
 if TYPE_CHECKING:
+    from elsewise.hidden.inference import Encoder, Inference
     from elsewise.queries.answering import Answerer
 
 AnyResult = TypeVar("AnyResult", bound=Result)
@@ -56,15 +60,68 @@ class WorldModel:
         check_destination(Path(folder), overwrite)
         write_model(Path(folder), self._manifest, self._arrays, self._report)
 
-    def graph(self, *, all: bool = False, out: PathLike | None = None) -> Edges:
-        """Return the selected edges, or with `all` every variable against every state."""
-        table = edge_table(unpack_graph(self._arrays), self._manifest.layout)
+    @overload
+    def graph(self, *, all: bool = False, out: PathLike | None = None) -> Edges: ...
+
+    @overload
+    def graph(
+        self,
+        data: Any,
+        *,
+        all: bool = False,
+        episode: str | int | None = None,
+        step: int | None = None,
+        out: PathLike | None = None,
+    ) -> Edges | LocalEdges: ...
+
+    def graph(
+        self,
+        data: Any = None,
+        *,
+        all: bool = False,
+        episode: str | int | None = None,
+        step: int | None = None,
+        out: PathLike | None = None,
+    ) -> Edges | LocalEdges:
+        """Return the selected edges, or with `all` every cause against every state.
+
+        With `data`, return the local graphs: the edges that are open as each step moves the next.
+        """
+        if data is not None:
+            if all:
+                raise ElsewiseError("A local graph lists only the open edges. Drop --all or DATA.")
+            return self._local_graph(data, episode, step, out)
+        if episode is not None or step is not None:
+            raise ElsewiseError("--episode and --step need recordings: graph MODEL DATA.")
+        causes = self._manifest.causes
+        table = edge_table(unpack_graph(self._arrays), causes)
         notes: tuple[str, ...] = ()
         if not all:
             if extra := table.filter(pl.col("used") & ~pl.col("selected")).height:
                 notes = (f"Answers also use {counted(extra, 'unselected edge')}; see --all.",)
             table = table.filter("selected")
-        return _deliver(Edges(table, (), notes, tuple(self.states), tuple(self.controls)), out)
+        outside = tuple(causes[len(self.states) :])
+        return _deliver(Edges(table, (), notes, tuple(self.states), outside), out)
+
+    def parameters(self, data: Any, *, spread: bool = False, out: PathLike | None = None) -> Causes:
+        """Return each episode's hidden parameters. `spread` adds their standard deviations."""
+        hidden, episodes = self._asked_for("parameters", out), self._read(data)
+        table = parameter_table(self._infer(episodes), hidden, episodes)
+        warnings = episodes.warnings + _all_dropped("parameters", hidden.parameters)
+        warnings += vague_parameters(table, hidden)
+        return _deliver(Causes(table if spread else without_spread(table), warnings), out)
+
+    def context(
+        self, data: Any, *, online: bool = False, spread: bool = False, out: PathLike | None = None
+    ) -> Causes:
+        """Return each row's hidden context, which moves the next row.
+
+        It is read from the rows on both sides, or with `online` from that row and earlier ones.
+        """
+        hidden, episodes = self._asked_for("context", out), self._read(data)
+        table = context_table(self._infer(episodes), hidden, episodes, online)
+        warnings = episodes.warnings + _all_dropped("context", hidden.context)
+        return _deliver(Causes(table if spread else without_spread(table), warnings), out)
 
     def encode(self, data: Any, *, out: PathLike | None = None) -> Result:
         """Return the states of every row or frame, each from that one and the one before."""
@@ -111,7 +168,9 @@ class WorldModel:
         episodes = self._read(data)
         from elsewise.queries.assessment import assess_recordings
 
-        found = assess_recordings(self._answerer, episodes, reference.horizon)
+        found = assess_recordings(
+            self._answerer, episodes, reference.horizon, self._dynamics.slots - 1
+        )
         table = check_table(found, reference, self._manifest.layout)
         warnings = episodes.warnings
         if changed := table.filter("changed")["variable"].to_list():
@@ -136,6 +195,56 @@ class WorldModel:
         return unpack_answerer(self._manifest, self._arrays)
 
     @cached_property
+    def _attending(self) -> "Answerer":
+        return unpack_answerer(self._manifest, self._arrays, attending=True)
+
+    @property
+    def _hidden(self) -> HiddenSummary:
+        assert self._manifest.hidden is not None
+        return self._manifest.hidden
+
+    @cached_property
+    def _encoder(self) -> "Encoder":
+        return unpack_encoder(self._manifest, self._arrays)
+
+    def _infer(self, episodes: Episodes) -> "Inference":
+        from elsewise.hidden.inference import Inference
+
+        return Inference(
+            self._encoder, Series.of(episodes, self._manifest.scaling), episodes.bounds
+        )
+
+    def _asked_for(self, kind: str, out: PathLike | None) -> HiddenSummary:
+        if not getattr(self._manifest.settings, kind):
+            raise ElsewiseError(f"This model has no hidden {kind}. Fit it with --{kind} K.")
+        if out is not None:
+            Causes._suffix_of(out)
+        return self._hidden
+
+    def _local_graph(
+        self, data: Any, episode: str | int | None, step: int | None, out: PathLike | None
+    ) -> LocalEdges:
+        if out is not None:
+            LocalEdges._suffix_of(out)
+        episodes = self._read(data, only=None if episode is None else [str(episode)])
+        if episode is not None:
+            label = match_name(str(episode), episodes.ids, "--episode", "the data")
+            episodes = episodes.select([episodes.ids.index(label)])
+        notes = () if self._manifest.hidden else ("Without hidden causes, no edge ever closes.",)
+        return _deliver(LocalEdges(self._open_edges(episodes, step), episodes.warnings, notes), out)
+
+    def _open_edges(self, episodes: Episodes, step: int | None = None) -> pl.DataFrame:
+        from elsewise.dynamics.attention.model import Attention
+        from elsewise.queries.local import local_edges
+
+        manifest = self._manifest
+        where = manifest.causes, episodes, Series.of(episodes, manifest.scaling), step
+        if manifest.hidden is None:
+            return local_edges(self._answerer.causal, None, self._answerer.graph.used, *where)
+        dynamics = Attention(self._encoder.frame, self._encoder.heads)
+        return local_edges(dynamics, self._infer(episodes), dynamics.reads(), *where)
+
+    @cached_property
     def _perceiver(self) -> Perceiver | None:
         perception = self._manifest.perception
         return Perceiver(perception, self._manifest.layout, self._arrays) if perception else None
@@ -147,16 +256,17 @@ class WorldModel:
             return Film(painter, perceiver.perception.frame_size, layout.seconds or layout.interval)
         return None
 
-    def _read(self, *data: Any, episode: str | None = None) -> Episodes:
-        """Return recordings as the model's states and controls. Only `episode` need be seen."""
+    def _read(self, *data: Any, only: Sequence[str] | None = None) -> Episodes:
+        """Return recordings as the model's states and controls. `only` some need be seen."""
         from elsewise.recordings import read_like
 
         if self._perceiver is None:
             return read_like(self._manifest.layout, *data)
         recordings = read_like(self._perceiver.perception.source, *data)
-        if episode is not None:
-            label = match_name(episode, recordings.ids, "--episode", "the data")
-            recordings = recordings.select([recordings.ids.index(label)])
+        if only is not None:
+            askers = zip(only, ["--episode", *["--do"] * len(only)], strict=False)
+            labels = {match_name(label, recordings.ids, flag, "the data") for label, flag in askers}
+            recordings = recordings.select(sorted(map(recordings.ids.index, labels)))
         states = self._perceiver.encode(recordings)
         episodes = self._perceiver.as_states(recordings, states)
         return replace(episodes, warnings=episodes.warnings + unfamiliar(states, self._manifest))
@@ -177,10 +287,14 @@ class WorldModel:
         if not isinstance(texts, Sequence) or not all(isinstance(text, str) for text in texts):
             raise ElsewiseError(f"do takes text such as 'fan=0.8', or a list of such, not {do!r}.")
         layout = self._manifest.layout
-        variables = layout.columns[: len(layout.variables)]
+        causes = self._manifest.hidden.columns if self._manifest.hidden else ()
+        variables = layout.columns[: len(layout.variables)] + causes
         changes = [Intervention.parse(text, variables) for text in texts]
+        if any(change.variable not in layout.variables for change in changes):
+            answerer = self._attending
         label = None if episode is None else str(episode)
-        episodes = self._read(data, episode=label)
+        lenders = [change.lender for change in changes if change.lender is not None]
+        episodes = self._read(data, only=None if label is None else [label, *lenders])
         from elsewise.queries.cases import Request
 
         request = Request(from_, steps, label, changes, forecast)
@@ -192,6 +306,10 @@ class WorldModel:
             warnings += ("These states say little about the picture, so the video hardly moves.",)
         answer = Answer(reply.table, warnings, reply.notes, reply.confounded, self._film)
         return _deliver(answer, out)
+
+
+def _all_dropped(kind: str, kept: Sequence[str]) -> tuple[str, ...]:
+    return () if kept else (f"The fitted recordings showed no hidden {kind}, so none is listed.",)
 
 
 def _deliver(result: AnyResult, out: PathLike | None) -> AnyResult:

@@ -1,6 +1,6 @@
 """Answers a request in the user's own names and units, with the reasons to doubt it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,16 +9,19 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from elsewise.core.channels import Scaling
+from elsewise.core.channels import Scaling, Series
 from elsewise.core.dynamics import Dynamics
 from elsewise.core.episodes import Episodes, Layout
-from elsewise.core.errors import ElsewiseError, listing
+from elsewise.core.errors import ElsewiseError, listing, match_name
 from elsewise.core.graph import ControlUse, Graph
+from elsewise.core.hidden import HiddenSummary
 from elsewise.core.limits import MAX_CELLS
+from elsewise.hidden.inference import Encoder, Inference, Paths
 from elsewise.queries.cases import Case, Request, batches, cut_cases
 from elsewise.queries.caveats import change_caveats, control_caveats, outside_range
 from elsewise.queries.changes import Changes
 from elsewise.queries.forecast import BATCH_CELLS, NORMAL_90, SAMPLES, NoiseModel, sample_runs
+from elsewise.queries.unseen import NOTHING, HiddenChanges, Unseen
 from elsewise.queries.whatif import replay
 from elsewise.training.threads import one_thread
 
@@ -51,19 +54,29 @@ class Answerer:
     # which helps forecasts and bends effects. What-ifs then follow this fit to single steps, and
     # their band spans the answers of both.
     single_step: Dynamics | None = None
+    # Where the dynamics read hidden causes.
+    hidden: HiddenSummary | None = None
+    encoder: Encoder | None = None
 
     @property
     def causal(self) -> Dynamics:
         return self.single_step or self.dynamics
 
+    def infer(self, episodes: Episodes) -> Inference | None:
+        if self.encoder is None:
+            return None
+        return Inference(self.encoder, Series.of(episodes, self.scaling), episodes.bounds)
+
     def forecast(self, episodes: Episodes, request: Request) -> Reply:
         n_states = self.scaling.n_states
         bands: dict[str, np.ndarray] = {}
-        cases, changes, warnings = self._prepare(episodes, request)
         with one_thread():
+            cases, changes, hidden, warnings = self._prepare(episodes, request)
             for batch, history, future in batches(cases, self._batch_size(SAMPLES)):
+                unseen = _unseen(hidden, Inference.foreseen, batch, SAMPLES + 1)
+                controls, stretches = future[..., n_states:], self.noise.stretches
                 spread = sample_runs(
-                    self.dynamics, self.noise.stretches, history, future[..., n_states:], changes
+                    self.dynamics, stretches, history, controls, changes, unseen=unseen
                 )
                 band = spread.band(self.noise) * self.scaling.scale[:n_states]
                 band += self.scaling.centre[:n_states]
@@ -74,10 +87,10 @@ class Answerer:
         n_states = self.scaling.n_states
         bands: dict[str, np.ndarray] = {}
         scale, centre = self.scaling.scale[:n_states], self.scaling.centre[:n_states]
-        cases, changes, warnings = self._prepare(episodes, request)
         with one_thread():
+            cases, changes, hidden, warnings = self._prepare(episodes, request)
             for batch, history, future in batches(cases, self._batch_size(self.dynamics.variants)):
-                filled, effect = self._effect(history, future, changes)
+                filled, effect = self._effect(batch, history, future, changes, hidden)
                 for k, case in enumerate(batch):
                     steps, recorded = len(case.future), case.recorded[:, :n_states]
                     guessed = filled[k, :steps].numpy() * scale + centre
@@ -87,11 +100,19 @@ class Answerer:
             warnings.append(f"Empty states are replayed without noise in: {listing(blank)}.")
         return self._reply(cases, bands, changes, request, warnings)
 
-    def _effect(self, history: Tensor, future: Tensor, changes: Changes) -> tuple[Tensor, Tensor]:
+    def _effect(
+        self,
+        batch: list[Case],
+        history: Tensor,
+        future: Tensor,
+        changes: Changes,
+        hidden: HiddenChanges | None,
+    ) -> tuple[Tensor, Tensor]:
         """Return the recording, and the effect with a band for every doubt about the model."""
 
         def run(dynamics: Dynamics) -> tuple[Tensor, Tensor]:
-            return replay(dynamics, history, future, changes, self.scaling.n_states)
+            unseen = _unseen(hidden, Inference.recorded, batch, dynamics.variants)
+            return replay(dynamics, history, future, changes, self.scaling.n_states, unseen)
 
         filled, effect = run(self.dynamics)
         doubt = NORMAL_90 * (run(self.earlier)[1][0] - effect[0])
@@ -104,11 +125,12 @@ class Answerer:
         return filled, torch.stack([causal[0], both.amin(dim=0), both.amax(dim=0)])
 
     def _batch_size(self, runs: int) -> int:
-        return max(1, BATCH_CELLS // (runs * self.scaling.n_states))
+        # Attention has dozens of units for each state.
+        return max(1, BATCH_CELLS // (runs * self.scaling.n_states * (4 if self.encoder else 1)))
 
     def _prepare(
         self, episodes: Episodes, request: Request
-    ) -> tuple[list[Case], Changes, list[str]]:
+    ) -> tuple[list[Case], Changes, HiddenChanges | None, list[str]]:
         count = len(episodes) if request.episode is None else 1
         if request.open_ended and count * (request.steps or 0) * self.scaling.n_states > MAX_CELLS:
             raise ElsewiseError(
@@ -116,8 +138,20 @@ class Answerer:
             )
         cases, warnings = cut_cases(request, episodes, self.scaling, self.dynamics)
         steps = range(request.start, request.start + max(len(case.future) for case in cases))
-        changes = Changes.of(request.do, self.layout.variables, self.scaling, steps)
-        return cases, changes, [*episodes.warnings, *warnings]
+        names, hidden = self.layout.variables, None
+        lenders = {
+            label: episodes.ids.index(match_name(label, episodes.ids, "--do", "the data"))
+            for change in request.do
+            if (label := change.lender) is not None
+        }
+        lent = {label: episodes.variables[episodes.rows(k)] for label, k in lenders.items()}
+        seen = [change for change in request.do if change.variable in names]
+        changes = Changes.of(seen, names, self.scaling, steps, lent)
+        if self.hidden and (inference := self.infer(episodes)):
+            do = [change for change in request.do if change.variable not in names]
+            hidden = HiddenChanges(inference, self.hidden, do, steps, lenders)
+            warnings += hidden.caveats(cases)
+        return cases, changes, hidden, [*episodes.warnings, *warnings]
 
     def _reply(
         self,
@@ -136,7 +170,9 @@ class Answerer:
         )
         controls = controls * self.scaling.scale[n_states:] + self.scaling.centre[n_states:]
         values, active = np.hstack([band[0], controls]), changes.active.numpy()[step]
-        changed, notes = active.any(axis=0), []
+        causes = self.hidden.names if self.hidden else ()
+        asked = [change.variable for change in request.do]
+        changed, notes = np.append(active.any(axis=0), np.isin(causes, asked)), []
         for kind, slack, cells in (("change", 0.0, active), ("answer", _SLACK, ~active)):
             if outside := outside_range(
                 np.where(cells, values, np.nan), names, self.scaling, slack
@@ -153,7 +189,7 @@ class Answerer:
             if not self.scaling.variables[index].constant
         ]
         warnings += control_caveats(doubtful)
-        warnings += change_caveats(changed, names, self.graph, self.scaling)
+        warnings += change_caveats(changed, [*names, *causes], self.graph, self.scaling)
         held = [names[index] for index in range(n_states, len(names)) if not changed[index]]
         if held and changed.any():
             notes.append(f"The other controls are held as recorded: {listing(held)}.")
@@ -172,3 +208,13 @@ class Answerer:
             columns["recorded"] = np.concatenate([c.recorded[:, :n_states] for c in cases]).ravel()
         table = pl.DataFrame(columns, nan_to_null=True)
         return Reply(table, tuple(warnings), tuple(notes), any(c.reacts for c in doubtful))
+
+
+def _unseen(
+    hidden: HiddenChanges | None, paths: Callable[..., Paths], batch: list[Case], runs: int
+) -> Unseen:
+    if hidden is None:
+        return NOTHING
+    return hidden.apply(
+        paths(hidden.inference, np.array([case.last for case in batch]), runs), runs
+    )

@@ -13,8 +13,10 @@ from elsewise.dynamics.rollout import recorded_noise
 from elsewise.dynamics.windows import Windows
 from elsewise.graph.evidence import log_tail, winsorise
 from elsewise.graph.regression import orthonormal
+from elsewise.hidden.inference import Inference
 from elsewise.queries.answering import Answerer
 from elsewise.queries.calibration import window_spread
+from elsewise.queries.unseen import as_recorded
 from elsewise.training.threads import one_thread
 
 _STRETCH, _MOST_STRETCHES = 16, 1000
@@ -24,20 +26,23 @@ _LEAST_ROWS = 10
 _ROUNDING = 1e-4
 
 
-def assess_recordings(answerer: Answerer, episodes: Episodes, horizon: int) -> Assessment:
-    """Assess a fitted model on all windows of new recordings."""
+def assess_recordings(
+    answerer: Answerer, episodes: Episodes, horizon: int, reach: int
+) -> Assessment:
+    """Assess a fitted model on all windows of new recordings that follow `reach` rows."""
     dynamics, series = answerer.dynamics, Series.of(episodes, answerer.scaling)
     anywhere = np.ones(len(series.values), dtype=bool)
-    windows = Windows.of(series, dynamics.history - 1, anywhere)
+    windows = Windows.of(series, reach, anywhere)
     if len(windows.rows) < _LEAST_ROWS:
         raise ElsewiseError(
-            f"A check needs at least {_LEAST_ROWS} rows that each follow {dynamics.history - 1} "
+            f"A check needs at least {_LEAST_ROWS} rows that each follow {reach} "
             f"complete ones, and these recordings have {len(windows.rows)}. Give longer episodes."
         )
     with one_thread():
         horizon = min(horizon, windows.longest())
-        spread, actual = window_spread(dynamics, answerer.noise.stretches, windows, horizon)
-        return assess(dynamics, answerer.graph, windows, spread.band(answerer.noise), actual)
+        noise, inference = answerer.noise, answerer.infer(episodes)
+        spread, actual = window_spread(dynamics, noise.stretches, windows, horizon, inference)
+        return assess(dynamics, answerer.graph, windows, spread.band(noise), actual, inference)
 
 
 def assess(
@@ -46,6 +51,7 @@ def assess(
     windows: Windows,
     band: Float[np.ndarray, "3 window step state"],
     actual: Float[np.ndarray, "window one_and_step state"],
+    inference: Inference | None = None,
 ) -> Assessment:
     """Score forecasts against what followed, and describe the noise that the windows needed."""
     scaling, (centre, low, high) = windows.series.scaling, band
@@ -55,10 +61,11 @@ def assess(
 
     length = min(_STRETCH, windows.longest())
     starts = windows.starts(length, min(_MOST_STRETCHES, len(windows.rows) // length))
-    noise = recorded_noise(dynamics, *windows.cut(starts, length), scaling.n_states).flatten(0, 1)
+    hidden = as_recorded(inference, starts, length)
+    noise = recorded_noise(dynamics, *windows.cut(starts, length), scaling.n_states, hidden)
     rows, once = np.unique(starts[:, None] + np.arange(length), return_index=True)
     fits = []
-    for state, series in enumerate(noise.numpy()[once].T):
+    for state, series in enumerate(noise.flatten(0, 1).numpy()[once].T):
         groups = np.array_split(np.abs(series) + _ROUNDING, min(_GROUPS, len(series)))
         sizes = np.array([group.mean() for group in groups])
         scale = scaling.variables[state].scale

@@ -7,7 +7,9 @@ from jaxtyping import Float
 from elsewise.core.dynamics import Dynamics
 from elsewise.dynamics.rollout import recorded_noise
 from elsewise.dynamics.windows import Windows
+from elsewise.hidden.inference import Inference
 from elsewise.queries.forecast import BATCH_CELLS, NoiseModel, Spread, sample_runs
+from elsewise.queries.unseen import NOTHING, as_recorded, unchanged
 
 _STRETCH, _MOST_STRETCHES = 16, 512
 _WINDOWS, _SAMPLES = 120, 63
@@ -16,29 +18,38 @@ _HALF_TRUST = 3
 
 
 def noise_stretches(
-    dynamics: Dynamics, windows: Windows
+    dynamics: Dynamics, windows: Windows, inference: Inference | None = None
 ) -> Float[np.ndarray, "stretch step state"]:
     """Return stretches of the noise that the recordings had."""
     length = min(_STRETCH, windows.longest())
-    history, future = windows.evenly(length, _MOST_STRETCHES)
-    noise = recorded_noise(dynamics, history, future, windows.series.scaling.n_states).numpy()
+    starts, n_states = windows.starts(length, _MOST_STRETCHES), windows.series.scaling.n_states
+    hidden = as_recorded(inference, starts, length)
+    noise = recorded_noise(dynamics, *windows.cut(starts, length), n_states, hidden).numpy()
     # The sample's own mean would push every forecast the same way.
     return noise - noise.mean(axis=(0, 1))
 
 
 def window_spread(
-    dynamics: Dynamics, stretches: np.ndarray, windows: Windows, horizon: int
+    dynamics: Dynamics,
+    stretches: np.ndarray,
+    windows: Windows,
+    horizon: int,
+    inference: Inference | None = None,
 ) -> tuple[Spread, Float[np.ndarray, "window one_and_step state"]]:
     """Forecast evenly spaced windows. Also return the last given row and what followed it."""
     n_states = stretches.shape[2]
-    history, future = windows.evenly(horizon, _WINDOWS)
+    starts = windows.starts(horizon, _WINDOWS)
+    history, future = windows.cut(starts, horizon)
     size = max(1, BATCH_CELLS // (n_states * _SAMPLES))
-    parts = [
-        sample_runs(dynamics, stretches, past, later[..., n_states:], samples=_SAMPLES, seed=seed)
-        for seed, (past, later) in enumerate(
-            zip(history.split(size), future.split(size), strict=True)
+    parts = []
+    for seed, first in enumerate(range(0, len(starts), size)):
+        batch, unseen = slice(first, first + size), NOTHING
+        if inference is not None:
+            unseen = unchanged(inference.foreseen(starts[batch] - 1, _SAMPLES + 1))
+        controls = future[batch, :, n_states:]
+        parts.append(
+            sample_runs(dynamics, stretches, history[batch], controls, None, _SAMPLES, seed, unseen)
         )
-    ]
     actual = torch.cat([history[:, -1:], future], dim=1)[..., :n_states]
     return Spread(*map(torch.cat, zip(*parts, strict=True))), actual.numpy()
 

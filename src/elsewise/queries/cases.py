@@ -32,6 +32,8 @@ class Case:
     """One episode's part in a query."""
 
     id: str
+    # The last row of the history, counted through all episodes.
+    last: int
     # Standardised. The history and the future's controls are complete.
     history: Float[np.ndarray, "history variable"]
     future: Float[np.ndarray, "step variable"]
@@ -94,9 +96,8 @@ def cut_cases(
         if np.isnan(future[:known, n_states:]).any():
             noted["held"].append(label)
         future[:, n_states:] = _held(future[:, n_states:], history[-1, n_states:])
-        cases.append(
-            Case(label, scaling.standardise(history), scaling.standardise(future), recorded)
-        )
+        history, future = scaling.standardise(history), scaling.standardise(future)
+        cases.append(Case(label, rows.start + start - 1, history, future, recorded))
     if not cases:
         raise ElsewiseError(
             f"A variable has no value before step {start} in {listing(noted['blank'])}. "

@@ -1,6 +1,6 @@
 """The reasons to doubt an answer to a change, in words."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -8,6 +8,7 @@ from jaxtyping import Bool, Float
 from elsewise.core.channels import Scaling
 from elsewise.core.errors import listing
 from elsewise.core.graph import ControlUse, Graph
+from elsewise.core.hidden import HiddenSummary
 
 # A control with less unexplained variation than this was barely varied freely.
 LITTLE_VARIATION = 0.05
@@ -46,7 +47,7 @@ def change_caveats(
     n_states = scaling.n_states
     to_others = (graph.used & graph.across).any(axis=1)
     for index in np.flatnonzero(changed).tolist():
-        if scaling.variables[index].constant:
+        if index < len(scaling.variables) and scaling.variables[index].constant:
             caveats.append(
                 f"'{names[index]}' never varied in the recordings: its effect is unknown."
             )
@@ -61,6 +62,17 @@ def change_caveats(
             f"hidden cause: {pairs}. The change is not carried along that dependence."
         )
     return caveats
+
+
+def cause_caveats(hidden: HiddenSummary, changed: Collection[str]) -> list[str]:
+    """Say which of the changed hidden causes may be mixtures with others that stay."""
+    return [
+        f"'{cause.name}' is entangled with {listing(others)}: it may be any mixture of the "
+        "quantities behind them, so change them together."
+        for cause in hidden.causes
+        if cause.name in changed
+        if (others := sorted({hidden.names[k] for k in cause.entangled_locally} - {*changed}))
+    ]
 
 
 def outside_range(

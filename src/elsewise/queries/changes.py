@@ -1,6 +1,6 @@
 """Interventions laid out over steps, in standardised units."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,16 +27,25 @@ class Changes:
 
     @classmethod
     def of(
-        cls, do: Sequence[Intervention], names: Sequence[str], scaling: Scaling, steps: range
+        cls,
+        do: Sequence[Intervention],
+        names: Sequence[str],
+        scaling: Scaling,
+        steps: range,
+        lent: Mapping[str, Float[np.ndarray, "row variable"]] | None = None,
     ) -> "Changes":
+        """`lent` has the rows of each episode that a value is borrowed from."""
         shape = (len(steps), len(names))
         active, gain, offset = np.zeros(shape, dtype=bool), np.ones(shape), np.zeros(shape)
         for change in do:
             column = names.index(change.variable)
             variable, during = scaling.variables[column], change.active(np.array(steps))
-            _check(change, steps, during, turning=variable.turn_rate is not None)
+            check_change(change, steps, turning=variable.turn_rate is not None)
+            value = (
+                _borrowed(change, lent, column, steps) if lent and change.lender else change.value
+            )
             times, plus = {
-                "=": (0.0, change.value - variable.centre),
+                "=": (0.0, value - variable.centre),
                 "+=": (1.0, change.value),
                 "*=": (change.value, (change.value - 1) * variable.centre),
             }[change.operation]
@@ -74,14 +83,28 @@ class Changes:
         return torch.where(self.active[steps, columns], changed - 2 * torch.pi * turns, free)
 
 
-def _check(change: Intervention, steps: range, during: np.ndarray, turning: bool) -> None:
+def _borrowed(
+    change: Intervention, lent: Mapping[str, np.ndarray], column: int, steps: range
+) -> Float[np.ndarray, " step"]:
+    recorded, wanted = lent[str(change.lender)][:, column], np.array(steps)
+    values = np.append(recorded, np.nan)[wanted[change.active(wanted)].clip(max=len(recorded))]
+    if np.isnan(values).any():
+        raise ElsewiseError(
+            f"--do borrows '{change.variable}' from episode '{change.lender}', which has no value "
+            f"at step {wanted[change.active(wanted)][np.isnan(values)][0]}. Limit the change with "
+            "'@', or ask for fewer --steps."
+        )
+    return values
+
+
+def check_change(change: Intervention, steps: range, turning: bool = False) -> None:
     name = change.variable
     if change.first is not None and change.first < steps.start:
         raise ElsewiseError(
             f"--do changes '{name}' from step {change.first}, before --from {steps.start}. "
             f"Use --from {change.first}, or start the change later."
         )
-    if not during.any():
+    if not change.active(np.array(steps)).any():
         raise ElsewiseError(
             f"--do changes '{name}' on none of the steps {steps.start} to {steps.stop - 1} that "
             "are asked for. Its range after '@' counts the episode's rows from 0."

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from elsewise.core.dynamics import Dynamics
 from elsewise.queries.changes import Changes
+from elsewise.queries.unseen import NOTHING, Unseen
 
 SAMPLES = 192
 # Runs times states in one batch; more would only spill out of the processor's cache.
@@ -55,6 +56,7 @@ def sample_runs(
     changes: Changes | None = None,
     samples: int = SAMPLES,
     seed: int = 0,
+    unseen: Unseen = NOTHING,
 ) -> Spread:
     """Run each case `samples` times. All cases get the same draws, so batching changes nothing."""
     bank, rng = torch.tensor(stretches), np.random.default_rng(seed)
@@ -70,18 +72,20 @@ def sample_runs(
     changed = controls if changes is None else changes.controls(controls)
     forces_states = changes is not None and bool(changes.active[:, :n_states].any())
     spread = torch.empty(4, n_cases, controls.shape[1], n_states, dtype=history.dtype)
-    for step in range(controls.shape[1]):
+    for step, (hidden, changed_hidden) in zip(range(controls.shape[1]), unseen, strict=False):
         if step % bank.shape[1] == 0:
             drawn = bank[rng.integers(len(bank), size=samples + 1)]
             drawn[0] = 0
         noise, forced = drawn[:, step % bank.shape[1]].repeat(n_cases, 1), None
         if changes is not None and forces_states:
             plain_carry, prediction = dynamics.step(
-                plain_carry, plain, each_sample(controls[:, step])
+                plain_carry, plain, each_sample(controls[:, step]), hidden
             )
             plain = dynamics.settle(prediction, noise)
             forced = changes.forced(step, plain)
-        carry, prediction = dynamics.step(carry, state, each_sample(changed[:, step]))
+        carry, prediction = dynamics.step(
+            carry, state, each_sample(changed[:, step]), changed_hidden
+        )
         state = dynamics.settle(prediction, noise, forced)
         runs = state.view(n_cases, samples + 1, n_states)
         ranked = runs[:, 1:].sort(dim=1).values

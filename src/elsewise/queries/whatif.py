@@ -6,6 +6,7 @@ from torch import Tensor
 
 from elsewise.core.dynamics import Dynamics
 from elsewise.queries.changes import Changes
+from elsewise.queries.unseen import NOTHING, Unseen
 
 
 def replay(
@@ -14,6 +15,7 @@ def replay(
     future: Float[Tensor, "case step variable"],
     changes: Changes,
     n_states: int,
+    unseen: Unseen = NOTHING,
 ) -> tuple[Float[Tensor, "case step state"], Float[Tensor, "3 case step state"]]:
     """Return the recording with empty cells filled in, and the change's effect with its band."""
     n_cases, variants = len(history), dynamics.variants
@@ -29,9 +31,11 @@ def replay(
     changed = changes.controls(controls)
     levels = torch.tensor([0.05, 0.95], dtype=history.dtype)
     filled, effects = [], []
-    for step in range(future.shape[1]):
-        carry, prediction = dynamics.step(carry, state, each_variant(controls[:, step]))
-        other_carry, altered = dynamics.step(other_carry, other, each_variant(changed[:, step]))
+    for step, (hidden, changed_hidden) in zip(range(future.shape[1]), unseen, strict=False):
+        carry, prediction = dynamics.step(carry, state, each_variant(controls[:, step]), hidden)
+        other_carry, altered = dynamics.step(
+            other_carry, other, each_variant(changed[:, step]), changed_hidden
+        )
         state = dynamics.settle(prediction, forced=each_variant(future[:, step, :n_states]))
         # Reusing the episode's own noise is what makes this a counterfactual, not a forecast.
         noise = dynamics.abduct(prediction, state)

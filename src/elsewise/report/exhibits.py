@@ -55,7 +55,7 @@ def gather_exhibits(
     longest = int(held_out.ahead.argmax())
     count = min(_FORECASTS, int(held_out.ahead[longest]) // horizon)
     row = int(held_out.rows[longest] + (held_out.ahead[longest] - count * horizon) // 2)
-    index = int(np.searchsorted(episodes.bounds, row, side="right")) - 1
+    index = int(episodes.episode_of(row))
     episode, start = episodes.select([index]), row - int(episodes.bounds[index])
     forecasts = [
         tested.forecast(episode, Request(start + k * horizon, horizon, None, (), True)).table
@@ -68,7 +68,8 @@ def gather_exhibits(
 
 def _levers(answerer: Answerer) -> list[int]:
     """Return the controls that drive most, or else the state that does."""
-    graph, n_states = answerer.graph, answerer.scaling.n_states
+    graph = answerer.graph.with_causes(len(answerer.layout.variables))
+    n_states = answerer.scaling.n_states
     drive = (graph.score * graph.used * graph.across).sum(axis=1)
     ranked = [k for k in np.argsort(-drive, kind="stable").tolist() if drive[k] > 0]
     return [k for k in ranked if k >= n_states][:_WHATIFS] or ranked[:1]
@@ -96,8 +97,8 @@ def _trial(answerer: Answerer, episode: Episodes, start: int, steps: int, cause:
 
 
 def _curves(answerer: Answerer, windows: Windows) -> list[Curve]:
-    graph, scaling, dynamics = answerer.graph, answerer.scaling, answerer.causal
-    n_states = scaling.n_states
+    scaling, dynamics = answerer.scaling, answerer.causal
+    graph, n_states = answerer.graph.with_causes(len(scaling.variables)), scaling.n_states
     edges = np.argwhere(graph.used & graph.across).tolist()
     edges.sort(key=lambda edge: (not graph.selected[*edge], -graph.score[*edge]))
     rows = torch.cat(windows.evenly(1, _CURVE_ROWS), dim=1)

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
 
+from elsewise.core.episodes import Episodes
 from elsewise.core.errors import counted
 from elsewise.core.graph import Graph, Kind
 from elsewise.figures.graph import MOST_VARIABLES, draw_graph
@@ -28,15 +29,19 @@ _MOST_LISTED = 300
 _LEFT, _RIGHT, _TOP, _BOTTOM = 64, 214, 8, 88
 
 
-def render_report(manifest: Manifest, arrays: Arrays, exhibits: Exhibits | None) -> str:
+def render_report(
+    manifest: Manifest, arrays: Arrays, exhibits: Exhibits | None, episodes: Episodes
+) -> str:
     layout, graph = manifest.layout, unpack_graph(arrays)
-    edges = edge_table(graph, layout)
+    edges = edge_table(graph, manifest.causes)
     listed = edges.filter(pl.col("cause") != pl.col("effect"), pl.col("selected") | pl.col("used"))
     content: dict[str, Any] = {
         "model": manifest,
-        "names": layout.variables,
+        "names": manifest.causes,
         "verdict": verdict(manifest, graph, exhibits.trials if exhibits else []),
-        "graph": _picture(lambda: draw_graph(edges, layout.states, layout.controls)),
+        "graph": _picture(
+            lambda: draw_graph(edges, layout.states, manifest.causes[len(layout.states) :])
+        ),
         "matrix": _matrix(graph) if 6 < len(layout.variables) <= MOST_VARIABLES else None,
         "edges": listed.head(_MOST_LISTED).to_dicts(),
         "edge_count": len(listed),

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -37,6 +38,10 @@ class Stage(Protocol):
         """Say whether to give up, with this share of the steps done."""
 
 
+def _adam(parameters: list[Tensor]) -> torch.optim.Optimizer:
+    return torch.optim.Adam(parameters, betas=(0.9, 0.98))
+
+
 @dataclass
 class Trainer:
     """Runs the stages of one fit."""
@@ -60,10 +65,18 @@ class Trainer:
         self.checkpoint.write()
         return ("Training stopped at the --minutes cap. --resume goes on from there.",)
 
-    def train(self, stage: Stage) -> Float[Tensor, " part"]:
-        """Leave `stage` with its best parameters, and return their held-out error."""
+    def train(
+        self,
+        stage: Stage,
+        make_optimiser: Callable[[list[Tensor]], torch.optim.Optimizer] = _adam,
+        after_step: Callable[[int, np.random.Generator], None] = lambda done, rng: None,
+    ) -> Float[Tensor, " part"]:
+        """Leave `stage` with its best parameters, and return their held-out error.
+
+        What `after_step` changes belongs in the stage's parameters, so that it is checkpointed.
+        """
         parameters = list(stage.parameters.values())
-        optimiser = torch.optim.Adam(parameters, betas=(0.9, 0.98))
+        optimiser = make_optimiser(parameters)
         saved = self.checkpoint.stage(stage.name)
         step, best = (
             _restore(saved, stage, optimiser)
@@ -76,10 +89,12 @@ class Trainer:
             optimiser.param_groups[0]["lr"] = stage.learning_rate * rise * fall
             optimiser.zero_grad()
             # Seeded by the step, so a resumed fit sees the batches that an unbroken one would.
-            stage.loss(np.random.default_rng([self.seed, step, *stage.name.encode()])).backward()
+            rng = np.random.default_rng([self.seed, step, *stage.name.encode()])
+            stage.loss(rng).backward()
             if torch.nn.utils.clip_grad_norm_(parameters, 1.0).isfinite():
                 optimiser.step()
             step += 1
+            after_step(step, rng)
             if step % every and step < stage.steps:
                 continue
             _keep_best(best, stage)
@@ -117,7 +132,8 @@ def _keep_best(best: dict[str, Tensor], stage: Stage) -> None:
     error = _validate(stage)
     better = error < best["error"]
     for name, now in {"error": error, **stage.parameters}.items():
-        best[name] = torch.where(better.view(-1, *[1] * (now.dim() - 1)), now.detach(), best[name])
+        by_part = better.view([-1, *[1] * now.dim()][: now.dim()])
+        best[name] = torch.where(by_part, now.detach(), best[name])
 
 
 def _snapshot(

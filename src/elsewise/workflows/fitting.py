@@ -45,6 +45,9 @@ def fit(
     backbone: str | None = None,
     objective: str = "gcl",
     plain: bool = False,
+    parameters: int = 0,
+    context: int = 0,
+    objects: "Sequence[Names]" = (),
     lags: int | None = None,
     false_discovery_rate: float = 0.05,
     forbid: "Names" = (),
@@ -75,6 +78,9 @@ def fit(
         backbone: For frames: colours, flow, pixels, diffusion, dinov2, a hub name or a folder.
         objective: The contrast that aligns learned states: gcl, tcl or infonce.
         plain: Learn states by contrast alone, without the help of their dynamics.
+        parameters: Learn up to this many hidden quantities that differ between episodes.
+        context: Learn up to this many hidden quantities that drift within an episode.
+        objects: The columns of one of several like objects, as x1,vx1. Give each object's.
         lags: The longest delay to consider, in rows. By default the data choose, up to 19.
         false_discovery_rate: The share of selected edges that may be chance.
         forbid: An edge to rule out, as 'cause->effect'. A star stands for all other columns.
@@ -100,14 +106,27 @@ def fit(
         require=(require,) if isinstance(require, str) else require,
         graph_only=graph_only,
         seed=seed,
+        parameters=parameters or 0,
+        context=context or 0,
+        objects=[
+            group if isinstance(group, str) else ",".join(group)
+            for group in ([objects] if isinstance(objects, str) else objects)
+        ],
     )
+    if settings.objects and not settings.hidden:
+        raise ElsewiseError("--objects serves hidden causes. Add --parameters K or --context K.")
     learning = StateSettings.checked(
         perception=perception, states=states, backbone=backbone, objective=objective, plain=plain
     )
     checkpoint = None if out is None else Path(out) / CHECKPOINT
     if checkpoint is not None:
         # Only a fit that trains checks that the checkpoint is its own.
-        trains = not graph_only or states is not None or perception in ("video", "channels")
+        trains = (
+            not graph_only
+            or settings.hidden
+            or states is not None
+            or perception in ("video", "channels")
+        )
         overwrite = overwrite or (resume and checkpoint.exists() and trains)
         check_destination(checkpoint.parent, overwrite)
     elif resume:

@@ -22,15 +22,15 @@ from elsewise.report.exhibits import Exhibits, gather_exhibits
 from elsewise.training.loop import Trainer
 from elsewise.workflows.structure import Structure, select
 
-_LEAST_HORIZON = 25
+LEAST_HORIZON = 25
 _FREE_RUNS = "training on free runs"
 
 
 def learn_dynamics(
-    manifest: Manifest, episodes: Episodes, structure: Structure, trainer: Trainer
+    manifest: Manifest, episodes: Episodes, structure: Structure, split: Split, trainer: Trainer
 ) -> tuple[Manifest, Arrays, Exhibits]:
     """Return the manifest and arrays of the whole model, and what its report shows."""
-    split, seed = Split.of(structure.series, episodes.bounds, structure.reach), trainer.seed
+    seed = trainer.seed
     graph, starts = _starts(manifest, structure, split, trainer)
     fit = MechanismFit(starts, split, trainer)
     fit.learn()
@@ -48,7 +48,7 @@ def learn_dynamics(
     trainer.progress("bands", 0, 1)
     tested = with_variants(fit.best.mechanisms, split.training, seed)
     stretches = noise_stretches(tested, split.everything)
-    horizon = min(max(fit.horizon, _LEAST_HORIZON), split.held_out.longest())
+    horizon = min(max(fit.horizon, LEAST_HORIZON), split.held_out.longest())
     spread, actual = window_spread(tested, stretches, split.held_out, horizon)
     noise = calibrate(stretches, spread, actual, len(split.held_out.rows))
     summary = DynamicsSummary(

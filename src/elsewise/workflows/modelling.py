@@ -10,15 +10,17 @@ from elsewise.core.channels import Scaling, Series
 from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError, listing
 from elsewise.core.settings import Settings
+from elsewise.model.folder import Arrays
 from elsewise.model.manifest import Manifest
 from elsewise.model.parts import pack, pack_recordings
 from elsewise.model.perceiver import PARTS, Perceiver
 from elsewise.model.world_model import WorldModel
 from elsewise.report.page import render_report
 from elsewise.training.progress import Progress
-from elsewise.workflows.structure import find_structure, keep_structure
+from elsewise.workflows.structure import Structure, find_structure, keep_structure
 
 if TYPE_CHECKING:
+    from elsewise.report.exhibits import Exhibits
     from elsewise.training.loop import Trainer
 
 
@@ -33,14 +35,19 @@ def build_model(
     """Find or keep the graph, and fit the dynamics. `trainer_for` is given a fingerprint."""
     progress("graph", 0, 1)
     perception = perceiver.perception if perceiver else None
+    series = (
+        _series(episodes) if earlier is None else Series.of(episodes, earlier._manifest.scaling)
+    )
+    if settings.hidden:
+        from elsewise.workflows.causes import check_recordings
+
+        check_recordings(episodes, series, settings)
     if earlier is None:
-        series = _series(episodes)
         structure = find_structure(series, episodes, settings, perception)
     else:
-        series = Series.of(episodes, earlier._manifest.scaling)
         structure = keep_structure(series, episodes, earlier)
     manifest = Manifest(
-        format_version=2 if perception else 1,
+        format_version=3 if settings.hidden else 2 if perception else 1,
         settings=settings,
         layout=episodes.layout,
         scaling=series.scaling,
@@ -51,19 +58,38 @@ def build_model(
         perception=perception,
     )
     arrays, exhibits = pack(graph=structure.graph), None
-    if not settings.graph_only:
-        from elsewise.training.threads import one_thread
-        from elsewise.workflows.learning import learn_dynamics
-
+    if settings.hidden or not settings.graph_only:
         description = manifest.model_dump_json(exclude={"warnings"})
         trainer = trainer_for(fingerprint(description, episodes, earlier))
-        with one_thread():
-            manifest, arrays, exhibits = learn_dynamics(manifest, episodes, structure, trainer)
+        manifest, arrays, exhibits = _train(manifest, arrays, episodes, structure, trainer)
     if perceiver is not None:
         arrays |= {k: array for k, array in perceiver.arrays.items() if k.split(".")[0] in PARTS}
         arrays |= pack_recordings(episodes)
     progress("report", 0, 1)
-    return WorldModel(manifest, arrays, render_report(manifest, arrays, exhibits))
+    return WorldModel(manifest, arrays, render_report(manifest, arrays, exhibits, episodes))
+
+
+def _train(
+    manifest: Manifest, arrays: Arrays, episodes: Episodes, structure: Structure, trainer: "Trainer"
+) -> tuple[Manifest, Arrays, "Exhibits | None"]:
+    from elsewise.dynamics.windows import Split
+    from elsewise.training.threads import one_thread
+    from elsewise.workflows.causes import find_causes, with_causes
+    from elsewise.workflows.learning import learn_dynamics
+
+    settings, source = manifest.settings, structure.source
+    split = Split.of(structure.series, episodes.bounds, structure.reach)
+    inputs = manifest, episodes, structure, split, trainer
+    attending = isinstance(source, WorldModel) and source._dynamics.kind == "attention"
+    with one_thread():
+        # First, so that a cap on the time goes to what was asked for.
+        learned = find_causes(*inputs) if settings.hidden else None
+        plain = (
+            (manifest, arrays, None)
+            if settings.graph_only or attending
+            else learn_dynamics(*inputs)
+        )
+        return with_causes(learned, plain, episodes, split, trainer) if learned else plain
 
 
 def fingerprint(description: str, episodes: Episodes, earlier: WorldModel | None = None) -> str:

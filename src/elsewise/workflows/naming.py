@@ -173,11 +173,15 @@ def _renamed(
 
 
 def _with_new_names(model: WorldModel, layout: Layout) -> Settings:
-    """Return the model's settings, with its forbidden and required edges in the new names."""
+    """Return the model's settings, with its edges and objects in the new names."""
+    from elsewise.dynamics.attention.objects import parse_objects
+
     settings, new = model._manifest.settings, layout.variables
     known = Knowledge.parse(model._manifest.layout, settings.forbid, settings.require)
     forbid, require = (
         tuple(f"{new[cause]}->{new[effect]}" for cause, effect in np.argwhere(edges))
         for edges in (known.forbidden, known.required)
     )
-    return settings.model_copy(update={"forbid": forbid, "require": require})
+    groups = parse_objects(settings.objects, model._manifest.layout, model._manifest.scaling)
+    objects = tuple(",".join(new[variable] for variable in group) for group in groups)
+    return settings.model_copy(update={"forbid": forbid, "require": require, "objects": objects})

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from elsewise.core.channels import Series
 from elsewise.core.episodes import Episodes, Layout
 from elsewise.core.errors import counted, listing
@@ -12,6 +10,7 @@ from elsewise.core.settings import Settings
 from elsewise.graph.discovery import Evidence, gather_evidence
 from elsewise.graph.features import Features
 from elsewise.graph.feedback import control_use
+from elsewise.graph.hints import describe_hints, suggest_hidden_causes
 from elsewise.graph.history import choose_reach
 from elsewise.graph.knowledge import Knowledge
 from elsewise.graph.selection import Selection, select_edges, with_rates
@@ -48,6 +47,9 @@ def find_structure(
     evidence = gather_evidence(series, episodes.layout, reach, sums, redundant)
     selection = select(evidence, episodes.layout, settings, perception)
     warnings = _warnings(series, episodes, reach, evidence.controls)
+    if not (settings.hidden or settings.graph_only):
+        hints = suggest_hidden_causes(series, evidence, episodes.bounds, selection.graph)
+        warnings += describe_hints(hints, episodes.layout.states)
     source = evidence, selection
     return Structure(series, reach, selection.graph, evidence.controls, warnings, source)
 
@@ -71,7 +73,8 @@ def keep_structure(series: Series, episodes: Episodes, earlier: WorldModel) -> S
         new if new.reacts else old for old, new in zip(earlier._manifest.controls, now, strict=True)
     )
     warnings = _warnings(series, episodes, reach, controls)
-    return Structure(series, reach, unpack_graph(earlier._arrays), controls, warnings, earlier)
+    graph = unpack_graph(earlier._arrays).with_causes(len(episodes.layout.variables))
+    return Structure(series, reach, graph, controls, warnings, earlier)
 
 
 def _warnings(
@@ -79,7 +82,7 @@ def _warnings(
 ) -> tuple[str, ...]:
     rows, variables = series.rows_after(reach), series.scaling.variables
     warnings = []
-    used = set((np.searchsorted(episodes.bounds, rows, side="right") - 1).tolist())
+    used = set(episodes.episode_of(rows).tolist())
     if skipped := [label for index, label in enumerate(episodes.ids) if index not in used]:
         warnings.append(
             f"Skipped {counted(len(skipped), 'episode')} without {reach + 1} complete rows "

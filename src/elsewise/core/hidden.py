@@ -1,0 +1,64 @@
+"""What a model says of its hidden causes."""
+
+from elsewise.core.episodes import Column, Record
+from elsewise.core.errors import listing
+
+
+class Cause(Record):
+    """A parameter or a context. Over the recordings it has mean 0 and variance about 1."""
+
+    name: str
+    low: float
+    high: float
+    # The usual standard deviation of its posterior.
+    doubt: float
+    # The states that it drives, and the share of rows in which it drives any.
+    children: tuple[int, ...]
+    active_share: float
+    # The hidden causes that the graphical criterion cannot tell it from, by position.
+    entangled_globally: tuple[int, ...]
+    entangled_locally: tuple[int, ...]
+
+
+class HiddenSummary(Record):
+    """Parameters come first, then context. Those that were dropped are not listed."""
+
+    causes: tuple[Cause, ...]
+    n_parameters: int
+    # The context's correlation between rows, and the rows in one step of its prior.
+    persistence: float
+    stride: int
+    # The variables of each object token, by position.
+    objects: tuple[tuple[int, ...], ...]
+    # Held-out forecast error as a share of that without hidden causes. None after --graph-only.
+    error_ratio: float | None = None
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(cause.name for cause in self.causes)
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        return self.names[: self.n_parameters]
+
+    @property
+    def context(self) -> tuple[str, ...]:
+        return self.names[self.n_parameters :]
+
+    def standing(self, cause: Cause) -> str:
+        """Word the graphical criterion's verdict."""
+        if cause.entangled_locally:
+            return f"entangled with {listing(self.names[k] for k in cause.entangled_locally)}"
+        if not cause.children:
+            return "not identifiable"
+        return "identifiable" + " by when it acts" * bool(cause.entangled_globally)
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        """To a change, a hidden cause is a control that nobody logged."""
+        return tuple(Column(name=name, role="control") for name in self.names)
+
+
+def hidden_names(parameters: int, context: int) -> list[str]:
+    kinds = {"parameter": parameters, "context": context}
+    return [f"{kind}_{number}" for kind, count in kinds.items() for number in range(count)]

@@ -1,0 +1,148 @@
+"""Sparse attention as a `Dynamics`."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+
+from elsewise.dynamics.attention.frame import Frame
+from elsewise.dynamics.attention.heads import Heads, Messages
+
+# No rollout leaves this many standard deviations, so none overflows.
+_FAR = 1e4
+# Noise within this many scales grows with the scale. The rest is a surprise, and keeps its size.
+_ORDINARY = 3.0
+
+
+class Prediction(NamedTuple):
+    mean: Float[Tensor, "batch state"]
+    scale: Float[Tensor, "batch free"]
+
+
+@dataclass(frozen=True, eq=False)
+class Attention:
+    """The carry is the recent rows. Variants differ only in the hidden causes given to them."""
+
+    frame: Frame
+    heads: Heads
+    variants: int = 49
+
+    @property
+    def warmup(self) -> int:
+        turning = any(v.turn_rate is not None for v in self.frame.scaling.variables)
+        return self.frame.reach + turning
+
+    @property
+    def history(self) -> int:
+        return self.frame.reach + 1
+
+    def start(
+        self,
+        rows: Float[Tensor, "batch history variable"],
+        variant: Int[Tensor, " batch"] | None = None,
+    ) -> Tensor:
+        return rows[:, -self.history :]
+
+    def step(
+        self,
+        carry: Float[Tensor, "batch history variable"],
+        state: Float[Tensor, "batch state"],
+        control: Float[Tensor, "batch control"],
+        hidden: Float[Tensor, "batch cause"] | None = None,
+    ) -> tuple[Tensor, Prediction]:
+        rows = self._rows(carry, state, control)
+        change, messages = self._change(self.frame.inputs(rows), self._given(hidden, state))
+        scale = messages.variance.T.sqrt() * self.frame.unit
+        return rows[:, 1:], Prediction(state + change, scale)
+
+    def settle(
+        self,
+        prediction: Prediction,
+        noise: Float[Tensor, "batch state"] | None = None,
+        forced: Float[Tensor, "batch state"] | None = None,
+    ) -> Float[Tensor, "batch state"]:
+        state = prediction.mean
+        if noise is not None:
+            own = _rescaled(noise[:, self.frame.free], self._usual_scale, prediction.scale)
+            state = state + noise.index_fill(1, self.frame.free, 0) + own @ self.frame.follows.T
+        far = torch.where(torch.as_tensor(self.frame.scaling.carried), torch.inf, _FAR)
+        state = state.clamp(-far, far)
+        return state if forced is None else torch.where(forced.isnan(), state, forced)
+
+    def abduct(
+        self, prediction: Prediction, observed: Float[Tensor, "batch state"]
+    ) -> Float[Tensor, "batch state"]:
+        left = observed - prediction.mean
+        own = left[:, self.frame.free]
+        noise = _rescaled(own, prediction.scale, self._usual_scale)
+        return (left - own @ self.frame.follows.T).index_copy(1, self.frame.free, noise)
+
+    def influence(
+        self,
+        carry: Float[Tensor, "batch history variable"],
+        state: Float[Tensor, "batch state"],
+        control: Float[Tensor, "batch control"],
+        hidden: Float[Tensor, "batch cause"] | None = None,
+    ) -> Float[Tensor, "batch variable_and_cause state"]:
+        inputs = self.frame.inputs(self._rows(carry, state, control))
+        both = torch.cat([inputs, self._given(hidden, state)], dim=1).requires_grad_()
+        with torch.enable_grad():
+            change, messages = self._change(both[:, : inputs.shape[1]], both[:, inputs.shape[1] :])
+            slopes = [torch.autograd.grad(x, both, retain_graph=True)[0] for x in change.sum(dim=0)]
+        added = self._by_cause(torch.stack(slopes, dim=2) * both.detach()[..., None])
+        added[:, : state.shape[1]] += torch.diag_embed(state)
+        # An open edge may add nothing here, and must not pass for a closed one.
+        return torch.where(self.open_edges(messages) & (added == 0), 1e-300, added)
+
+    def open_edges(self, messages: Messages) -> Bool[Tensor, "batch variable_and_cause state"]:
+        frame = self.frame
+        edges = self.heads.edges(messages).float() @ (frame.follows.T != 0).float()
+        edges[:, : len(frame.taps)] += frame.law.T != 0
+        edges = self._by_cause(edges) > 0
+        return edges | torch.eye(*edges.shape[1:], dtype=torch.bool)
+
+    def reads(self) -> Bool[np.ndarray, "variable_and_cause state"]:
+        """Return the edges that some situation may open, or that set the size of the noise."""
+        messages = self.heads.read(
+            self.frame.offset[:, None].to(self.heads.first), self.frame.bounds
+        )
+        always = messages._replace(
+            head_gate=torch.ones_like(messages.head_gate),
+            strand_gate=torch.ones_like(messages.strand_gate),
+        )
+        return self.open_edges(always)[0].numpy()
+
+    def _by_cause(self, by_input: Tensor) -> Tensor:
+        """Sum over each variable's channels and lags."""
+        n_variables, n_causes = len(self.frame.scaling.variables), self.heads.index.shape[1]
+        owner = torch.cat([self.frame.cause, n_variables + torch.arange(n_causes)])
+        total = by_input.new_zeros(len(by_input), n_variables + n_causes, by_input.shape[2])
+        return total.index_add_(1, owner, by_input)
+
+    def _change(self, inputs: Tensor, hidden: Tensor) -> tuple[Tensor, Messages]:
+        frame, heads = self.frame, self.heads
+        messages = heads.read(inputs.T.to(heads.first), frame.bounds)
+        response = heads.respond(messages, heads.link(hidden.T[..., None].to(heads.first)))
+        learned = (response.T * frame.unit) @ frame.follows.T
+        return inputs @ frame.law.T + frame.law_bias + learned, messages
+
+    def _given(self, hidden: Tensor | None, state: Tensor) -> Tensor:
+        return state.new_zeros(len(state), self.heads.index.shape[1]) if hidden is None else hidden
+
+    @property
+    def _usual_scale(self) -> Float[Tensor, " free"]:
+        return self.heads.least_noise[:, 0].sqrt() * self.frame.unit
+
+    @staticmethod
+    def _rows(carry: Tensor, state: Tensor, control: Tensor) -> Tensor:
+        latest = torch.cat([state, carry[:, -1, state.shape[1] :]], dim=1)
+        following = torch.cat([state, control], dim=1)
+        return torch.cat([carry[:, :-1], latest[:, None], following[:, None]], dim=1)
+
+
+def _rescaled(noise: Tensor, old: Tensor, new: Tensor) -> Tensor:
+    ordinary = noise.clamp(-_ORDINARY * old, _ORDINARY * old)
+    return noise + ordinary * (new / old - 1)

@@ -1,0 +1,94 @@
+"""Learns hidden causes: a dense fit, the sparsest axes, pruning, and then the context's own law."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from elsewise.core.graph import Graph
+from elsewise.dynamics.attention.frame import Objects
+from elsewise.dynamics.attention.heads import Heads
+from elsewise.dynamics.attention.weights import Weights
+from elsewise.hidden import axes
+from elsewise.hidden.drift import DriftStage, choose_stride, new_drift
+from elsewise.hidden.inference import Encoder, Inference
+from elsewise.hidden.material import Material, Prior
+from elsewise.hidden.pruning import PruningStage, block_surprise
+from elsewise.hidden.stages import DenseStage, TuningStage
+from elsewise.hidden.tokens import Task, Trials
+from elsewise.training.loop import Trainer
+
+# The dense stage's steps: one for this many rows, within bounds. The others' are shares of them.
+_ROWS_PER_STEP, STEPS = 10, (1200, 3000)
+_TRIAL_SHARE, _PRUNING_SHARE, _DRIFT_SHARE = 0.12, 0.45, 0.1
+# With no room to spare, a strong parameter often takes two places and a weak one none. Beside
+# a context, spare places only make the two harder to tell apart.
+_SPARE = 2
+_FIRST_PERSISTENCE = 0.95
+
+
+@dataclass(frozen=True, eq=False)
+class Learned:
+    encoder: Encoder
+    # The heads before the last stage. How far an answer moved since shows the luck of training.
+    earlier: Heads
+    objects: Objects
+
+
+def learn_causes(
+    task: Task, n_parameters: int, n_context: int, graph: Graph, reach: int, trainer: Trainer
+) -> Learned:
+    """`graph` and `reach` are those found without hidden causes, and only suggest lags."""
+    steps, rng = _steps(task), np.random.default_rng(trainer.seed)
+    prior = Prior(n_parameters + _SPARE * (not n_context), _FIRST_PERSISTENCE)
+    task = Trials(prior, n_context, int(_TRIAL_SHARE * steps), trainer).choose(task, graph, reach)
+    material = task.material()
+    frame, weights = (
+        material.frame,
+        task.weights(material.frame, prior.n_parameters, n_context, trainer.seed),
+    )
+    prior = DenseStage("hidden causes", steps, weights, material, prior).run(trainer)
+
+    bound = block_surprise(material, weights.heads(), prior)
+    required = torch.as_tensor(task.knowledge.required)[frame.cause][:, frame.free].T
+    weights.hint_gates()
+    for name in ("pruning", "pruning again"):
+        prior = axes.turn(weights, material, prior, rng)
+        earlier = weights.heads().to(torch.float64)
+        stage = PruningStage(
+            name, int(_PRUNING_SHARE * steps), weights, material, prior, bound, required
+        )
+        prior, kept = axes.keep_useful(weights, material, stage.run(trainer), n_parameters)
+    encoder = _with_drift(weights, material, prior, task, trainer)
+    return Learned(encoder, earlier.with_causes(kept), task.objects)
+
+
+def tune_causes(task: Task, encoder: Encoder, trainer: Trainer) -> Learned:
+    """Fine-tune on other recordings. Edges, gates and the causes' meaning are kept."""
+    material, weights = task.material(encoder.frame), Weights.of(encoder.heads)
+    steps = int(_PRUNING_SHARE * _steps(task))
+    prior = TuningStage("hidden causes", steps, weights, material, encoder.prior).run(trainer)
+    return Learned(
+        _with_drift(weights, material, prior, task, trainer), encoder.heads, task.objects
+    )
+
+
+def _with_drift(
+    weights: Weights, material: Material, prior: Prior, task: Task, trainer: Trainer
+) -> Encoder:
+    heads = weights.heads().to(torch.float64)
+    encoder = Encoder(material.frame, heads, prior, None)
+    if not (n_context := heads.index.shape[1] - prior.n_parameters):
+        return encoder
+    inference = Inference(encoder, task.series, task.bounds)
+    track, usable = inference.track, inference.transitions.usable
+    stride = choose_stride(track.precision[-1] / usable.sum(), prior.persistence)
+    drift = new_drift(n_context, prior.persistence, stride, trainer.seed)
+    rows = np.column_stack([np.arange(len(usable)), inference.spans[inference.episode]])
+    training, held_out = rows[usable & ~task.held], rows[usable & task.held]
+    trainer.train(DriftStage(drift, track, training, held_out, int(_DRIFT_SHARE * _steps(task))))
+    return replace(encoder, drift=drift.requires_grad_(False))
+
+
+def _steps(task: Task) -> int:
+    return int(np.clip(len(task.series.rows_after(1)) // _ROWS_PER_STEP, *STEPS))

@@ -1,0 +1,143 @@
+"""Choosing the lags and the tokens by short trial fits."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Int
+
+from elsewise.core.channels import Series
+from elsewise.core.errors import ElsewiseError
+from elsewise.core.graph import Graph
+from elsewise.dynamics.attention.frame import Frame, Objects, fit_frame
+from elsewise.dynamics.attention.objects import guess_objects
+from elsewise.dynamics.attention.weights import Weights
+from elsewise.dynamics.attention.wiring import wire
+from elsewise.graph.knowledge import Knowledge
+from elsewise.hidden.material import Material, Prior, some
+from elsewise.hidden.stages import DenseStage
+from elsewise.training.loop import Trainer
+
+# Older rows can stand in for any hidden cause, and would hide it. So lags earn nothing for taking
+# a state's error below this share of its change.
+_CLOSE_ENOUGH = 0.15
+# Nats per row that older rows must gain, and per state and row that objects must.
+_LAG_GAIN, _OBJECT_GAIN = 0.3, 0.05
+_ORDERS = (2, 4)
+_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class Task:
+    """Recordings, and how to read them."""
+
+    series: Series
+    bounds: Int[np.ndarray, " episode_and_one"]
+    held: Bool[np.ndarray, " row"]
+    knowledge: Knowledge
+    objects: Objects
+    # Each (variable, lag) that heads may read.
+    lags: frozenset[tuple[int, int]] = frozenset()
+
+    def material(self, frame: Frame | None = None) -> Material:
+        frame = frame or fit_frame(
+            self.series,
+            np.flatnonzero(~self.held),
+            list(self.lags),
+            self.objects,
+            self.knowledge.forbidden,
+        )
+        return Material.of(frame, self.series, self.bounds, self.held)
+
+    def weights(self, frame: Frame, n_parameters: int, n_context: int, seed: int) -> Weights:
+        rng = np.random.default_rng(seed)
+        return Weights.fresh(
+            wire(frame, self.objects), frame, self.knowledge.forbidden, n_parameters, n_context, rng
+        )
+
+    def reading(self, lags: set[tuple[int, int]]) -> "Task":
+        """Add lags. What one object reads, all do."""
+        alike = {own: slot for slot in zip(*self.objects, strict=True) for own in slot}
+        more = {(other, lag) for variable, lag in lags for other in alike.get(variable, [variable])}
+        return replace(self, lags=self.lags | more)
+
+
+@dataclass(frozen=True)
+class Trials:
+    prior: Prior
+    n_context: int
+    steps: int
+    trainer: Trainer
+
+    def choose(self, task: Task, graph: Graph, reach: int) -> Task:
+        """Return `task` with the shortest history and the plainest tokens that will do."""
+        scaling = task.series.scaling
+        varying = np.unique(scaling.owner).tolist()
+        pairs = np.argwhere(graph.selected & graph.across).tolist()
+        found = {(v, int(graph.lag[v, state])) for v, state in pairs if v in varying}
+        # Of the predicted row, only the controls are known.
+        found -= {(state, 0) for state in range(scaling.n_states)}
+        task = task.reading({(v, 1) for v in varying} | {(v, lag) for v, lag in found if not lag})
+        if not len(task.material().frame.free):
+            raise ElsewiseError(
+                "Every state follows a linear law exactly, so no hidden cause shows in these "
+                "recordings. Fit them without --parameters and --context."
+            )
+        options = [found - task.lags]
+        options += [
+            {(v, lag + 1) for v in varying for lag in range(min(n, reach))} for n in _ORDERS
+        ]
+        cost = None
+        for number, option in enumerate(options):
+            longer = task.reading(option)
+            if self.trainer.out_of_time() or _linear(task) - _linear(longer) < _LAG_GAIN:
+                continue
+            cost = self._cost("one lag", task, _CLOSE_ENOUGH) if cost is None else cost
+            if (lower := self._cost(f"lags {number}", longer, _CLOSE_ENOUGH)) < cost - _LAG_GAIN:
+                task, cost = longer, lower
+        return task if task.objects or self.trainer.out_of_time() else self._grouped(task)
+
+    def _grouped(self, task: Task) -> Task:
+        guesses = [
+            replace(task, objects=objects).reading(set(task.lags))
+            for objects in guess_objects(task.series)
+        ]
+        if not guesses:
+            return task
+        costs = [self._cost(f"tokens {k}", one, 1e-3, 2) for k, one in enumerate([task, *guesses])]
+        costs[0] -= _OBJECT_GAIN * len(task.material().frame.free)
+        return [task, *guesses][np.argmin(costs)]
+
+    def _cost(self, name: str, task: Task, least: float, length: int = 1) -> float:
+        """Return the held-out nats per row above those of errors at `least` of each change."""
+        material = task.material()
+        if not len(material.frame.free):
+            return 0.0
+        floor = least * _change_sizes(task.series)[material.frame.free] / material.frame.unit
+        weights = task.weights(
+            material.frame, self.prior.n_parameters, self.n_context, self.trainer.seed
+        )
+        weights.floor = floor[:, None].square().float()
+        stage = DenseStage(f"trial of {name}", length * self.steps, weights, material, self.prior)
+        prior = stage.run(self.trainer)
+        cost = material.cost(weights.heads(), prior, some(material.held_out, _ROWS // 2))
+        return cost - float(floor.log().sum())
+
+
+def _linear(task: Task) -> float:
+    """Return the like of `Trials._cost` for least squares, to spare trials that cannot pay."""
+    material = task.material()
+    rows = np.flatnonzero(material.transitions.usable)
+    rows = rows[:: int(np.ceil(len(rows) / _ROWS))]
+    inputs = material.transitions.inputs[:, rows].double()
+    inputs = torch.cat([inputs, torch.ones_like(inputs[:1])]).T
+    responses = material.transitions.responses[:, rows].double().T
+    left = responses - inputs @ (torch.linalg.pinv(inputs.T @ inputs) @ (inputs.T @ responses))
+    error = left.norm(dim=0) / max(1, len(rows) - inputs.shape[1]) ** 0.5 * material.frame.unit
+    shares = error / _change_sizes(task.series)[material.frame.free]
+    return float((shares / _CLOSE_ENOUGH).clamp(min=1).log().sum())
+
+
+def _change_sizes(series: Series) -> torch.Tensor:
+    rows = series.rows_after(1)
+    return torch.as_tensor((series.values[rows] - series.values[rows - 1]).std(axis=0))
