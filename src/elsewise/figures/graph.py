@@ -21,12 +21,20 @@ _LOOKS: dict[str, tuple[str, Any, str]] = {
     "unoriented": (PURPLE, "--", "-"),
     "used, not selected": (MUTED, ":", "-|>"),
 }
+# The marker of each role. A hidden cause is hollow, as nobody logged it.
+_MARKS: dict[str, dict[str, Any]] = {
+    "state": {"marker": "o", "color": INK},
+    "control": {"marker": "s", "color": ORANGE},
+    "hidden cause": {"marker": "D", "color": PURPLE, "markerfacecolor": "white", "mew": 1.8},
+}
 
 
-def draw_graph(edges: pl.DataFrame, states: Sequence[str], controls: Sequence[str]) -> Figure:
+def draw_graph(
+    edges: pl.DataFrame, states: Sequence[str], controls: Sequence[str], hidden: Sequence[str] = ()
+) -> Figure:
     """Draw the selected and used edges between different variables, wider for more evidence."""
     edges = edges.filter(pl.col("cause") != pl.col("effect"), pl.col("selected") | pl.col("used"))
-    shown, names = _what_fits(edges, [*controls, *states])
+    shown, names = _what_fits(edges, [*hidden, *controls, *states])
     angles = dict(zip(names, np.pi - 2 * np.pi * np.arange(len(names)) / len(names), strict=True))
     spot = {name: np.array([np.cos(angle), np.sin(angle)]) for name, angle in angles.items()}
     crowded = len(names) > 18
@@ -59,8 +67,10 @@ def draw_graph(edges: pl.DataFrame, states: Sequence[str], controls: Sequence[st
             )
         )
     for name, (x, y) in spot.items():
-        colour = ORANGE if name in controls else INK
-        axes.plot(x, y, "s" if name in controls else "o", color=colour, markersize=8)
+        mark = _MARKS[
+            "hidden cause" if name in hidden else "control" if name in controls else "state"
+        ]
+        axes.plot(x, y, markersize=8, **mark)
         turn = np.degrees(angles[name]) + 180 * (x < 0) if crowded else 0
         side = "center" if abs(x) < 0.15 and not crowded else "left" if x >= 0 else "right"
         away = 1.05 if crowded else 1.1
@@ -68,7 +78,7 @@ def draw_graph(edges: pl.DataFrame, states: Sequence[str], controls: Sequence[st
             away * x,
             away * y,
             label(name),
-            color=colour,
+            color=mark["color"],
             fontsize=10,
             ha=side,
             va="center",
@@ -81,9 +91,11 @@ def draw_graph(edges: pl.DataFrame, states: Sequence[str], controls: Sequence[st
         for kind, (colour, dashes, _) in _LOOKS.items()
         if kind in kinds
     ]
-    keys += [Line2D([], [], color=ORANGE, marker="s", linestyle="", label="control")] * bool(
-        controls
-    )
+    keys += [
+        Line2D([], [], linestyle="", label=role, **_MARKS[role])
+        for role, members in (("control", controls), ("hidden cause", hidden))
+        if members
+    ]
     if keys:
         figure.legend(handles=keys, loc="outside lower center", ncols=len(keys))
     if len(shown) < len(edges) or edges.is_empty():

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib
+import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -57,6 +58,29 @@ def panels(count: int) -> tuple[Figure, list[Axes]]:
     rows = -(-count // columns)
     figure = Figure(figsize=(10, 0.8 + rows * (2.6 if columns < 3 else 1.9)))
     return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
+
+
+def finish(figure: Figure, grid: list[Axes], title: str) -> Figure:
+    """Give panels one title, and the first one's legend."""
+    handles, names = grid[0].get_legend_handles_labels()
+    keys = dict(zip(names, handles, strict=True))
+    figure.legend(keys.values(), keys, loc="outside lower center", ncols=len(keys))
+    figure.suptitle(title, x=0.01, ha="left", color=MUTED, fontsize=10)
+    return figure
+
+
+def notice(text: str) -> Figure:
+    """Return a figure that says why there is nothing to draw."""
+    figure = Figure(figsize=(10, 0.8))
+    figure.text(0.5, 0.5, text, ha="center", va="center", color=MUTED, fontsize=11)
+    return figure
+
+
+def first_episode(table: pl.DataFrame) -> tuple[pl.DataFrame, str]:
+    """Return the rows of a table's first episode, and a title that names it."""
+    first, count = table["episode"][0], table["episode"].n_unique()
+    title = f"Episode {label(first, 60)}" + f" (the first of {count})" * (count > 1)
+    return table.filter(episode=first), title
 
 
 def label(name: str, most: int = 28) -> str:

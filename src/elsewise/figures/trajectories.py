@@ -8,15 +8,15 @@ from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from elsewise.figures.style import BLUE, INK, MUTED, ORANGE, label, panels
+from elsewise.figures.style import BLUE, INK, MUTED, ORANGE, finish, first_episode, label, panels
 
 MOST_PANELS = 12
 
 
 def draw_answer(table: pl.DataFrame) -> Figure:
     """Draw an answer's first episode. Of many states, a what-if shows those that move most."""
-    episodes = table["episode"].unique(maintain_order=True)
-    by_state = table.filter(episode=episodes[0]).partition_by("variable")
+    table, title = first_episode(table)
+    by_state = table.partition_by("variable")
     is_whatif, total = "recorded" in table.columns, len(by_state)
     if is_whatif and total > MOST_PANELS:
         by_state.sort(key=lambda rows: -_movement(rows))
@@ -26,10 +26,8 @@ def draw_answer(table: pl.DataFrame) -> Figure:
             axes.plot(rows["step"], rows["recorded"], color=INK, linewidth=1.1, label="recorded")
         _band(axes, rows, *((ORANGE, "what-if") if is_whatif else (BLUE, "forecast")))
         axes.set_title(label(rows["variable"][0], 40))
-    title = f"Episode {label(episodes[0], 60)}"
-    title += f" (the first of {len(episodes)})" * (len(episodes) > 1)
     title += f", {MOST_PANELS} of {total} states" * (total > MOST_PANELS)
-    return _finish(figure, grid, title)
+    return finish(figure, grid, f"{title}, by step")
 
 
 def draw_held_out(
@@ -52,7 +50,7 @@ def draw_held_out(
         axes.set_title(label(name, 40))
     title = f"Episode {label(forecasts[0]['episode'][0], 60)}"
     title += f", {MOST_PANELS} of {len(names)} states" * (len(names) > MOST_PANELS)
-    return _finish(figure, grid, title)
+    return finish(figure, grid, f"{title}, by step")
 
 
 def _movement(rows: pl.DataFrame) -> float:
@@ -66,11 +64,3 @@ def _band(axes: Axes, rows: pl.DataFrame, colour: str, name: str) -> None:
     )
     marker = "o" if len(rows) == 1 else ""
     axes.plot(rows["step"], rows["mean"], color=colour, linewidth=1.5, marker=marker, label=name)
-
-
-def _finish(figure: Figure, grid: list[Axes], title: str) -> Figure:
-    handles, names = grid[0].get_legend_handles_labels()
-    keys = dict(zip(names, handles, strict=True))
-    figure.legend(keys.values(), keys, loc="outside lower center", ncols=len(keys))
-    figure.suptitle(f"{title}, by step", x=0.01, ha="left", color=MUTED, fontsize=10)
-    return figure

@@ -97,19 +97,20 @@ class Edges(Result):
 
     _states: tuple[str, ...] = ()
     _controls: tuple[str, ...] = ()
+    _hidden: tuple[str, ...] = ()
 
     _suffixes = (*_TABLES, *_PICTURES, ".dot", ".graphml")
 
     def _figure(self) -> "Figure":
         from elsewise.figures.graph import draw_graph
 
-        return draw_graph(self.table, self._states, self._controls)
+        return draw_graph(self.table, self._states, self._controls, self._hidden)
 
     def _document(self, suffix: str) -> str:
         from elsewise.figures.graph_files import to_dot, to_graphml
 
         write = to_dot if suffix == ".dot" else to_graphml
-        return write(self.table, self._states, self._controls)
+        return write(self.table, self._states, self._controls, self._hidden)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -100,8 +100,8 @@ class WorldModel:
             if extra := table.filter(pl.col("used") & ~pl.col("selected")).height:
                 notes = (f"Answers also use {counted(extra, 'unselected edge')}; see --all.",)
             table = table.filter("selected")
-        outside = tuple(causes[len(self.states) :])
-        return _deliver(Edges(table, (), notes, tuple(self.states), outside), out)
+        roles = self.states, self.controls, causes[len(self._manifest.layout.variables) :]
+        return _deliver(Edges(table, (), notes, *map(tuple, roles)), out)
 
     def parameters(self, data: Any, *, spread: bool = False, out: PathLike | None = None) -> Causes:
         """Return each episode's hidden parameters. `spread` adds their standard deviations."""
