@@ -3,10 +3,18 @@
 import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from elsewise.core.errors import counted
-from elsewise.figures.style import ORANGE, PURPLE, finish, first_episode, label, notice, panels
+from elsewise.figures.style import (
+    ORANGE,
+    PURPLE,
+    finish,
+    first_episode,
+    label,
+    notice,
+    panels,
+    whole_steps,
+)
 from elsewise.figures.timeline import draw_timeline
 
 __all__ = ["draw_context", "draw_parameters", "draw_timeline"]
@@ -30,9 +38,15 @@ def draw_parameters(table: pl.DataFrame) -> Figure:
         axes.plot(ranks, drawn[name], "o", color=PURPLE, markersize=size, label="estimate")
         if f"sd_{name}" in table:
             axes.vlines(ranks, *_ends(drawn, name), PURPLE, alpha=0.3, label="90% band")
-        ids = [label(episode, 14) for episode in ranked["episode"].gather(named)]
-        slant = few and max(map(len, ids)) > 3
-        axes.set_xticks(named, ids, rotation=35 * slant, ha="right" if slant else "center")
+        ids = [label(episode, 14 if few else 10) for episode in ranked["episode"].gather(named)]
+        if not few:
+            axes.set_xticks(named, [f"episode {episode}" for episode in ids])
+            for tick, side in zip(axes.get_xticklabels(), ("left", "right"), strict=True):
+                tick.set(ha=side)
+        elif max(map(len, ids)) > 3:
+            axes.set_xticks(named, ids, rotation=45, ha="right", rotation_mode="anchor")
+        else:
+            axes.set_xticks(named, ids)
         axes.set_title(name)
     title = f"{counted(len(table), 'episode')}, ranked by each parameter"
     title += f"; {len(ranks)} evenly spaced ranks are drawn" * (len(ranks) < len(table))
@@ -57,7 +71,7 @@ def draw_context(table: pl.DataFrame, online: pl.DataFrame | None = None) -> Fig
         if f"sd_{name}" in table:
             band = _ends(rows, name)
             axes.fill_between(rows["step"], *band, color=PURPLE, alpha=0.2, lw=0, label="90% band")
-        axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+        whole_steps(axes)
         axes.set_title(name)
     return finish(figure, grid, f"{title}, by step")
 

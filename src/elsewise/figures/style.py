@@ -10,6 +10,7 @@ import matplotlib
 import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from elsewise.core.storage import PathLike, atomic_file
 
@@ -67,6 +68,10 @@ def finish(figure: Figure, grid: list[Axes], title: str) -> Figure:
     figure.legend(keys.values(), keys, loc="outside lower center", ncols=len(keys))
     figure.suptitle(title, x=0.01, ha="left", color=MUTED, fontsize=10)
     return figure
+
+
+def whole_steps(axes: Axes) -> None:
+    axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5], integer=True, min_n_ticks=1))
 
 
 def notice(text: str) -> Figure:

@@ -12,10 +12,19 @@ from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from elsewise.core.errors import counted
-from elsewise.figures.style import BLUE, FAINT, INK, MUTED, PURPLE, first_episode, label, notice
+from elsewise.figures.style import (
+    BLUE,
+    FAINT,
+    INK,
+    MUTED,
+    PURPLE,
+    first_episode,
+    label,
+    notice,
+    whole_steps,
+)
 
 MOST_ROWS = 40
 # More columns than this would let an edge that opens for one step fall between two pixels.
@@ -24,6 +33,7 @@ _LIST_LENGTH, _ROOMY = 36, 16
 _HIDDEN = re.compile(r"(parameter|context)_\d+")
 # The weakest open edge still gets this much colour.
 _PALEST = 0.2
+_UNKNOWN = "#fdf0d5"
 
 
 @dataclass(frozen=True)
@@ -62,15 +72,15 @@ def draw_timeline(table: pl.DataFrame) -> Figure:
     picture = _shaded(strength / (peaks[:, None] + 1e-300), colours)
     # Where a step follows an empty cell or a pause, there is no graph.
     unknown = np.setdiff1d(np.arange(strength.shape[1]), (steps - steps[0]) // width)
-    picture[:, unknown] = to_rgb(FAINT)
+    picture[:, unknown] = to_rgb(_UNKNOWN)
 
     figure = Figure(figsize=(10, 1.1 + 0.22 * len(rows)))
     axes = figure.add_subplot()
     left = steps[0] - 0.5
     extent = (left, left + width * strength.shape[1], len(rows) - 0.5, -0.5)
     axes.imshow(picture, aspect="auto", interpolation="none", extent=extent)
-    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
-    axes.set_xlabel("step" + "; pale grey columns lack complete rows" * bool(len(unknown)))
+    whole_steps(axes)
+    axes.set_xlabel("step" + "; yellow columns lack complete rows" * bool(len(unknown)))
     _name_rows(axes, [_describe(row, names) for row in rows], [row.hidden for row in rows])
     right = axes.secondary_yaxis("right", ylabel="peak" + " strength" * (len(rows) > 3))
     right.set_yticks(range(len(rows)), [f"{peak:.2g}" for peak in peaks], fontsize=8)
@@ -105,9 +115,12 @@ def _rows(table: pl.DataFrame, names: list[str], hidden: set[str], n_steps: int)
     elif steady:
         rows.append(_Row([edge for own in steady.values() for edge in own], False, False))
 
-    def place(row: _Row) -> tuple[bool, bool, str, list[int]]:
+    leading = sorted(hidden, key=lambda name: (name.startswith("context"), len(name), name))
+
+    def place(row: _Row) -> tuple[bool, int, list[int]]:
+        lead = leading.index(row.edges[0][0]) if row.hidden else len(leading)
         involved = sorted({names.index(name) for edge in row.edges for name in edge})
-        return not row.switches, not row.hidden, row.edges[0][0] * row.hidden, involved
+        return not row.switches, lead, involved
 
     return sorted(rows, key=place)
 

@@ -35,6 +35,7 @@ class Trial:
 
     do: str
     start: int
+    steps: int
     reply: Reply
     most_moved: dict
 
@@ -84,16 +85,20 @@ def _trial(answerer: Answerer, episode: Episodes, start: int, steps: int, cause:
         # Half a standard deviation, towards the side that has more room.
         sign = "+" if scale.high - now.max() >= now.min() - scale.low else "-"
         do = f"{column.name}{sign}={float(f'{scale.scale / 2:.1g}'):g}"
-    change = Intervention.parse(do, answerer.layout.columns)
-    reply = answerer.whatif(episode, Request(start, steps, None, [change], False))
+    return run_trial(answerer, episode, start, steps, do)
+
+
+def run_trial(answerer: Answerer, episodes: Episodes, start: int, steps: int, do: str) -> Trial:
+    """Replay the first of `episodes`. Another may lend a value."""
+    variables = answerer.layout.columns[: len(answerer.layout.variables)]
+    change = Intervention.parse(
+        do, variables + (answerer.hidden.columns if answerer.hidden else ())
+    )
+    reply = answerer.whatif(episodes, Request(start, steps, episodes.ids[0], [change], False))
     last = reply.table.tail(answerer.scaling.n_states)
     moved = (last["mean"] - last["recorded"]).abs().to_numpy() / answerer.scaling.scale[: len(last)]
-    return Trial(
-        do,
-        start,
-        reply,
-        last.row(int(np.argmax(moved - 1e30 * (np.arange(len(last)) == cause))), named=True),
-    )
+    moved -= 1e30 * (last["variable"] == change.variable).to_numpy()
+    return Trial(do, start, steps, reply, last.row(int(np.argmax(moved)), named=True))
 
 
 def _curves(answerer: Answerer, windows: Windows) -> list[Curve]:

@@ -14,12 +14,15 @@ from elsewise.core.episodes import Episodes
 from elsewise.core.errors import counted
 from elsewise.core.graph import Graph, Kind
 from elsewise.figures.graph import MOST_VARIABLES, draw_graph
+from elsewise.figures.hidden import draw_context, draw_parameters, draw_timeline
 from elsewise.figures.style import render
 from elsewise.figures.trajectories import draw_answer, draw_held_out
 from elsewise.model.folder import Arrays
 from elsewise.model.manifest import Manifest
 from elsewise.model.parts import unpack_graph
 from elsewise.model.tables import edge_table
+from elsewise.model.world_model import WorldModel
+from elsewise.report.causes import MOST_EACH, gather_examples
 from elsewise.report.exhibits import Curve, Exhibits
 from elsewise.report.states import state_section
 from elsewise.report.verdict import verdict
@@ -34,18 +37,19 @@ def render_report(
 ) -> str:
     layout, graph = manifest.layout, unpack_graph(arrays)
     edges = edge_table(graph, manifest.causes)
+    hidden = manifest.causes[len(layout.variables) :]
     listed = edges.filter(pl.col("cause") != pl.col("effect"), pl.col("selected") | pl.col("used"))
     content: dict[str, Any] = {
         "model": manifest,
         "names": manifest.causes,
         "verdict": verdict(manifest, graph, exhibits.trials if exhibits else []),
-        "graph": _picture(
-            lambda: draw_graph(edges, layout.states, manifest.causes[len(layout.states) :])
-        ),
-        "matrix": _matrix(graph) if 6 < len(layout.variables) <= MOST_VARIABLES else None,
+        "graph": _picture(lambda: draw_graph(edges, layout.states, layout.controls, hidden)),
+        "matrix": _matrix(graph) if 6 < len(manifest.causes) <= MOST_VARIABLES else None,
         "edges": listed.head(_MOST_LISTED).to_dicts(),
         "edge_count": len(listed),
-        "used_count": listed["used"].sum(),
+        "used_count": listed.filter("used", ~pl.col("cause").is_in(hidden)).height,
+        "curves": [],
+        "forecasts": None,
         "trials": [],
         "learned": manifest.perception and state_section(manifest, manifest.perception, arrays),
     }
@@ -57,6 +61,8 @@ def render_report(
         }
         if exhibits.trials:
             content["whatif"] = _picture(lambda: draw_answer(exhibits.trials[0].reply.table))
+    if manifest.hidden is not None:
+        content |= _hidden_section(WorldModel(manifest, arrays), episodes)
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("elsewise.report", "."),
         autoescape=True,
@@ -71,6 +77,19 @@ def render_report(
         "counted": counted,
     }
     return templates.get_template("report.html").render(content)
+
+
+def _hidden_section(model: WorldModel, episodes: Episodes) -> dict[str, Any]:
+    examples, pictures = gather_examples(model, episodes), {}
+    if model._hidden.parameters:
+        pictures["parameters"] = _picture(lambda: draw_parameters(examples.parameters))
+    if model._hidden.context:
+        pictures["context"] = _picture(lambda: draw_context(examples.smoothed, examples.online))
+    if (timeline := examples.timeline) is not None:
+        pictures["timeline"] = _picture(lambda: draw_timeline(timeline))
+    if trial := examples.trial:
+        pictures["borrowed"] = _picture(lambda: draw_answer(trial.reply.table))
+    return {"examples": examples, "pictures": pictures, "most_each": MOST_EACH}
 
 
 def _number(value: float, sign: str = "") -> str:

@@ -7,6 +7,7 @@ import numpy as np
 
 from elsewise.core.errors import counted, listing
 from elsewise.core.graph import Graph, Kind
+from elsewise.core.hidden import HiddenSummary
 from elsewise.model.identified import doubts, standings
 from elsewise.model.manifest import DynamicsSummary, Manifest, Perception
 from elsewise.queries.caveats import LITTLE_VARIATION
@@ -16,6 +17,9 @@ Level = Literal["trust", "care", "doubt"]
 _LEAST_COVERAGE = 0.8
 # Forecasts must cut the baseline's error to this share to count as useful.
 _USEFUL = 0.9
+# A hidden cause with this standard deviation keeps half the variance that it has unseen.
+_VAGUE = 0.7
+_EPISODES_EACH = 20
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,8 @@ def verdict(manifest: Manifest, graph: Graph, trials: list[Trial]) -> list[Findi
     findings = [_on_graph(manifest, graph)]
     if manifest.perception is not None:
         findings.insert(0, _on_states(manifest.perception, manifest.layout.states))
+    if manifest.hidden is not None:
+        findings.append(_on_hidden(manifest, manifest.hidden))
     if manifest.dynamics is not None:
         findings.append(_on_forecasts(manifest.layout.states, manifest.dynamics))
         findings.append(_on_whatifs(manifest, graph, trials))
@@ -48,8 +54,12 @@ def _on_states(perception: Perception, names: list[str]) -> Finding:
 def _on_graph(manifest: Manifest, graph: Graph) -> Finding:
     across = graph.selected & graph.across
     rate = manifest.settings.false_discovery_rate
+    from_hidden = across[len(manifest.layout.variables) :].sum()
+    found = counted(across.sum(), "edge") + f", {from_hidden} from hidden causes" * bool(
+        from_hidden
+    )
     text = (
-        f"The test selects {counted(across.sum(), 'edge')}; about {rate * 100:g}% may be chance. "
+        f"The test selects {found}; about {rate * 100:g}% may be chance. "
         if across.any()
         else "No edge between variables passes the test. Weak ones may need more data. "
     )
@@ -66,8 +76,42 @@ def _on_graph(manifest: Manifest, graph: Graph) -> Finding:
         worries.append("Small errors in learned states add weak edges, so go by the strongest.")
     if any(control.reacts for control in manifest.controls):
         worries.append("Under feedback, an edge may show the controller's habits, not physics.")
-    text += " ".join([*worries, "An edge can also come from a slow cause that was not logged."])
+    unseen = "neither logged nor learned" if from_hidden else "not logged"
+    text += " ".join([*worries, f"An edge can also come from a slow cause that was {unseen}."])
     return Finding("The graph", "care" if worries else "trust", text)
+
+
+def _on_hidden(manifest: Manifest, hidden: HiddenSummary) -> Finding:
+    if not hidden.causes:
+        text = "None was found, so all were dropped. A weak one may need more or longer episodes."
+        return Finding("Hidden causes", "care", text)
+    entangled = [cause.name for cause in hidden.causes if cause.entangled_locally]
+    idle = [cause.name for cause in hidden.causes if not cause.children]
+    vague = [cause.name for cause in hidden.causes if cause.doubt > _VAGUE]
+    single = len(hidden.causes) - len({*entangled, *idle})
+    said = [f"Identifiable: {single} of {len(hidden.causes)}."]
+    if (ratio := hidden.error_ratio) is not None:
+        said.append(f"With them, the held-out forecast error is {ratio:.0%} of that without.")
+    worries = [
+        f"{worry}: {listing(names)}."
+        for worry, names in (
+            ("Entangled, and so perhaps mixtures of several quantities", entangled),
+            ("Driving next to nothing", idle),
+            ("Usually left vague by the recording", vague),
+        )
+        if names
+    ]
+    if manifest.episodes < _EPISODES_EACH * len(hidden.parameters):
+        worries.append(
+            f"{manifest.episodes} episodes are few: parameters may only tell them apart."
+        )
+    unused = manifest.dynamics is not None and manifest.dynamics.kind == "mechanisms"
+    if unused:
+        worries.append("Answers use them only when --do changes one.")
+    elif ratio is not None and ratio >= 1:
+        worries.append("They may describe the recordings, but they do not help to predict them.")
+    level: Level = "doubt" if unused and not single else "care" if worries else "trust"
+    return Finding("Hidden causes", level, " ".join(said + worries))
 
 
 def _on_forecasts(names: list[str], dynamics: DynamicsSummary) -> Finding:
@@ -91,8 +135,14 @@ def _on_forecasts(names: list[str], dynamics: DynamicsSummary) -> Finding:
 
 
 def _on_whatifs(manifest: Manifest, graph: Graph, trials: list[Trial]) -> Finding:
+    learned = manifest.hidden is not None and bool(manifest.hidden.causes)
     if not trials:
-        return Finding("What-ifs", "care", "No edge is used, so a change moves nothing else.")
+        text = (
+            "No edge between variables is used, so only a change to a hidden cause moves another."
+            if learned
+            else "No edge is used, so a change moves nothing else."
+        )
+        return Finding("What-ifs", "care", text)
     if reacting := [control for control in manifest.controls if control.reacts]:
         free = [control.unexplained for control in reacting]
         unsigned = sum(
@@ -115,9 +165,12 @@ def _on_whatifs(manifest: Manifest, graph: Graph, trials: list[Trial]) -> Findin
         )
     if graph.correlated.any():
         worries.append("Some states move together within a step, and no change travels that way.")
+    inferred = learned and manifest.dynamics is not None and manifest.dynamics.kind == "attention"
     opening = (
         "The controls did not answer the states, so their effects can be read from these logs."
         if manifest.controls
+        else "No control was logged, so these rest on there being no further hidden causes."
+        if inferred
         else "No control was logged, so these rest on the graph being free of hidden causes."
     )
     text = " ".join([opening, *worries, "Stay within the recorded ranges."])

@@ -1,0 +1,110 @@
+"""What a report shows of hidden causes: their values, when edges open, and a borrowed value."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from elsewise.core.episodes import Episodes
+from elsewise.model.causes import context_table, parameter_table
+from elsewise.model.world_model import WorldModel
+from elsewise.report.exhibits import Trial, run_trial
+from elsewise.training.threads import one_thread
+
+# The rows that are read in all and of one episode, and those in a timeline.
+MOST_ROWS, MOST_EACH, _TIMELINE_ROWS = 40_000, 5000, 300
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Tables of a sample of the fitted episodes. All but `parameters` are of the same one."""
+
+    parameters: pl.DataFrame
+    smoothed: pl.DataFrame
+    online: pl.DataFrame
+    # Longer episodes were read only up to `MOST_EACH` rows.
+    cut: bool
+    timeline: pl.DataFrame | None = None
+    trial: Trial | None = None
+
+
+def gather_examples(model: WorldModel, fitted: Episodes) -> Examples:
+    hidden, episodes = model._hidden, _sample(fitted)
+    with one_thread():
+        parameters = parameter_table(model._infer(episodes), hidden, episodes)
+        index = _clearest(episodes, parameters)
+        own = episodes.select([index])
+        inference = model._infer(own)
+        smoothed, online = (context_table(inference, hidden, own, mode) for mode in (False, True))
+        cut = bool(np.diff(fitted.bounds).max() > MOST_EACH)
+        examples = Examples(parameters, smoothed, online, cut)
+        stop = int(own.run_lengths.argmax()) + 1
+        first = stop - int(own.run_lengths.max())
+        if stop - first <= model._encoder.frame.reach + 1:
+            return examples
+        middle = (first + stop) // 2
+        begin = max(0, min(middle - _TIMELINE_ROWS // 2, len(own.values) - _TIMELINE_ROWS))
+        shown = range(begin, min(begin + _TIMELINE_ROWS, len(own.values)))
+        timeline = model._open_edges(_cropped(own, [shown])).with_columns(pl.col("step") + begin)
+        trial = None
+        if hidden.causes and model._manifest.dynamics:
+            first += model._attending.dynamics.warmup
+            steps = min(model._dynamics.held_out.horizon, stop - first)
+            start = (first + stop - steps) // 2
+            trial = _borrow(model, episodes, parameters, index, range(start, start + steps))
+    return replace(examples, timeline=timeline, trial=trial)
+
+
+def _sample(episodes: Episodes) -> Episodes:
+    """Keep about `MOST_ROWS` rows, of episodes from all over the recordings."""
+    lengths = np.diff(episodes.bounds).clip(max=MOST_EACH)
+    order = np.random.default_rng(0).permutation(len(episodes))
+    kept = np.sort(order[lengths[order].cumsum() <= MOST_ROWS]).tolist()
+    return _cropped(episodes.select(kept), [range(lengths[k]) for k in kept])
+
+
+def _cropped(episodes: Episodes, steps: Sequence[range]) -> Episodes:
+    starts = zip(episodes.bounds, steps, strict=False)
+    rows = np.concatenate([start + np.arange(own.start, own.stop) for start, own in starts])
+    return replace(
+        episodes,
+        values=episodes.values[rows],
+        bounds=np.cumsum([0, *map(len, steps)]),
+        after_pause=episodes.after_pause[rows],
+        warnings=(),
+        footage=(),
+    )
+
+
+def _clearest(episodes: Episodes, parameters: pl.DataFrame) -> int:
+    """Of the episodes with a long unbroken stretch, pick the one that shows its parameters best."""
+    stretches = np.maximum.reduceat(episodes.run_lengths, episodes.bounds[:-1])
+    doubt = sum(column.to_numpy() for column in parameters.select(pl.selectors.starts_with("sd_")))
+    return int(np.argmin(np.where(2 * stretches > stretches.max(), doubt, np.inf)))
+
+
+def _borrow(
+    model: WorldModel, episodes: Episodes, parameters: pl.DataFrame, index: int, steps: range
+) -> Trial:
+    """Take the first hidden cause from the episode that differs most, or else shift it by 1."""
+    name = model._hidden.names[0]
+    if model._hidden.parameters:
+        gaps = (parameters[name] - parameters[name][index]).abs().to_numpy(writable=True)
+    else:
+        context = model._infer(episodes).context.mean[:, 0].numpy()
+        # An episode that ends sooner lends its last value.
+        rows = np.minimum(episodes.bounds[:-1, None] + steps, episodes.bounds[1:, None] - 1)
+        gaps = np.square(context[rows] - context[rows[index]]).sum(axis=1)
+    gaps *= [_can_lend(label) for label in episodes.ids]
+    if gaps.max() > 0:
+        lender = int(gaps.argmax())
+        do, chosen = f"{name}=episode:{episodes.ids[lender]}", [index, lender]
+    else:
+        do, chosen = f"{name}+=1", [index]
+    return run_trial(model._attending, episodes.select(chosen), steps.start, len(steps), do)
+
+
+def _can_lend(label: str) -> bool:
+    """Say whether `--do` can spell an episode's label."""
+    return bool(label) and label == label.strip() and not {"=", "@"} & set(label)
