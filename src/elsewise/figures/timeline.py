@@ -38,11 +38,12 @@ _UNKNOWN = "#fdf0d5"
 
 @dataclass(frozen=True)
 class _Row:
-    """Edges that open and close together."""
+    """Edges that share a line, which is coloured where any of them is open."""
 
     edges: list[tuple[str, str]]
     hidden: bool
     switches: bool
+    together: bool = True
 
 
 def draw_timeline(table: pl.DataFrame) -> Figure:
@@ -51,7 +52,7 @@ def draw_timeline(table: pl.DataFrame) -> Figure:
         return notice("No edge is open")
     table, title = first_episode(table)
     steps, states = table["step"].unique().sort(), set(table["effect"])
-    names = pl.concat([table["effect"], table["cause"]]).unique(maintain_order=True).to_list()
+    names = pl.concat([table["cause"], table["effect"]]).unique(maintain_order=True).to_list()
     hidden = {name for name in names if _HIDDEN.fullmatch(name)} - states
     table = table.filter(pl.col("cause") != pl.col("effect"))
     if table.is_empty():
@@ -61,13 +62,17 @@ def draw_timeline(table: pl.DataFrame) -> Figure:
 
     rows = _rows(table, names, hidden, len(steps))
     title += ": when edges are open, darker where stronger than at other steps"
-    if len(rows) > MOST_ROWS:
-        kept = [*rows[: MOST_ROWS - 1], rows[-1]]
-        left_out = sum(len(row.edges) for row in rows[MOST_ROWS - 1 : -1])
-        rows, title = kept, f"{title}; {counted(left_out, 'edge')} not shown"
     width = -(-(steps[-1] + 1 - steps[0]) // _MOST_COLUMNS)
     strength = _strengths(table, rows, steps, width)
     peaks = np.nanmax(strength, axis=1)
+    if len(rows) > MOST_ROWS:
+        order = np.lexsort((-peaks, [not row.hidden for row in rows]))
+        left_out, kept = (
+            sum(len(rows[k].edges) for k in order[MOST_ROWS:]),
+            sorted(order[:MOST_ROWS]),
+        )
+        rows, strength, peaks = [rows[k] for k in kept], strength[kept], peaks[kept]
+        title += f"; {counted(left_out, 'weaker edge')} not shown"
     colours = [PURPLE if row.hidden else BLUE if row.switches else MUTED for row in rows]
     picture = _shaded(strength / (peaks[:, None] + 1e-300), colours)
     # Where a step follows an empty cell or a pause, there is no graph.
@@ -109,6 +114,8 @@ def _rows(table: pl.DataFrame, names: list[str], hidden: set[str], n_steps: int)
         for (_, owner), graph in alike.items()
         for part in nx.weakly_connected_components(graph)
     ]
+    if len(rows) > _ROOMY:
+        rows = _one_per_hidden_cause(rows)
     rows += [_Row(steady.pop(cause), True, False) for cause in hidden & steady.keys()]
     if len(rows) + len(steady) <= _ROOMY or not rows:
         rows += [_Row(own, False, False) for own in steady.values()]
@@ -123,6 +130,17 @@ def _rows(table: pl.DataFrame, names: list[str], hidden: set[str], n_steps: int)
         return not row.switches, lead, involved
 
     return sorted(rows, key=place)
+
+
+def _one_per_hidden_cause(rows: list[_Row]) -> list[_Row]:
+    by_cause: dict[str, list[_Row]] = defaultdict(list)
+    for row in rows:
+        if row.hidden:
+            by_cause[row.edges[0][0]].append(row)
+    return [row for row in rows if not row.hidden] + [
+        _Row([edge for row in own for edge in row.edges], True, True, together=len(own) == 1)
+        for own in by_cause.values()
+    ]
 
 
 def _strengths(
@@ -148,7 +166,7 @@ def _describe(row: _Row, names: list[str]) -> str:
     causes, effects = (sorted(set(side), key=names.index) for side in zip(*row.edges, strict=True))
     if not row.switches and len(causes) > 1:
         return f"{counted(len(row.edges), 'other edge')}, always open"
-    text = f"{_listed(causes)} → {_listed(effects)}"
+    text = f"{_listed(causes)} → {'any of ' * (not row.together)}{_listed(effects)}"
     return text + f" ({len(row.edges)} edges)" * (len(row.edges) < len(causes) * len(effects))
 
 

@@ -8,7 +8,17 @@ from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from elsewise.figures.style import BLUE, INK, MUTED, ORANGE, finish, first_episode, label, panels
+from elsewise.figures.style import (
+    BLUE,
+    INK,
+    MUTED,
+    ORANGE,
+    finish,
+    first_episode,
+    label,
+    panels,
+    whole_steps,
+)
 
 MOST_PANELS = 12
 
@@ -64,3 +74,4 @@ def _band(axes: Axes, rows: pl.DataFrame, colour: str, name: str) -> None:
     )
     marker = "o" if len(rows) == 1 else ""
     axes.plot(rows["step"], rows["mean"], color=colour, linewidth=1.5, marker=marker, label=name)
+    whole_steps(axes)

@@ -16,6 +16,8 @@ from elsewise.queries.cases import Request
 MOST_CURVES = 150
 _GRID, _CURVE_ROWS = 17, 48
 _FORECASTS, _WHATIFS = 3, 6
+# A gated edge that adds less than this many standard deviations never opened.
+_SHUT = 1e-6
 
 
 @dataclass(frozen=True)
@@ -125,9 +127,16 @@ def _curves(answerer: Answerer, windows: Windows) -> list[Curve]:
         _, prediction = dynamics.step(
             dynamics.start(history), history[:, -1, :n_states], last[:, n_states:]
         )
-        # With the effect held as recorded, its noise falls by what its mechanism gains.
-        noise = dynamics.abduct(prediction, last[:, :n_states])[:, effect].view(len(levels), -1)
-        gain = (noise.mean(dim=0) - noise).numpy() * scaling.variables[effect].scale
+        if answerer.hidden:
+            # Attention rescales its noise and shares it among states, so its mean is read instead.
+            added = dynamics.settle(prediction)[:, effect] - history[:, -1, effect]
+        else:
+            # With the effect held as recorded, its noise falls by what its mechanism gains.
+            added = -dynamics.abduct(prediction, last[:, :n_states])[:, effect]
+        added = added.view(len(levels), -1)
+        if answerer.hidden and (added - added[0]).abs().max() < _SHUT:
+            continue
+        gain = (added - added.mean(dim=0)).numpy() * scaling.variables[effect].scale
         low, high = np.quantile(gain, [0.1, 0.9], axis=1)
         response = np.stack([low, gain.mean(axis=1), high])
         curves.append(Curve(cause, effect, levels * variable.scale + variable.centre, response))
