@@ -8,8 +8,8 @@ from hypothesis import settings
 
 import elsewise
 from elsewise.worlds import Greenhouse, to_frame
-from tests.scenes import brief_training, film_puck
-from tests.systems import chain
+from tests.scenes import brief_causes, brief_training, film_puck
+from tests.systems import chain, drives
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -62,3 +62,16 @@ def puck(quick_fit, tmp_path_factory):
         model = quick_fit(root / "train", controls="push", out=root / "model")
     states = film_puck(root / "test", episodes=5, seed=1)
     return SimpleNamespace(model=model, root=root, test=root / "test", states=states, fitted=fitted)
+
+
+@pytest.fixture(scope="session")
+def kicked(quick_fit):
+    """A model of two hidden parameters, which was offered three."""
+    with brief_causes(600):
+        return quick_fit(drives().frame, controls="u", parameters=3)
+
+
+@pytest.fixture(scope="session")
+def windy(quick_fit):
+    with brief_causes(300):
+        return quick_fit(drives(windy=True).frame, controls="u", parameters=1, context=1)

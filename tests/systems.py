@@ -1,5 +1,7 @@
 """Small systems with known answers."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import polars as pl
 
@@ -45,3 +47,32 @@ def series(answer, variable, column="mean"):
 
 def effect(answer, variable):
     return series(answer, variable) - series(answer, variable, "recorded")
+
+
+def drives(seed=0, episodes=250, rows=40, windy=False):
+    """Hidden causes with known values: gain -> a, and kick -> b only while u > 0.8.
+
+    With `windy` there is no kick, and u and a drifting wind -> b.
+    """
+    rng = np.random.default_rng(seed)
+    gain, kick = rng.uniform(0.5, 1.5, episodes), rng.uniform(-1, 1, episodes) * (not windy)
+    u, wind = rng.normal(size=(episodes, rows)), rng.normal(size=(episodes, rows))
+    for step in range(1, rows):
+        wind[:, step] = 0.96 * wind[:, step - 1] + 0.28 * wind[:, step]
+    noise = 0.1 * rng.normal(size=(2, episodes, rows))
+
+    def run(gain=gain, kick=kick, wind=wind * windy, start=0, earlier=None):
+        a, b = noise.copy() if earlier is None else earlier.copy()
+        for t in range(start, rows - 1):
+            a[:, t + 1] = 0.6 * a[:, t] + gain * u[:, t] + noise[0, :, t + 1]
+            pushed = kick * (u[:, t] > 0.8) + 0.3 * wind[:, t] + 0.5 * windy * u[:, t]
+            b[:, t + 1] = 0.5 * b[:, t] + pushed + noise[1, :, t + 1]
+        return np.stack([a, b])
+
+    states = run()
+    columns = {"episode": np.repeat(np.arange(episodes), rows), "u": u.ravel()}
+    return SimpleNamespace(
+        frame=pl.DataFrame(columns | {"a": states[0].ravel(), "b": states[1].ravel()}),
+        **{"gain": gain, "kick": kick, "wind": wind, "u": u, "states": states},
+        replay=lambda start, **other: run(start=start, earlier=states, **other),
+    )

@@ -5,6 +5,7 @@ slowly, so the sparsest axes are searched for directly.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -19,26 +20,32 @@ from elsewise.hidden.material import Explained, Material, Prior, some
 
 _ROWS, _CELLS = 24_000, 6000
 # The recordings must settle this share of a direction's variance.
-_LEAST_KNOWN = 0.15
+LEAST_KNOWN = 0.15
 # Nats that a parameter must gain in an episode, and a context in a row.
 _LEAST_GAIN, _LEAST_GAIN_PER_ROW = 0.25, 0.003
 # One that the others predict this well only makes up for the link's shape.
 _DERIVED = 0.7
+# Variance between an episode's halves, beyond their doubt, that marks a drift.
+_DRIFTS = 0.02
+_FAINT_SHARE = 0.01
 _STARTS, _STEPS = 4, 150
 
 
-def turn(weights: Weights, material: Material, prior: Prior, rng: np.random.Generator) -> Prior:
-    """Drop the directions that the recordings do not show, and turn the rest to the sparsest."""
+def turn(
+    weights: Weights, material: Material, prior: Prior, least: float, rng: np.random.Generator
+) -> Prior:
+    """Keep the directions of which rows settle the share `least`, and turn them to the sparsest."""
     parts = material.explain(weights.heads(), prior, some(material.training, _ROWS))
     split, jacobian = prior.n_parameters, torch.cat([_jacobian(part) for part in parts], dim=1)
     values = torch.cat([_by_row(part) for part in parts])
     origin = values.mean(dim=0)
     parameters, context = (values - origin).split([split, len(origin) - split], dim=1)
-    axes = _known_axes(parameters)
+    axes = _known_axes(parameters, least)
     # What the parameters predict of the context is theirs.
     scores = parameters @ torch.linalg.pinv(axes).T
-    slopes = context.T @ scores / len(scores)
-    drifting = torch.nn.functional.pad(_known_axes(context - scores @ slopes.T), (0, 0, split, 0))
+    slopes = (torch.linalg.pinv(scores) @ context).T
+    drifting = _known_axes(context - scores @ slopes.T, least)
+    drifting = torch.nn.functional.pad(drifting, (0, 0, split, 0))
     kinds = [
         kind @ sparsest(jacobian @ kind, rng) if kind.shape[1] > 1 else kind
         for kind in (torch.cat([axes, slopes]), drifting)
@@ -47,9 +54,57 @@ def turn(weights: Weights, material: Material, prior: Prior, rng: np.random.Gene
     return prior._replace(n_parameters=axes.shape[1])
 
 
-def _known_axes(centred: Float[Tensor, "row cause"]) -> Float[Tensor, "cause known"]:
+def pin(weights: Weights, material: Material, prior: Prior) -> None:
+    """Cut each cause from the states that it hardly moves, and never apart from a stronger cause.
+
+    Strands that cancel would keep such an edge, and along it the axes would wander off again.
+    """
+    heads = weights.heads()
+    parts = material.explain(heads, prior, some(material.training, _ROWS // 3))
+    squares = torch.cat([_jacobian(part) for part in parts], dim=1).square()
+    shares = squares.sum(dim=1) / (squares.sum(dim=(1, 2))[:, None] + 1e-30)
+    apart = (squares * (squares > squares.sum(dim=2, keepdim=True) / 2)).sum(dim=1)
+    faint = (
+        (shares < _FAINT_SHARE) & (apart < squares.sum(dim=1) / 2) & (shares < shares.amax(dim=0))
+    )
+    weights.masks["sees"] *= (heads.sends != 0).flatten(1).T.float() @ (~faint).float() > 0
+    weights.cut_faint()
+
+
+def set_adrift(
+    weights: Weights, material: Material, prior: Prior, most: int, n_context: int
+) -> Prior:
+    """Of causes that were all fitted as parameters, make context of those that change in an episode.
+
+    Fitted together from the start, either kind may take the other's part and keep it.
+    """
+    blocks, heads = some(material.training, _ROWS), weights.heads()
+    rows = np.bincount(blocks.span, (blocks.rows * blocks.counts).sum(axis=1))
+    middle = rows / np.bincount(blocks.span, blocks.counts.sum(axis=1))
+    early = blocks.rows < middle[blocks.span, None]
+    means, doubts = [], []
+    for half in (early, ~early):
+        parts = material.explain(heads, prior, replace(blocks, counts=blocks.counts & half))
+        means.append(torch.cat([part.posterior.parameters for part in parts]))
+        roots = torch.cat([part.posterior.root for part in parts])
+        doubts.append(torch.cholesky_inverse(roots).mean(dim=0))
+    excess, axes = torch.linalg.eigh((means[0] - means[1]).T.cov() - sum(doubts))
+    steady = len(excess) - min(n_context, int((excess > _DRIFTS).sum()))
+    rest, drifting = axes[:, :steady], axes[:, steady:]
+    shared = rest.T @ ((means[0] + means[1]).T.cov() - (means[0] - means[1]).T.cov()) @ rest / 4
+    agreement, turned = torch.linalg.eigh(shared)
+    rest = (rest @ turned).flip(1)
+    count = min(most, int((agreement > LEAST_KNOWN**2).sum()))
+    unused = rest[:, steady - n_context + drifting.shape[1] :]
+    axes = torch.cat([rest[:, :count], drifting, unused], dim=1).float()
+    weights.change_axes(axes, torch.cat(means).mean(dim=0).float(), count)
+    return prior._replace(n_parameters=count)
+
+
+def _known_axes(centred: Float[Tensor, "row cause"], least: float) -> Float[Tensor, "cause known"]:
+    """Return axes that give uncorrelated values of unit variance, where they had `least`."""
     variances, axes = torch.linalg.eigh(centred.T @ centred / len(centred))
-    return (axes * variances.clamp(min=0).sqrt())[:, variances > _LEAST_KNOWN]
+    return (axes * variances.clamp(min=0).sqrt())[:, variances > least]
 
 
 def sparsest(cells: Float[Tensor, "free sample cause"], rng: np.random.Generator) -> Tensor:
@@ -124,15 +179,20 @@ def keep_useful(
 
 
 def _predictable(values: Float[np.ndarray, "span parameter"]) -> Float[np.ndarray, " parameter"]:
-    """Return the share of each parameter that a quadratic in the others gives, if rows allow."""
+    """Return what products of the others explain of each parameter, beyond the others' sums."""
     shares = np.zeros(values.shape[1])
     for own, target in enumerate(values.T):
         others = [np.ones(len(values)), *np.delete(values, own, axis=1).T]
-        terms = np.stack([a * b for a, b in combinations_with_replacement(others, 2)], axis=1)
-        if len(values) >= 5 * terms.shape[1]:
-            left = target - terms @ np.linalg.lstsq(terms, target)[0]
-            shares[own] = 1 - left @ left / (len(left) - terms.shape[1]) / (target.var() + 1e-12)
+        products = [a * b for a, b in combinations_with_replacement(others, 2)]
+        if len(values) >= 5 * len(products):
+            shares[own] = 1 - _left(products, target) / (_left(others, target) + 1e-12)
     return shares
+
+
+def _left(terms: list[np.ndarray], target: np.ndarray) -> float:
+    columns = np.stack(terms, axis=1)
+    left = target - columns @ np.linalg.lstsq(columns, target)[0]
+    return left @ left / (len(left) - len(terms))
 
 
 def _by_row(part: Explained) -> Float[Tensor, "row cause"]:

@@ -1,5 +1,7 @@
 """The graph of the attention dynamics, and what each hidden cause drives."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int
@@ -98,7 +100,19 @@ def describe_causes(dynamics: Attention, inference: Inference) -> tuple[Cause, .
     means = [x for belief, known in beliefs for x in belief.mean[known].T]
     doubts = [x for belief, known in beliefs for x in belief.deviation[known].T]
     names = hidden_names(inference.prior.n_parameters, inference.n_context)
-    verdicts = apply_criterion(torch.cat(is_open).numpy()) if names else ()
+    # Parameters stay and context drifts, which tells the two kinds apart whatever the graph.
+    split = inference.prior.n_parameters
+    kinds = np.split(torch.cat(is_open).numpy(), [split], axis=1)
+    verdicts = [
+        replace(
+            verdict,
+            entangled_globally=tuple(offset + k for k in verdict.entangled_globally),
+            entangled_locally=tuple(offset + k for k in verdict.entangled_locally),
+        )
+        for offset, kind in zip((0, split), kinds, strict=True)
+        if kind.shape[1]
+        for verdict in apply_criterion(kind)
+    ]
     return tuple(
         Cause(name=name, low=mean.min(), high=mean.max(), doubt=doubt.median(), **vars(verdict))
         for name, mean, doubt, verdict in zip(names, means, doubts, verdicts, strict=True)

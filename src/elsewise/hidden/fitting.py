@@ -13,16 +13,15 @@ from elsewise.hidden import axes
 from elsewise.hidden.drift import DriftStage, choose_stride, new_drift
 from elsewise.hidden.inference import Encoder, Inference
 from elsewise.hidden.material import Material, Prior
-from elsewise.hidden.pruning import PruningStage, block_surprise
+from elsewise.hidden.pruning import LEAST_PRICE, PruningStage, block_surprise
 from elsewise.hidden.stages import DenseStage, TuningStage
 from elsewise.hidden.tokens import Task, Trials
 from elsewise.training.loop import Trainer
 
 # The dense stage's steps: one for this many rows, within bounds. The others' are shares of them.
-_ROWS_PER_STEP, STEPS = 10, (1200, 3000)
-_TRIAL_SHARE, _PRUNING_SHARE, _DRIFT_SHARE = 0.12, 0.45, 0.1
-# With no room to spare, a strong parameter often takes two places and a weak one none. Beside
-# a context, spare places only make the two harder to tell apart.
+_ROWS_PER_STEP, STEPS = 10, (1200, 2500)
+_TRIAL_SHARE, _PRUNING_SHARES, _DRIFT_SHARE = 0.14, (0.4, 0.35, 0.2), 0.1
+# With no room to spare, a strong parameter often takes two places and a weak one none.
 _SPARE = 2
 _FIRST_PERSISTENCE = 0.95
 
@@ -43,22 +42,32 @@ def learn_causes(
     prior = Prior(n_parameters + _SPARE * (not n_context), _FIRST_PERSISTENCE)
     task = Trials(prior, n_context, int(_TRIAL_SHARE * steps), trainer).choose(task, graph, reach)
     material = task.material()
-    frame, weights = (
-        material.frame,
-        task.weights(material.frame, prior.n_parameters, n_context, trainer.seed),
-    )
-    prior = DenseStage("hidden causes", steps, weights, material, prior).run(trainer)
+    frame, dense_steps = material.frame, steps
+    if n_parameters and n_context:
+        prior = prior._replace(n_parameters=n_parameters + n_context + _SPARE)
+        weights, dense_steps = task.weights(frame, prior.n_parameters, 0, trainer.seed), steps // 2
+        DenseStage("steady causes", dense_steps, weights, material, prior).run(trainer)
+        prior = axes.set_adrift(weights, material, prior, n_parameters, n_context)
+    else:
+        weights = task.weights(frame, prior.n_parameters, n_context, trainer.seed)
+    prior = DenseStage("hidden causes", dense_steps, weights, material, prior).run(trainer)
 
     bound = block_surprise(material, weights.heads(), prior)
     required = torch.as_tensor(task.knowledge.required)[frame.cause][:, frame.free].T
     weights.hint_gates()
-    for name in ("pruning", "pruning again"):
-        prior = axes.turn(weights, material, prior, rng)
+    price = LEAST_PRICE
+    for done, share in enumerate(_PRUNING_SHARES):
+        # After the first round, every cause that is left has shown its worth.
+        prior = axes.turn(weights, material, prior, 1e-3 if done else axes.LEAST_KNOWN, rng)
+        if done:
+            axes.pin(weights, material, prior)
         earlier = weights.heads().to(torch.float64)
+        name = f"pruning {done + 1}"
         stage = PruningStage(
-            name, int(_PRUNING_SHARE * steps), weights, material, prior, bound, required
+            name, int(share * steps), weights, material, prior, bound, required, price
         )
         prior, kept = axes.keep_useful(weights, material, stage.run(trainer), n_parameters)
+        price = stage.price
     encoder = _with_drift(weights, material, prior, task, trainer)
     return Learned(encoder, earlier.with_causes(kept), task.objects)
 
@@ -66,7 +75,7 @@ def learn_causes(
 def tune_causes(task: Task, encoder: Encoder, trainer: Trainer) -> Learned:
     """Fine-tune on other recordings. Edges, gates and the causes' meaning are kept."""
     material, weights = task.material(encoder.frame), Weights.of(encoder.heads)
-    steps = int(_PRUNING_SHARE * _steps(task))
+    steps = int(_PRUNING_SHARES[0] * _steps(task))
     prior = TuningStage("hidden causes", steps, weights, material, encoder.prior).run(trainer)
     return Learned(
         _with_drift(weights, material, prior, task, trainer), encoder.heads, task.objects

@@ -64,16 +64,17 @@ class Evidence(NamedTuple):
         doubt = ((by_belief @ covariance) * by_belief).sum(dim=2)
         return residuals, jacobian, doubt.view(-1, len(residuals)).T.clamp(min=0)
 
-    def factors(self, belief: Belief) -> Factors:
-        """Rows that share their hidden causes get one factor between them."""
+    def factors(self, belief: Belief) -> tuple[Factors, Float[Tensor, "free batch"]]:
+        """Return factors, and the weights behind them. Rows that share their causes share one."""
         residuals, jacobian, doubt = self.linearised(belief)
-        root = self.weights(residuals.square() + doubt).sqrt()[:, None]
+        weights = self.weights(residuals.square() + doubt)
+        root = weights.sqrt()[:, None]
         scaled = (torch.cat([jacobian, residuals[:, None]], dim=1) * root).permute(2, 0, 1)
         scaled = scaled.double().reshape(*belief.mean.shape[1:], -1, scaled.shape[2])
         moments = scaled.mT @ scaled
         precision = moments[..., :-1, :-1]
         known = (precision * belief.mean.permute(1, 2, 0)[:, :, None]).sum(dim=3)
-        return Factors(precision, moments[..., :-1, -1] + known)
+        return Factors(precision, moments[..., :-1, -1] + known), weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +87,9 @@ class Posterior:
     context_root: Float[Tensor, "block row_and_context row_and_context"]
     # How the context's mean falls as the parameters rise.
     trade: Float[Tensor, "block row_and_context parameter"]
+    # The mode is the least-squares solution under these. Training with any others would keep
+    # inflating the hidden causes' effects.
+    weights: Float[Tensor, "free batch"]
 
     def mode(self) -> Float[Tensor, "cause block _row"]:
         return _joined(self.parameters[self.span], self.context)
@@ -151,7 +155,7 @@ def encode(
         belief = (
             posterior.belief() if posterior else Belief(_joined(parameters[owner], context), prior)
         )
-        precision, pull = evidence.factors(belief)
+        (precision, pull), weights = evidence.factors(belief)
         # The context of each block is integrated out, which leaves a factor on the parameters.
         joint = chain.repeat(n_blocks, 1, 1)
         by_row = joint.view(n_blocks, length, n_context, length, n_context).diagonal(0, 1, 3)
@@ -169,7 +173,9 @@ def encode(
         parameters = _towards(parameters, best)
         drift = solved[..., split:] - solved[..., :split] @ parameters[owner][..., None]
         context = _towards(context, drift.view_as(context))
-        posterior = Posterior(owner, parameters, root, context, context_root, solved[..., :split])
+        posterior = Posterior(
+            owner, parameters, root, context, context_root, solved[..., :split], weights
+        )
     assert posterior is not None
     return posterior
 
@@ -184,7 +190,7 @@ def context_factors(
     covariance = torch.eye(n_context).expand(len(parameters), 1, -1, -1)
     for _ in range(rounds):
         whole = torch.nn.functional.pad(covariance, (split, 0, split, 0))
-        precision, pull = evidence.factors(Belief(_joined(parameters, context), whole))
+        precision, pull = evidence.factors(Belief(_joined(parameters, context), whole))[0]
         given = (precision[..., split:, :split] * parameters[:, None, None]).sum(dim=3)
         precision, pull = precision[..., split:, split:], pull[..., split:] - given
         covariance = torch.linalg.inv(precision + torch.eye(n_context))

@@ -21,13 +21,11 @@ from elsewise.hidden.stages import DenseStage
 # Nats per state and row, so about 3% on the size of the noise.
 _SLACK = 0.03
 # Nats per path and row.
-_LEAST_PRICE, _MOST_PRICE = 1e-3, 3e-2
+LEAST_PRICE, _MOST_PRICE = 1e-3, 3e-2
 _PRICE_PACE = 0.02
 _CUT_EVERY, _CUT_UNTIL, _CUT_BATCHES = 25, 0.85, 6
 # A cut is for good, so a link must be worth far less than its price.
 _CUT_SHARE = 0.1
-# The encoder makes up for a hidden cause that is this faint beside a strand's main one.
-_FAINT = 0.1
 # Past this squared error, in units of the noise, a row counts ever less.
 _LEVELS_OFF = 5.0
 
@@ -59,11 +57,16 @@ class PruningStage(DenseStage):
         prior: Prior,
         bound: Float[Tensor, " block"],
         required: Bool[Tensor, "free input"],
+        price: float = LEAST_PRICE,
     ) -> None:
         super().__init__(name, steps, weights, material, prior)
         self.bound, self.required = bound, required
-        self.state |= {"log_price": torch.tensor(math.log(_LEAST_PRICE)), "excess": torch.zeros(())}
+        self.state |= {"log_price": torch.tensor(math.log(price)), "excess": torch.zeros(())}
         self.parameters |= self.state
+
+    @property
+    def price(self) -> float:
+        return math.exp(self.state["log_price"])
 
     def penalty(
         self, heads: Heads, evidence: Evidence, surprise: Tensor, chosen: np.ndarray
@@ -82,7 +85,7 @@ class PruningStage(DenseStage):
     def after_step(self, done: int, rng: np.random.Generator) -> None:
         log_price = self.state["log_price"]
         log_price -= _PRICE_PACE * self.state["excess"].nan_to_num(1).clamp(-1, 1)
-        log_price.clamp_(math.log(_LEAST_PRICE), math.log(_MOST_PRICE))
+        log_price.clamp_(math.log(LEAST_PRICE), math.log(_MOST_PRICE))
         if done % _CUT_EVERY == 0 and done < _CUT_UNTIL * self.steps:
             self._cut(rng)
         super().after_step(done, rng)
@@ -138,7 +141,5 @@ class PruningStage(DenseStage):
             price = _CUT_SHARE * self.state["log_price"].exp()
             for name, mask in masks.items():
                 mask *= worths[name] >= price * paths[name]
-            if len(hidden) and self.state["done"] > self.steps / 2:
-                size = heads.index.abs()
-                size[:, :split] += heads.gain.abs()
-                masks["sees"] *= size >= _FAINT * size.amax(dim=1, keepdim=True)
+        if self.state["done"] > self.steps / 2:
+            self.weights.cut_faint()

@@ -18,7 +18,8 @@ from elsewise.training.soap import Soap
 _ROUNDS = 4
 _NOISE_WEIGHT = 0.3
 _JUDGED_ROWS = 4000
-_RESCALE_EVERY, _RESCALE_SHARE = 20, 0.4
+_RESCALE_EVERY, _RESCALE_SHARE = 20, 0.3
+_BALANCE_UNTIL = 0.7
 # A light price on links from the start lets each head settle on one job.
 _EARLY_PRICE = 1e-3
 # Bounds on the log of what the context forgets in a row. Any faster, and it would be noise.
@@ -48,8 +49,6 @@ class DenseStage:
             "mean_square": torch.ones(n_free, 1),
             # Sums of [hidden, 1] times itself over recent batches.
             "moments": torch.zeros(n_causes + 1, n_causes + 1),
-            # And of the hidden causes' effects times each other.
-            "overlap": torch.zeros(n_causes, n_causes),
         }
         masks = {f"mask_{name}": mask for name, mask in weights.masks.items()}
         self.parameters = weights.tensors | masks | self.state
@@ -76,16 +75,12 @@ class DenseStage:
         gates = gate_noise(heads, evidence.messages, links[0]) if self.soft else 0
         squares, rows = squares + gates, evidence.counts.sum()
         with torch.no_grad():
-            residuals, jacobian, doubt = evidence.linearised(posterior.belief())
-            effects = (jacobian * evidence.counts).transpose(0, 1).flatten(1)
-            self.state["overlap"] += effects @ effects.T
+            residuals, _, doubt = evidence.linearised(posterior.belief())
             expected = residuals.square() + doubt + gates
             usual = self.state["mean_square"].lerp_(
                 expected @ evidence.counts[:, None] / rows, 0.05
             )
-            weights = (
-                evidence.weights(expected) ** (1 - self.evenness) / (usual + 0.1) ** self.evenness
-            )
+            weights = posterior.weights ** (1 - self.evenness) / (usual + 0.1) ** self.evenness
             drawn = torch.nn.functional.pad(hidden.flatten(1), (0, 0, 0, 1), value=1.0)
             self.state["moments"] += drawn @ drawn.T / drawn.shape[1]
         surprise = evidence.surprise(expected)
@@ -114,11 +109,12 @@ class DenseStage:
     def after_step(self, done: int, rng: np.random.Generator) -> None:
         self.state["done"].fill_(done)
         if done % _RESCALE_EVERY == 0 and self.rescaling:
-            # It fades with the learning rate, which must mend what it disturbs.
-            self._rescale(_RESCALE_SHARE * math.cos(math.pi / 2 * done / self.steps) ** 2)
+            self._rescale()
+            if done < _BALANCE_UNTIL * self.steps:
+                self.weights.balance()
         self.state["log_forgetting"].clamp_(*_FORGETTING)
 
-    def _rescale(self, share: float) -> None:
+    def _rescale(self) -> None:
         """Move the hidden causes' spread towards their prior's, and leave the model as it is.
 
         Gradients would do so very slowly, since sure posteriors hardly feel the prior.
@@ -130,19 +126,11 @@ class DenseStage:
         if self.rescaling == "mixed":
             drifts = torch.arange(len(mean)) >= self.n_parameters
             sizes, axes = torch.linalg.eigh(covariance * (drifts[:, None] == drifts))
-            scaling = axes * sizes.clamp(min=0.01) ** (share / 2) @ axes.T
+            scaling = axes * sizes.clamp(min=0.01) ** (_RESCALE_SHARE / 2) @ axes.T
             scaling *= drifts[:, None] == drifts
-            # A parameter must not take over the context's mean, so it keeps only what is its own.
-            split, overlap = self.n_parameters, self.state["overlap"]
-            mimicry = (
-                torch.linalg.pinv(overlap[split:, split:], rtol=1e-3) @ overlap[split:, :split]
-            )
-            scaling[split:, :split] = -share * mimicry @ scaling[:split, :split]
         else:
-            scaling = (covariance.diagonal().clamp(min=0.01) ** (share / 2)).diag()
-        self.state["overlap"].zero_()
-        self.weights.change_axes(scaling, share * mean, self.n_parameters)
-        self.weights.balance()
+            scaling = (covariance.diagonal().clamp(min=0.01) ** (_RESCALE_SHARE / 2)).diag()
+        self.weights.change_axes(scaling, _RESCALE_SHARE * mean, self.n_parameters)
         if len(shrinking := scaling.diagonal()[self.n_parameters :]):
             # The context's steps keep their effect.
             self.state["log_forgetting"] -= 2 * shrinking.log().mean()

@@ -95,6 +95,8 @@ class Trials:
             cost = self._cost("one lag", task, _CLOSE_ENOUGH) if cost is None else cost
             if (lower := self._cost(f"lags {number}", longer, _CLOSE_ENOUGH)) < cost - _LAG_GAIN:
                 task, cost = longer, lower
+            elif number:
+                break
         return task if task.objects or self.trainer.out_of_time() else self._grouped(task)
 
     def _grouped(self, task: Task) -> Task:

@@ -2,8 +2,8 @@
 
 A head is a small network over the variables that it reads. It sends a few *strands* to the states
 that it writes. A strand is `level + slope * link`, and the link is a rising curve of a sum of
-parameters, plus a sum of context. That part has a gate of its own. Gates see no hidden cause, and no
-variable but their head's, so nothing leaks past a cut edge. The batch is the last axis.
+parameters, plus a sum of context. That part has a gate of its own. Gates see no hidden cause, and
+no variable but their head's, so nothing leaks past a cut edge. The batch is the last axis.
 """
 
 from dataclasses import dataclass, replace

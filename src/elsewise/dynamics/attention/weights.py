@@ -14,7 +14,7 @@ _OPEN = 2.0
 _PACE = 3.0
 # The noise's degrees of freedom.
 _FEWEST, _MORE = 3.0, 60.0
-_INDEX_SIZES = (0.5, 1.5)
+_INDEX_SIZES, _FAINT = (0.5, 1.5), 0.1
 LEAST_VARIANCE = 1e-5
 
 
@@ -150,6 +150,14 @@ class Weights:
         own["index"] /= excess
         own["index_bias"] /= excess
         own["link_size"] += excess[:, 0].log()
+
+    @torch.no_grad()
+    def cut_faint(self) -> None:
+        """Cut hidden causes that are faint beside a strand's main one. The encoder makes up for it."""
+        size, gain = self.tensors["index"].abs(), self.tensors["gain"].abs()
+        size[:, : gain.shape[1]] += gain
+        size *= self.masks["sees"]
+        self.masks["sees"] *= size >= _FAINT * size.norm(dim=1, keepdim=True)
 
     @torch.no_grad()
     def change_axes(
