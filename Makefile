@@ -8,7 +8,7 @@ demo: .venv/.base
 	$(BIN)/elsewise demo --out demo
 
 test: lint
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/.test
 	$(BIN)/ruff check .

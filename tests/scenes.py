@@ -39,7 +39,7 @@ def where_disc(frames):
     return np.stack([(weight * a).sum((1, 2)) / weight.sum((1, 2)) for a in (columns, rows)], 1)
 
 
-def film_puck(folder, episodes=30, steps=40, seed=0):
+def film_puck(folder, episodes=30, steps=40, seed=0, gain=0.5):
     """Film a puck on two springs; `push` drives it along x. Returns x, y, vx, vy in pixels."""
     rng = np.random.default_rng(seed)
     push = rng.normal(size=(episodes, steps + 20))
@@ -47,7 +47,7 @@ def film_puck(folder, episodes=30, steps=40, seed=0):
     for step in range(steps + 20):
         states.append(np.hstack([place + np.array([24, 20]), speed]))
         speed = 0.85 * speed - [0.06, 0.14] * place + rng.laplace(size=(episodes, 2)) * [0.2, 0.5]
-        speed[:, 0] += 0.5 * push[:, step]
+        speed[:, 0] += gain * push[:, step]
         place = place + speed
     states = np.stack(states[20:], axis=1)
     for number, run in enumerate(states):

@@ -33,7 +33,6 @@ WORLDS = tuple(PARTICLE_WORLDS)
 STEADY = tuple(name for name, world in PARTICLE_WORLDS.items() if not world.context)
 TOUCHING = tuple(name for name, world in PARTICLE_WORLDS.items() if world.contacts)
 CONTROLLED = tuple(name for name, world in PARTICLE_WORLDS.items() if world.controls)
-GROUPED = tuple(name for name, world in PARTICLE_WORLDS.items() if world.objects)
 
 # Training and test episodes.
 EPISODES, PAPER_EPISODES = (1500, 300), (10_000, 1000)
@@ -44,15 +43,12 @@ SINGLE_STEPS, FORECAST = (30, 35, 40, 45), (30, 10)
 Attempt = Callable[[Path, int], Scores]
 
 
-def fitted(
-    folder: Path, seed: int, *, hidden: bool = True, objects: bool = False, decoder: str = ""
-) -> Scores:
+def fitted(folder: Path, seed: int, *, hidden: bool = True, decoder: str = "") -> Scores:
     """Fit and score elsewise, told how many parameters and how much context the world has."""
     truth = read_truth(folder / "train")
     causes = truth.causes
     wanted = {"parameters": len(causes.parameters), "context": len(causes.context)}
     options = {flag: count for flag, count in wanted.items() if count and hidden}
-    options |= {"objects": list(causes.objects)} if objects else {}
     decoders = partial(import_module, "benchmarks.methods.decoders")
     with getattr(decoders(), decoder)() if decoder else nullcontext():
         clock, cpu = time.perf_counter(), time.process_time()
@@ -119,12 +115,6 @@ HIDDEN = Suite(
     lambda family, data: system_seeds(1),
     {
         "elsewise": Method(("elsewise",), fitted, random=True),
-        "elsewise_objects": Method(
-            ("elsewise, told the objects",),
-            partial(fitted, objects=True),
-            random=True,
-            families=GROUPED,
-        ),
         "dense": _once("dense decoder", partial(fitted, decoder="dense"), STEADY),
         "static": _once("static graph (VCD)", partial(fitted, decoder="static"), STEADY),
         "no_hidden": _once("elsewise without hidden causes", partial(fitted, hidden=False)),

@@ -52,11 +52,6 @@ def test_the_tables_ask_for_measures_that_exist(measure, world):
         ("elsewise", "wind", {"parameters": 1, "context": 2}),
         ("no_hidden", "wind", {}),
         ("static", "local-particle", {"parameters": 3, "inside": "static"}),
-        (
-            "elsewise_objects",
-            "springs",
-            {"parameters": 4, "objects": ["x1,y1,vx1,vy1", "x2,y2,vx2,vy2", "x3,y3,vx3,vy3"]},
-        ),
     ],
 )
 def test_each_method_asks_for_its_own_fit(measure, monkeypatch, method, world, options):

@@ -28,7 +28,7 @@ def untrained(series, objects=(), forbidden=None):
     lags = [(variable, 1) for variable in range(n_variables)]
     frame = fit_frame(series, series.rows_after(1), lags, objects, forbidden)
     weights = Weights.fresh(wire(frame, objects), frame, forbidden, 2, 1, np.random.default_rng(0))
-    return Attention(frame, weights.heads().to(torch.float64))
+    return Attention(frame, weights.heads().detached())
 
 
 def step(dynamics, rows):
@@ -74,7 +74,7 @@ def test_weights_taken_from_fitted_heads_give_the_same_heads():
     _, series = recorded("springs")
     heads = untrained(series, np.arange(12).reshape(3, 4).tolist()).heads
     torch.testing.assert_close(
-        vars(Weights.of(heads).heads().to(torch.float64)), vars(heads), atol=1e-5, rtol=1e-4
+        vars(Weights.of(heads).heads().detached()), vars(heads), atol=1e-5, rtol=1e-4
     )
 
 

@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import linalg, stats
 
+from elsewise.dynamics.attention.heads import Heads
 from elsewise.hidden.axes import sparsest
 from elsewise.hidden.drift import BLOCK, new_drift
 from elsewise.hidden.posterior import Evidence, Factors, encode
-from elsewise.dynamics.attention.heads import Heads
 
 STATES, STRANDS, ROWS, NOISE, KEEPS = 2, 3, 6, 0.3, 0.9
 

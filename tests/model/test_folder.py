@@ -62,6 +62,18 @@ def test_models_of_format_2_still_give_their_answers(tmp_path):
     np.testing.assert_allclose(where_disc([first])[0] * [24, 20], [x[20], y[20]], atol=1)
 
 
+def test_a_model_of_format_3_still_gives_its_answers():
+    model, data = elsewise.load(STORED / "format-3"), STORED / "drives.csv"
+    for name, answer in (
+        ("parameters", model.parameters(data, spread=True)),
+        ("context", model.context(data, online=True)),
+        ("forecast-hidden", model.forecast(data, 20)),
+        ("whatif-hidden", model.whatif(data, 20, do=["parameter_0=episode:1", "context_0+=1"])),
+    ):
+        expected = pl.read_csv(STORED / f"{name}.csv").select(pl.selectors.float())
+        np.testing.assert_allclose(answer.table[expected.columns], expected, atol=1e-3)
+
+
 def test_a_model_of_columns_is_still_written_as_format_1(saved):
     new, old = (json.loads((f / "model.json").read_bytes()) for f in (saved, STORED / "format-1"))
     assert new["format_version"] == 1

@@ -30,7 +30,7 @@ def keeping_fit(quick_fit):
     def fit(frame, **options):
         with (
             brief_causes(20),
-            mock.patch("elsewise.hidden.axes.turn", lambda weights, material, prior, rng: prior),
+            mock.patch("elsewise.hidden.axes.turn", lambda weights, material, prior, *_: prior),
             mock.patch("elsewise.hidden.axes.keep_useful", keep),
         ):
             return quick_fit(frame, **options)

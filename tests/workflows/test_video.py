@@ -7,7 +7,7 @@ import pytest
 import elsewise
 from elsewise import metrics
 from elsewise.cli import main
-from tests.scenes import RATE, brief_training, disc, where_disc
+from tests.scenes import RATE, brief_causes, brief_training, disc, film_puck, where_disc
 
 
 def frames_of(path):
@@ -202,3 +202,17 @@ def test_what_only_differs_between_episodes_is_no_state(quick_fit):
         model = quick_fit(clips[:8], states=4, graph_only=True)
     learned = model.encode(clips[8:]).table[model.states].to_numpy()
     assert metrics.match_states(np.vstack(places[8:]), learned).mcc > 0.9
+
+
+def test_a_hidden_parameter_is_found_behind_learned_states(quick_fit, tmp_path):
+    gain = np.random.default_rng(0).uniform(0.1, 0.9, 30)
+    film_puck(tmp_path, gain=gain)
+    with brief_training(), brief_causes(150):
+        model = quick_fit(tmp_path, controls="push", states=4, parameters=1)
+    assert abs(np.corrcoef(model.parameters(tmp_path)["parameter_0"], gain)[0, 1]) > 0.9
+    own, other = (
+        model.whatif(tmp_path, 20, do=f"parameter_0=episode:{lender}", episode=gain.argmin()).table
+        for lender in (gain.argmin(), gain.argmax())
+    )
+    assert own["mean"].equals(own["recorded"], check_names=False)
+    assert (other["mean"] - other["recorded"]).abs().max() > 0.3

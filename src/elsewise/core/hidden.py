@@ -3,6 +3,9 @@
 from elsewise.core.episodes import Column, Record
 from elsewise.core.errors import listing
 
+# With fewer episodes for each parameter, they may only tell the runs apart.
+ENOUGH_EPISODES_EACH = 20
+
 
 class Cause(Record):
     """A parameter or a context. Over the recordings it has mean 0 and variance about 1."""

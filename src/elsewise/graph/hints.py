@@ -20,7 +20,6 @@ context, and a curve too hard for the network like either.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -29,19 +28,16 @@ from jaxtyping import Float, Int
 from elsewise.core.channels import Series
 from elsewise.core.errors import listing
 from elsewise.core.graph import Graph
+from elsewise.graph.agreement import STRETCH, Columns, Pairs
+from elsewise.graph.curves import fit_curves
 from elsewise.graph.discovery import Evidence
 from elsewise.graph.evidence import winsorise
 
 Samples = Float[np.ndarray, " sample"]
-Columns = Float[np.ndarray, "column sample"]
 
 _LEAST_ROWS, _MOST_ROWS, _MOST_CELLS = 500, 15_000, 200_000
 _LEAST_EPISODE_ROWS = 12
 _LONG_ORDER = 4
-# Rows this far apart are near. Closer ones share measurement noise and a curve's errors.
-_NEAR = (5, 13)
-# Stretches of this many rows count as independent.
-_STRETCH = 32
 _FAR_DEVIATE, _NEAR_DEVIATE = 4.5, 3.5
 # What matters: a share of the residual's variance, and of that of the state's change per step.
 _SLOPE_SHARE, _MEAN_SHARE, _SHARE_OF_CHANGE = 0.05, 0.07, 0.002
@@ -85,7 +81,7 @@ def suggest_hidden_causes(
     if len(rows) < _LEAST_ROWS or not len(owner):
         return Hints()
     past = np.stack([channels[rows - lag].T for lag in range(1, _LONG_ORDER + 1)])
-    responses, pairs = series.responses(rows).T, _Pairs(rows, bounds)
+    responses, pairs = series.responses(rows).T, Pairs(rows, bounds)
     changes = (series.values[rows] - series.values[rows - 1]).var(axis=0)
     delays, cubics = [], []
     for state in range(n_states):
@@ -95,7 +91,7 @@ def suggest_hidden_causes(
         bent = delays[-1].clip(-3, 3)
         cubics.append(np.vstack([delays[-1], bent**2, bent * bent**2]))
     left = [_residual(np.vstack([past[0], x]), y) for x, y in zip(cubics, responses, strict=True)]
-    curves = _fit_curves(_standard(past[0]), _standard(np.stack(left)))
+    curves = fit_curves(_standard(past[0]), _standard(np.stack(left)))
     curve_steps = np.diff(curves, prepend=0) * (np.diff(rows, prepend=-1) == 1)
 
     parameters, context = {}, {}
@@ -146,7 +142,7 @@ class _Sign(NamedTuple):
 
 
 def _judge(
-    short: Samples, long: Samples, slopes: Columns, history: Columns, pairs: "_Pairs", change: float
+    short: Samples, long: Samples, slopes: Columns, history: Columns, pairs: Pairs, change: float
 ) -> tuple[_Sign | None, _Sign | None]:
     """Return one state's sign of a parameter and its sign of a context, if it has them."""
     unexplained, short, long = short.var() / change, _standard(short), _standard(long)
@@ -189,50 +185,6 @@ def _hint(signs: dict[int, _Sign], blocks: Int[np.ndarray, " block"]) -> Hint:
     return Hint(tuple(signs), max(1, int(np.sum(sizes > 0.65))))
 
 
-class _Agreement(NamedTuple):
-    # The share of the residual's variance that pairs of rows agree on, along each probe.
-    share: Float[np.ndarray, " column"]
-    deviate: Float[np.ndarray, " column"]
-
-
-class _Pairs:
-    """The pairs of rows of one episode that are near each other, and those that are far apart."""
-
-    def __init__(self, rows: Int[np.ndarray, " sample"], bounds: np.ndarray) -> None:
-        episode = np.searchsorted(bounds, rows, side="right")
-        first, stop = np.searchsorted(episode, episode), np.searchsorted(episode, episode + 1)
-        self.rows = rows
-        self.window = [np.minimum(np.searchsorted(rows, rows + gap), stop) for gap in _NEAR]
-        self.stretches = np.flatnonzero((np.arange(len(rows)) - first) % _STRETCH == 0)
-        # An episode has ten parts. Its first four are far from its last four.
-        starts, stops = np.unique(first)[:, None], np.unique(stop)[:, None]
-        self.parts = starts + (stops - starts) * np.arange(11) // 10
-
-    def near(self, residuals: np.ndarray, probes: Columns) -> _Agreement:
-        def by_stretch(scores: Columns) -> Float[np.ndarray, "column stretch"]:
-            start, stop = (_running(scores).take(edge, axis=1) for edge in self.window)
-            return np.add.reduceat(scores * (stop - start), self.stretches, axis=1)
-
-        products = by_stretch(_scores(residuals, probes))
-        total, spread = products.sum(axis=1), np.linalg.norm(products, axis=1) + 1e-9
-        return _Agreement(total / (by_stretch(probes**2).sum(axis=1) + 1e-9), total / spread)
-
-    def far(self, residuals: np.ndarray, probes: Columns) -> _Agreement:
-        def across(parts: Float[np.ndarray, "column episode part"]) -> np.ndarray:
-            return np.sum(parts[..., :4].sum(axis=2) * parts[..., -4:].sum(axis=2), axis=1)
-
-        scores = np.diff(_running(_scores(residuals, probes))[:, self.parts])
-        weights = np.diff(_running(probes**2)[:, self.parts])
-        total, spread = across(scores), np.sqrt(across(scores**2)) + 1e-9
-        return _Agreement(total / (across(weights) + 1e-9), total / spread)
-
-
-def _scores(residuals: np.ndarray, probes: Columns) -> Columns:
-    """Return each row's pull on each probe's slope, beyond the slope that all rows share."""
-    shared = np.sum(residuals * probes, axis=1) / (np.sum(probes**2, axis=1) + 1e-9)
-    return (residuals - shared[:, None] * probes) * probes
-
-
 def _own_noise(residual: Samples, rows: Int[np.ndarray, " sample"]) -> float:
     """Return the share of a slow, standardised residual that is fresh noise in the state itself.
 
@@ -251,55 +203,13 @@ def _own_noise(residual: Samples, rows: Int[np.ndarray, " sample"]) -> float:
     return 1 - two * growth**2 + 2 * (one - two * growth)
 
 
-def _fit_curves(
-    inputs: Float[np.ndarray, "channel sample"], targets: Float[np.ndarray, "state sample"]
-) -> Float[np.ndarray, "state sample"]:
-    """Return what a small network, trained briefly by Adam, predicts of `targets`.
-
-    It could learn a hidden cause by heart, so a curve that fails on held-out rows is left at zero.
-    """
-    sizes, axes = np.linalg.eigh(inputs @ inputs.T / inputs.shape[1])
-    # Whitening brings out the small differences between like columns, on which forces depend.
-    inputs = (axes / np.sqrt(sizes + 0.02)).T @ inputs
-    rows, wanted = (part.T.astype(np.float32, order="C") for part in (inputs, targets))
-    rng, steps = np.random.default_rng(0), min(len(rows) // 12, 1000)
-    # The last row of a layer is its bias.
-    layers = [
-        rng.standard_normal((width + 1, following), np.float32) / width**0.5
-        for width, following in pairwise((len(inputs), 64, 64, len(targets)))
-    ]
-    layers[-1] *= 0
-    moments = [np.zeros((2, *layer.shape), np.float32) for layer in layers]
-
-    def forward(batch: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        values, sums = list[np.ndarray](), [batch]
-        for layer in layers:
-            values.append(np.sin(sums[-1]) if values else batch)
-            sums.append(values[-1] @ layer[:-1] + layer[-1])
-        return values, sums
-
-    held_out = np.arange(len(rows)) // (2 * _STRETCH) % 8 == 3
-    for step, batch in enumerate(rng.choice(np.flatnonzero(~held_out), (steps, 128))):
-        values, sums = forward(rows[batch])
-        error = (sums[-1] - wanted[batch]).clip(-2, 2)
-        for depth, (mean, square) in reversed(list(enumerate(moments))):
-            gradient = np.vstack([values[depth].T @ error, error.sum(axis=0)])
-            error = error @ layers[depth][:-1].T * np.cos(sums[depth])
-            mean += 0.1 * (gradient - mean)
-            square += 0.01 * (gradient**2 - square)
-            layers[depth] -= 0.015 * (1 - step / steps) * mean / (np.sqrt(square) + 1e-6)
-    curves = forward(rows)[1][-1]
-    helps = (wanted - curves)[held_out].var(axis=0) < 0.97 * wanted[held_out].var(axis=0)
-    return (curves * helps).T.astype(float)
-
-
 def _thin(rows: np.ndarray, bounds: np.ndarray, most: int) -> Int[np.ndarray, " sample"]:
     """Keep about `most` rows: fewer episodes while they are many, then stretches of each."""
     episode = np.searchsorted(bounds, rows, side="right")
     usable = np.bincount(episode)[episode] >= _LEAST_EPISODE_ROWS
     rows, (episodes, episode) = rows[usable], np.unique(episode[usable], return_inverse=True)
     rows = rows[episode % max(1, min(-(-len(rows) // most), len(episodes) // 20)) == 0]
-    return rows[np.arange(len(rows)) // (4 * _STRETCH) % max(1, round(len(rows) / most)) == 0]
+    return rows[np.arange(len(rows)) // (4 * STRETCH) % max(1, round(len(rows) / most)) == 0]
 
 
 def _standard(columns: Float[np.ndarray, "... sample"]) -> np.ndarray:
@@ -311,7 +221,3 @@ def _residual(columns: Float[np.ndarray, "column sample"], responses: np.ndarray
     columns, responses = _standard(columns), responses - responses.mean(axis=-1, keepdims=True)
     gram = columns @ columns.T + 1e-10 * columns.shape[1] * np.eye(len(columns))
     return responses - np.linalg.solve(gram, columns @ responses.T).T @ columns
-
-
-def _running(columns: Columns) -> Float[np.ndarray, "column sample_and_one"]:
-    return np.pad(columns, ((0, 0), (1, 0))).cumsum(axis=1)

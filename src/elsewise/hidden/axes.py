@@ -74,7 +74,7 @@ def pin(weights: Weights, material: Material, prior: Prior) -> None:
 def set_adrift(
     weights: Weights, material: Material, prior: Prior, most: int, n_context: int
 ) -> Prior:
-    """Of causes that were all fitted as parameters, make context of those that change in an episode.
+    """Of causes all fitted as parameters, make context of those that change in an episode.
 
     Fitted together from the start, either kind may take the other's part and keep it.
     """

@@ -61,7 +61,7 @@ def learn_causes(
         prior = axes.turn(weights, material, prior, 1e-3 if done else axes.LEAST_KNOWN, rng)
         if done:
             axes.pin(weights, material, prior)
-        earlier = weights.heads().to(torch.float64)
+        earlier = weights.heads().detached()
         name = f"pruning {done + 1}"
         stage = PruningStage(
             name, int(share * steps), weights, material, prior, bound, required, price
@@ -85,7 +85,7 @@ def tune_causes(task: Task, encoder: Encoder, trainer: Trainer) -> Learned:
 def _with_drift(
     weights: Weights, material: Material, prior: Prior, task: Task, trainer: Trainer
 ) -> Encoder:
-    heads = weights.heads().to(torch.float64)
+    heads = weights.heads().detached()
     encoder = Encoder(material.frame, heads, prior, None)
     if not (n_context := heads.index.shape[1] - prior.n_parameters):
         return encoder

@@ -59,7 +59,7 @@ class Inference:
         self, encoder: Encoder, series: Series, bounds: Int[np.ndarray, " episode_and_one"]
     ) -> None:
         self.frame, self.prior, self.drift = encoder.frame, encoder.prior, encoder.drift
-        self.heads = encoder.heads.to(torch.float32)
+        self.heads = encoder.heads
         self.transitions = encoder.frame.transitions(series)
         self.spans = np.stack([bounds[:-1], bounds[1:]], axis=1)
         self.episode = np.repeat(np.arange(len(self.spans)), np.diff(bounds))

@@ -94,7 +94,7 @@ class PruningStage(DenseStage):
         """Cut each link whose loss would raise the error by much less than its paths cost."""
         material, masks = self.material, self.weights.masks
         blocks = material.training.take(material.draw(rng, _CUT_BATCHES))
-        heads = self.weights.heads().to(torch.float32)
+        heads = self.weights.heads().detached()
         inputs, responses, counts = blocks.cut(material.transitions)
         nudge = torch.zeros(len(heads.first), *inputs.shape, requires_grad=True)
         messages = heads.read(inputs, material.frame.bounds, self.soft, nudge)

@@ -103,7 +103,7 @@ def unpack_answerer(manifest: Manifest, arrays: Arrays, attending: bool = False)
             manifest.controls,
             Attention(encoder.frame, encoder.heads),
             NoiseModel(**under("attention_noise.", arrays)),
-            Attention(encoder.frame, Heads(**_tensors(arrays, "earlier_heads"))),
+            Attention(encoder.frame, Heads(**_tensors(arrays, "earlier_heads")), variants=1),
             hidden=manifest.hidden,
             encoder=encoder,
         )

@@ -227,9 +227,6 @@ class WorldModel:
         if out is not None:
             LocalEdges._suffix_of(out)
         episodes = self._read(data, only=None if episode is None else [str(episode)])
-        if episode is not None:
-            label = match_name(str(episode), episodes.ids, "--episode", "the data")
-            episodes = episodes.select([episodes.ids.index(label)])
         notes = () if self._manifest.hidden else ("Without hidden causes, no edge ever closes.",)
         return _deliver(LocalEdges(self._open_edges(episodes, step), episodes.warnings, notes), out)
 
@@ -257,18 +254,21 @@ class WorldModel:
         return None
 
     def _read(self, *data: Any, only: Sequence[str] | None = None) -> Episodes:
-        """Return recordings as the model's states and controls. `only` some need be seen."""
+        """Return recordings as states and controls. `only` picks an episode and lenders."""
         from elsewise.recordings import read_like
 
-        if self._perceiver is None:
-            return read_like(self._manifest.layout, *data)
-        recordings = read_like(self._perceiver.perception.source, *data)
+        perceiver = self._perceiver
+        recordings = read_like(
+            perceiver.perception.source if perceiver else self._manifest.layout, *data
+        )
         if only is not None:
             askers = zip(only, ["--episode", *["--do"] * len(only)], strict=False)
             labels = {match_name(label, recordings.ids, flag, "the data") for label, flag in askers}
             recordings = recordings.select(sorted(map(recordings.ids.index, labels)))
-        states = self._perceiver.encode(recordings)
-        episodes = self._perceiver.as_states(recordings, states)
+        if perceiver is None:
+            return recordings
+        states = perceiver.encode(recordings)
+        episodes = perceiver.as_states(recordings, states)
         return replace(episodes, warnings=episodes.warnings + unfamiliar(states, self._manifest))
 
     def _answer(

@@ -7,7 +7,7 @@ import numpy as np
 
 from elsewise.core.errors import counted, listing
 from elsewise.core.graph import Graph, Kind
-from elsewise.core.hidden import HiddenSummary
+from elsewise.core.hidden import ENOUGH_EPISODES_EACH, HiddenSummary
 from elsewise.model.identified import doubts, standings
 from elsewise.model.manifest import DynamicsSummary, Manifest, Perception
 from elsewise.queries.caveats import LITTLE_VARIATION
@@ -19,7 +19,6 @@ _LEAST_COVERAGE = 0.8
 _USEFUL = 0.9
 # A hidden cause with this standard deviation keeps half the variance that it has unseen.
 _VAGUE = 0.7
-_EPISODES_EACH = 20
 
 
 @dataclass(frozen=True)
@@ -101,7 +100,7 @@ def _on_hidden(manifest: Manifest, hidden: HiddenSummary) -> Finding:
         )
         if names
     ]
-    if manifest.episodes < _EPISODES_EACH * len(hidden.parameters):
+    if manifest.episodes < ENOUGH_EPISODES_EACH * len(hidden.parameters):
         worries.append(
             f"{manifest.episodes} episodes are few: parameters may only tell them apart."
         )

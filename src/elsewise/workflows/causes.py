@@ -7,7 +7,7 @@ import numpy as np
 from elsewise.core.channels import Series
 from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError, counted, listing
-from elsewise.core.hidden import HiddenSummary, hidden_names
+from elsewise.core.hidden import ENOUGH_EPISODES_EACH, HiddenSummary, hidden_names
 from elsewise.core.limits import MAX_ATTENDED_VARIABLES
 from elsewise.core.settings import Settings
 from elsewise.dynamics.attention.model import Attention
@@ -32,7 +32,7 @@ from elsewise.workflows.structure import Structure
 
 _LEAST_LENGTH, _LEAST_ROWS = 10, 400
 # A fifth of the episodes is held out, so there must be five.
-_LEAST_EPISODES, _LEAST_EACH, _ENOUGH_EACH = 5, 2, 20
+_LEAST_EPISODES, _LEAST_EACH = 5, 2
 # Attention answers unless its held-out error is clearly larger: its what-ifs are the sounder ones.
 _TOLERATED = 1.05
 
@@ -162,7 +162,7 @@ def _warnings(settings: Settings, summary: HiddenSummary, episodes: int) -> tupl
         )
         if len(kept) < asked
     ]
-    if episodes < (enough := _ENOUGH_EACH * len(summary.parameters)):
+    if episodes < (enough := ENOUGH_EPISODES_EACH * len(summary.parameters)):
         warnings.append(
             f"{episodes} episodes are few for {counted(len(summary.parameters), 'parameter')}, "
             f"which may only tell these runs apart. About {enough} are needed to trust them."

@@ -19,6 +19,8 @@ _CLEAR = 0.5
 # A change that the law gives to within this share of its size has no noise of its own.
 _EXACT = 1e-3
 _MARGIN = 0.1
+# A glitch past this many standard deviations would overflow single precision.
+_FAR = 1e6
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,8 +68,8 @@ class Frame:
             chunk = rows[first : first + _CHUNK]
             seen = self.inputs(_windows(series, chunk, self.reach))
             left = torch.as_tensor(_changes(series, chunk)) - seen @ self.law.T - self.law_bias
-            inputs[:, chunk] = seen.T.float()
-            responses[:, chunk] = (left[:, self.free] / self.unit).T.float()
+            inputs[:, chunk] = seen.T.clamp(-_FAR, _FAR).float()
+            responses[:, chunk] = (left[:, self.free] / self.unit).T.clamp(-_FAR, _FAR).float()
         return Transitions(inputs, responses, np.isin(np.arange(n_rows), rows))
 
 

@@ -67,9 +67,9 @@ class Heads:
     direct: Float[Tensor, "free input"]
     direct_bias: Float[Tensor, "free 1"]
 
-    def to(self, dtype: torch.dtype) -> "Heads":
+    def detached(self) -> "Heads":
         """Return a copy that training no longer changes."""
-        return Heads(**{name: x.detach().to(dtype, copy=True) for name, x in vars(self).items()})
+        return Heads(**{name: x.detach().clone() for name, x in vars(self).items()})
 
     def with_causes(self, kept: list[int]) -> "Heads":
         """Hold the other hidden causes at their mean."""

@@ -86,7 +86,6 @@ class Weights:
     @classmethod
     def of(cls, heads: Heads) -> "Weights":
         """Go on from fitted heads. Each now has its own weights."""
-        heads = heads.to(torch.float32)
         n_heads, strands = heads.sends.shape[1:]
         entry, exit_ = (np.tile(np.eye(n), (n_heads, 1, 1)) for n in heads.direct.shape[::-1])
         wiring = Wiring(np.arange(n_heads), entry, exit_, heads.second.shape[1], strands)
@@ -153,7 +152,7 @@ class Weights:
 
     @torch.no_grad()
     def cut_faint(self) -> None:
-        """Cut hidden causes that are faint beside a strand's main one. The encoder makes up for it."""
+        """Cut causes that are faint beside a strand's main one. The encoder makes up for it."""
         size, gain = self.tensors["index"].abs(), self.tensors["gain"].abs()
         size[:, : gain.shape[1]] += gain
         size *= self.masks["sees"]
