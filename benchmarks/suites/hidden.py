@@ -153,7 +153,9 @@ HIDDEN = Suite(
         "Forecast RMSE over 10 steps, in standard deviations of each state": (
             by_family(WORLDS, "free_run_error", ".3f")
         ),
-        "Seconds to fit (target: 600 on two cores)": by_family(WORLDS, "fit_seconds", ".0f"),
+        "CPU seconds to fit on one core (target: 600 on two)": by_family(
+            WORLDS, "fit_cpu_seconds", ".0f"
+        ),
     },
     seeds=3,
     cap=HIDDEN_CAP,

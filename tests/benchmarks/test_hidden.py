@@ -43,7 +43,7 @@ def test_paper_scale_gives_every_method_eight_seeds(tmp_path):
 def test_the_tables_ask_for_measures_that_exist(measure, world):
     columns = [heading for table in SUITES["hidden"].tables.values() for heading in table]
     wanted = {heading.metric for heading in columns if heading.family == world}
-    assert wanted - set(measure("trivial", world)) == {"fit_seconds"}
+    assert wanted - set(measure("trivial", world)) == {"fit_cpu_seconds"}
 
 
 @pytest.mark.parametrize(
