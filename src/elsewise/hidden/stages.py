@@ -22,6 +22,8 @@ _RESCALE_EVERY, _RESCALE_SHARE = 20, 0.3
 _BALANCE_UNTIL = 0.7
 # A light price on links from the start lets each head settle on one job.
 _EARLY_PRICE = 1e-3
+# A context can stand in for a slow cause at little loss, and the full price would drive it to.
+_BESIDE_CONTEXT = 0.05
 # Bounds on the log of what the context forgets in a row. Any faster, and it would be noise.
 _FORGETTING = math.log(5e-4), math.log(0.2)
 
@@ -88,7 +90,7 @@ class DenseStage:
         if len(context := torch.cat(pair, dim=1)[self.n_parameters :]):
             loss = loss + chain_surprise(context.permute(1, 2, 0), self._persistence()).sum() / 2
         penalty = self.penalty(heads, evidence, surprise.detach(), chosen)
-        return (loss / rows + penalty) / len(squares)
+        return (loss / rows + penalty * (_BESIDE_CONTEXT if len(context) else 1)) / len(squares)
 
     def penalty(
         self, heads: Heads, evidence: Evidence, surprise: Tensor, chosen: np.ndarray

@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
 
 from elsewise.core.channels import Series
 from elsewise.core.errors import ElsewiseError
@@ -14,15 +15,15 @@ from elsewise.dynamics.attention.objects import guess_objects
 from elsewise.dynamics.attention.weights import Weights
 from elsewise.dynamics.attention.wiring import wire
 from elsewise.graph.knowledge import Knowledge
-from elsewise.hidden.material import Material, Prior, some
+from elsewise.hidden.material import Explained, Material, Prior, some
 from elsewise.hidden.stages import DenseStage
 from elsewise.training.loop import Trainer
 
 # Older rows can stand in for any hidden cause, and would hide it. So lags earn nothing for taking
 # a state's error below this share of its change.
-_CLOSE_ENOUGH = 0.15
+_CLOSE_ENOUGH = 0.2
 # Nats per row that older rows must gain, and per state and row that objects must.
-_LAG_GAIN, _OBJECT_GAIN = 0.3, 0.05
+_LAG_GAIN, _OBJECT_GAIN = 0.2, 0.05
 _ORDERS = (2, 4)
 _ROWS = 20_000
 
@@ -83,21 +84,28 @@ class Trials:
                 "Every state follows a linear law exactly, so no hidden cause shows in these "
                 "recordings. Fit them without --parameters and --context."
             )
-        options = [found - task.lags]
+        if not task.objects and not self.trainer.out_of_time():
+            task = self._grouped(task)
+        options = [found]
         options += [
             {(v, lag + 1) for v in varying for lag in range(min(n, reach))} for n in _ORDERS
         ]
-        cost = None
+        shortfall = None
         for number, option in enumerate(options):
             longer = task.reading(option)
             if self.trainer.out_of_time() or _linear(task) - _linear(longer) < _LAG_GAIN:
                 continue
-            cost = self._cost("one lag", task, _CLOSE_ENOUGH) if cost is None else cost
-            if (lower := self._cost(f"lags {number}", longer, _CLOSE_ENOUGH)) < cost - _LAG_GAIN:
-                task, cost = longer, lower
+            if shortfall is None:
+                # Going on as before is easy to learn, so the law itself gets more time.
+                shortfall = _shortfall(task, *self._run("one lag", task, 3))
+            if shortfall < _LAG_GAIN:
+                break
+            lower = _shortfall(longer, *self._run(f"lags {number}", longer, 1))
+            if lower < shortfall - _LAG_GAIN:
+                task, shortfall = longer, lower
             elif number:
                 break
-        return task if task.objects or self.trainer.out_of_time() else self._grouped(task)
+        return task
 
     def _grouped(self, task: Task) -> Task:
         guesses = [
@@ -106,28 +114,39 @@ class Trials:
         ]
         if not guesses:
             return task
-        costs = [self._cost(f"tokens {k}", one, 1e-3, 2) for k, one in enumerate([task, *guesses])]
-        costs[0] -= _OBJECT_GAIN * len(task.material().frame.free)
+        costs = []
+        for number, guess in enumerate([task, *guesses]):
+            frame, parts = self._run(f"tokens {number}", guess, 2)
+            rows = sum(part.evidence.counts.sum() for part in parts)
+            cost = sum(part.cost.sum() for part in parts) / rows + frame.unit.log().sum()
+            costs.append(float(cost) + _OBJECT_GAIN * len(frame.free) * bool(number))
         return [task, *guesses][np.argmin(costs)]
 
-    def _cost(self, name: str, task: Task, least: float, length: int = 1) -> float:
-        """Return the held-out nats per row above those of errors at `least` of each change."""
+    def _run(self, name: str, task: Task, length: int) -> tuple[Frame, list[Explained]]:
+        """Fit briefly, and explain held-out rows."""
         material = task.material()
-        if not len(material.frame.free):
-            return 0.0
-        floor = least * _change_sizes(task.series)[material.frame.free] / material.frame.unit
-        weights = task.weights(
-            material.frame, self.prior.n_parameters, self.n_context, self.trainer.seed
-        )
-        weights.floor = floor[:, None].square().float()
+        frame, seed = material.frame, self.trainer.seed
+        if not len(frame.free):
+            return frame, []
+        weights = task.weights(frame, self.prior.n_parameters, self.n_context, seed)
         stage = DenseStage(f"trial of {name}", length * self.steps, weights, material, self.prior)
-        prior = stage.run(self.trainer)
-        cost = material.cost(weights.heads(), prior, some(material.held_out, _ROWS // 2))
-        return cost - float(floor.log().sum())
+        prior, blocks = stage.run(self.trainer), some(material.held_out, _ROWS // 2)
+        return frame, material.explain(weights.heads().detached(), prior, blocks)
+
+
+def _shortfall(task: Task, frame: Frame, parts: list[Explained]) -> float:
+    """Return the nats per row that errors and the hidden causes cost, down to `_CLOSE_ENOUGH`."""
+    rows, squares, divergence = 1e-9, torch.zeros(len(frame.free)), 0.0
+    for _, evidence, posterior, cost in parts:
+        residuals, _, doubt = evidence.linearised(posterior.belief())
+        rows += float(evidence.counts.sum())
+        squares += (residuals.square() + doubt) @ evidence.counts
+        divergence += float(cost.sum() - evidence.surprise(residuals.square() + doubt).sum())
+    return _above_floor((squares / rows).sqrt(), frame, task.series) + divergence / rows
 
 
 def _linear(task: Task) -> float:
-    """Return the like of `Trials._cost` for least squares, to spare trials that cannot pay."""
+    """Return the like of `_shortfall` for least squares, to spare trials that cannot pay."""
     material = task.material()
     rows = np.flatnonzero(material.transitions.usable)
     rows = rows[:: int(np.ceil(len(rows) / _ROWS))]
@@ -135,11 +154,13 @@ def _linear(task: Task) -> float:
     inputs = torch.cat([inputs, torch.ones_like(inputs[:1])]).T
     responses = material.transitions.responses[:, rows].double().T
     left = responses - inputs @ (torch.linalg.pinv(inputs.T @ inputs) @ (inputs.T @ responses))
-    error = left.norm(dim=0) / max(1, len(rows) - inputs.shape[1]) ** 0.5 * material.frame.unit
-    shares = error / _change_sizes(task.series)[material.frame.free]
-    return float((shares / _CLOSE_ENOUGH).clamp(min=1).log().sum())
+    error = left.norm(dim=0) / max(1, len(rows) - inputs.shape[1]) ** 0.5
+    return _above_floor(error, material.frame, task.series)
 
 
-def _change_sizes(series: Series) -> torch.Tensor:
+def _above_floor(errors: Float[Tensor, " free"], frame: Frame, series: Series) -> float:
     rows = series.rows_after(1)
-    return torch.as_tensor((series.values[rows] - series.values[rows - 1]).std(axis=0))
+    changes = torch.as_tensor((series.values[rows] - series.values[rows - 1]).std(axis=0))
+    return float(
+        (errors * frame.unit / changes[frame.free] / _CLOSE_ENOUGH).clamp(min=1).log().sum()
+    )

@@ -15,7 +15,7 @@ _PACE = 3.0
 # The noise's degrees of freedom.
 _FEWEST, _MORE = 3.0, 60.0
 _INDEX_SIZES, _FAINT = (0.5, 1.5), 0.1
-LEAST_VARIANCE = 1e-5
+_LEAST_VARIANCE = 1e-5
 
 
 class Weights:
@@ -28,7 +28,6 @@ class Weights:
         self.entry, self.exit = (torch.tensor(x).float() for x in (wiring.entry, wiring.exit))
         self.tensors = {name: x.detach().clone().requires_grad_() for name, x in tensors.items()}
         self.masks = masks
-        self.floor = torch.tensor(LEAST_VARIANCE)
 
     @classmethod
     def fresh(
@@ -92,7 +91,7 @@ class Weights:
         tensors = vars(heads) | {
             "sends": heads.sends.transpose(0, 1).contiguous(),
             "noise": heads.noise.T[..., None].clamp(min=1e-12).log() / _PACE,
-            "least_noise": (heads.least_noise - LEAST_VARIANCE).clamp(min=1e-12).log() / _PACE / 2,
+            "least_noise": (heads.least_noise - _LEAST_VARIANCE).clamp(min=1e-12).log() / _PACE / 2,
             "degrees": ((heads.degrees - _FEWEST) / _MORE).logit(1e-6) / _PACE,
             "link_shares": heads.link_shares[..., 0].clamp(min=1e-12).log() / _PACE,
             "link_size": heads.link_shares[..., 0].sum(dim=0).log(),
@@ -118,7 +117,7 @@ class Weights:
         }
         return Heads(
             **shared,
-            least_noise=(2 * _PACE * own["least_noise"]).exp() + self.floor,
+            least_noise=(2 * _PACE * own["least_noise"]).exp() + _LEAST_VARIANCE,
             degrees=_FEWEST + _MORE * torch.sigmoid(_PACE * own["degrees"]),
             index=own["index"] * masks["sees"],
             gain=own["gain"] * masks["sees"][:, : own["gain"].shape[1]],
