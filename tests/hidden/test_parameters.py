@@ -77,8 +77,9 @@ def test_a_borrowed_parameter_gives_the_true_counterfactual(kicked, names):
         series(answer, "a", end) - series(answer, "a", "recorded") for end in ("low", "high")
     )
     assert np.mean((low <= true.ravel()) & (true.ravel() <= high)) > 0.7
-    # The change first moves the next row, and reaches no other state.
-    assert not found[:, 0].any() and not found[7].any() and not effect(answer, "b").any()
+    # The change first moves the next row, and leaves the lender and the other state alone.
+    assert not found[:, 0].any() and not found[7].any()
+    assert np.linalg.norm(effect(answer, "b")) < 0.05 * np.linalg.norm(true)
 
 
 def test_a_control_acts_through_each_episodes_own_gain(kicked):

@@ -129,14 +129,11 @@ def test_the_commands_write_the_promised_columns(windy, tmp_path, monkeypatch, c
             ["episode", "step", "context_0", "sd_context_0"],
             120,
         ),
-        (
-            "graph model log.csv --episode 1 --step 5",
-            ["episode", "step", "cause", "effect", "strength"],
-            5,
-        ),
     ):
         main([*line.split(), "--out", "out.csv"])
         assert (pl.read_csv("out.csv").columns, len(pl.read_csv("out.csv"))) == (columns, rows)
+    main(["graph", "model", "log.csv", "--episode", "1", "--step", "5", "--out", "out.csv"])
+    assert (1, 5, "context_0", "b") in pl.read_csv("out.csv").drop("strength").rows()
 
 
 def test_a_control_or_a_state_can_be_borrowed_too(chain_model):
@@ -154,3 +151,35 @@ def test_a_model_without_hidden_causes_has_a_local_graph_that_never_closes(chain
     table = chain_model.graph(chain(seed=1, rows=40, episodes=1), step=25).table
     across = {pair for pair in table["cause", "effect"].rows() if pair[0] != pair[1]}
     assert across == set(edges(chain_model, "used"))
+
+
+def test_an_awkward_log_gets_every_answer(quick_fit):
+    """Angles, a text control, a constant, empty cells, a glitch and episodes of any length."""
+    rng, data = np.random.default_rng(0), drives(episodes=12, rows=90, windy=True).frame
+    step = pl.int_range(pl.len()).over("episode")
+    data = data.with_columns(
+        heading=(pl.col("a").cum_sum().over("episode") / 5 + 0.3 * step) % (2 * np.pi) - np.pi,
+        gear=pl.Series(rng.choice(["low", "mid", "high"], len(data))),
+        level=pl.lit(2.0),
+        b=pl.when(pl.Series(rng.random(len(data)) > 0.01)).then("b"),
+    ).filter(step < pl.col("episode") * 8 + 2)
+    with brief_causes(60):
+        model = quick_fit(data, controls="u,gear", parameters=1, context=1, forbid="a->b")
+    assert ("a", "b") not in edges(model, "used")
+    glitch = data.with_columns(a=pl.when(step == 5).then(1e60).otherwise("a"))
+    for table in (
+        model.parameters(glitch, spread=True).table,
+        model.context(glitch, online=True).table,
+        model.graph(data, episode=11).table,
+        model.forecast(data, 30, steps=5, do="parameter_0=episode:0").table,
+        model.whatif(data, 30, do=["gear=low", "parameter_0+=0.5"]).table.drop("recorded"),
+    ):
+        assert len(table) and np.isfinite(table.select(pl.selectors.float()).to_numpy()).all()
+
+
+def test_one_long_episode_shows_its_context(quick_fit):
+    long = drives(episodes=1, rows=4000, windy=True)
+    with brief_causes(200):
+        model = quick_fit(long.frame.drop("a"), controls="u", context=1, graph_only=True)
+    found = model.context(long.frame.drop("a"))["context_0"]
+    assert np.corrcoef(found, long.wind[0])[0, 1] ** 2 > 0.85

@@ -71,6 +71,19 @@ def pin(weights: Weights, material: Material, prior: Prior) -> None:
     weights.cut_faint()
 
 
+def realign(weights: Weights, material: Material, prior: Prior, earlier: Heads) -> None:
+    """Give each hidden cause the mean and spread that the `earlier` heads give it on these rows."""
+    blocks = some(material.training, _ROWS)
+    old, new = (
+        torch.cat([_by_row(part) for part in material.explain(heads, prior, blocks)])
+        for heads in (earlier, weights.heads())
+    )
+    if old.numel():
+        ratio = (new.std(dim=0) + 0.01) / (old.std(dim=0) + 0.01)
+        origin = new.mean(dim=0) - ratio * old.mean(dim=0)
+        weights.change_axes(ratio.diag(), origin, prior.n_parameters)
+
+
 def set_adrift(
     weights: Weights, material: Material, prior: Prior, most: int, n_context: int
 ) -> Prior:

@@ -29,7 +29,7 @@ _ROUNDING = 1e-3
 def attention_graph(
     dynamics: Attention, inference: Inference, held_out: Windows, knowledge: Knowledge, rate: float
 ) -> Graph:
-    """Size each edge by shuffling its cause among held-out rows. Hidden causes come last."""
+    """Size each edge by holding its cause at its mean on held-out rows. Hidden causes come last."""
     starts, n_states = held_out.starts(1, _TESTED_ROWS), dynamics.frame.scaling.n_states
     rows = torch.cat(held_out.cut(starts, 1), dim=1)
     hidden = next(inference.recorded(starts - 1, 1))[:, 0]
@@ -44,15 +44,13 @@ def attention_graph(
     left, used = errors(both), dynamics.reads()
     changes = (rows[:, -1] - rows[:, -2]).numpy()[:, :n_states]
     noise = np.mean(left**2, axis=0) + (_ROUNDING * changes.std(axis=0)) ** 2 + 1e-30
-    order = np.random.default_rng(0).permutation(len(starts))
     score, strength, deviates, lags = np.zeros((4, *used.shape))
     pairs = {*zip(dynamics.frame.cause.tolist(), dynamics.frame.lag.tolist(), strict=True)}
     for cause, lag in sorted(pairs | {(cause, 1) for cause in range(len(used))}):
-        shuffled = both.clone()
-        shuffled[:, -1 - lag, cause] = both[order, -1 - lag, cause]
-        worse = errors(shuffled)
-        # Two values of a cause differ by twice its variance.
-        effect = np.mean((worse - left) ** 2, axis=0) / 2
+        without = both.clone()
+        without[:, -1 - lag, cause] = both[:, -1 - lag, cause].mean()
+        worse = errors(without)
+        effect = np.mean((worse - left) ** 2, axis=0)
         level = both[:, -1 - lag, cause, None].numpy()
         missed = np.abs(_mean_deviate((level - level.mean()) * winsorise(left.T).T))
         helped = _mean_deviate(np.log(worse**2 + noise) - np.log(left**2 + noise))

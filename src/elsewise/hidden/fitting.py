@@ -77,6 +77,7 @@ def tune_causes(task: Task, encoder: Encoder, trainer: Trainer) -> Learned:
     material, weights = task.material(encoder.frame), Weights.of(encoder.heads)
     steps = int(_PRUNING_SHARES[0] * _steps(task))
     prior = TuningStage("hidden causes", steps, weights, material, encoder.prior).run(trainer)
+    axes.realign(weights, material, prior, encoder.heads)
     return Learned(
         _with_drift(weights, material, prior, task, trainer), encoder.heads, task.objects
     )

@@ -57,7 +57,7 @@ class PruningStage(DenseStage):
         prior: Prior,
         bound: Float[Tensor, " block"],
         required: Bool[Tensor, "free input"],
-        price: float = LEAST_PRICE,
+        price: float,
     ) -> None:
         super().__init__(name, steps, weights, material, prior)
         self.bound, self.required = bound, required

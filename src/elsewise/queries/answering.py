@@ -215,6 +215,5 @@ def _unseen(
 ) -> Unseen:
     if hidden is None:
         return NOTHING
-    return hidden.apply(
-        paths(hidden.inference, np.array([case.last for case in batch]), runs), runs
-    )
+    last = np.array([case.last for case in batch])
+    return hidden.apply(paths(hidden.inference, last, runs), last, runs)

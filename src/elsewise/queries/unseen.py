@@ -11,7 +11,7 @@ from torch import Tensor
 
 from elsewise.core.hidden import HiddenSummary
 from elsewise.core.intervention import Intervention
-from elsewise.hidden.inference import Inference, Paths
+from elsewise.hidden.inference import Inference, Paths, Rows
 from elsewise.queries.cases import Case
 from elsewise.queries.caveats import cause_caveats
 from elsewise.queries.changes import check_change
@@ -58,7 +58,8 @@ class HiddenChanges:
         if not self.do:
             return []
         caveats = cause_caveats(self.summary, [change.variable for change in self.do])
-        unseen = self.apply(self.inference.recorded(np.array([case.last for case in cases]), 1), 1)
+        last = np.array([case.last for case in cases])
+        unseen = self.apply(self.inference.recorded(last, 1), last, 1)
         values = torch.cat([next(unseen)[1] for _ in range(min(len(self.steps) + 1, _CHECKED))])
         for cause, seen in zip(self.summary.causes, values.T, strict=True):
             extreme = max(seen.min(), seen.max(), key=lambda x: max(cause.low - x, x - cause.high))
@@ -79,9 +80,9 @@ class HiddenChanges:
                     )
         return caveats
 
-    def apply(self, paths: Paths, runs: int) -> Iterator[tuple[Tensor, Tensor]]:
+    def apply(self, paths: Paths, last: Rows, runs: int) -> Iterator[tuple[Tensor, Tensor]]:
         """The first values move the first row itself, so they come before any change."""
-        lent = {label: self._lent(episode, runs) for label, episode in self.lenders.items()}
+        lent = {label: self._lent(episode, last, runs) for label, episode in self.lenders.items()}
         for step, values in enumerate(paths, self.steps.start - 1):
             changed, offers = values.clone(), {label: next(own) for label, own in lent.items()}
             for change in self.do:
@@ -94,6 +95,10 @@ class HiddenChanges:
                     changed[..., cause] = value
             yield values.flatten(0, 1), changed.flatten(0, 1)
 
-    def _lent(self, episode: int, runs: int) -> Paths:
+    def _lent(self, episode: int, last: Rows, runs: int) -> Paths:
+        """A lender's doubt is not the borrower's, so its draws come in another order."""
+        own = self.inference.episode[last, None] == episode
+        order = np.where(own, np.arange(runs), np.r_[0, np.roll(np.arange(1, runs), 1)])
         first, stop = self.inference.spans[episode]
-        return self.inference.recorded(np.array([min(first + self.steps.start, stop) - 1]), runs)
+        paths = self.inference.recorded(np.array([min(first + self.steps.start, stop) - 1]), runs)
+        return (values[0, order] for values in paths)

@@ -49,7 +49,7 @@ def parse_objects(texts: Sequence[str], layout: Layout, scaling: Scaling) -> Obj
 
 
 def guess_objects(series: Series) -> list[Objects]:
-    """Return the regular groupings of the states whose groups behave alike, the finest first.
+    """Return the regular groupings of the states whose groups behave alike, the likeliest first.
 
     They are x1 v1 x2 v2, x1 x2 v1 v2, or a mix such as x1 y1 x2 y2 u1 v1 u2 v2. Names play no part.
     """
@@ -76,6 +76,14 @@ def guess_objects(series: Series) -> list[Objects]:
                 and all(_shape(group, scaling) == _shape(groups[0], scaling) for group in groups)
             ):
                 guesses.append(groups.tolist())
+    if len(guesses) < 2:
+        return guesses
+    # An object's columns move each other, and are jolted together.
+    jolts = np.abs(changes.T) / np.abs(changes).mean(axis=0)[:, None] - 1
+    jolts /= jolts.std(axis=1, keepdims=True) + 1e-9
+    ties = np.abs(coupling) + np.abs(coupling).T + jolts @ jolts.T / len(rows)
+    ties -= np.mean(ties, where=np.eye(n_states) == 0)
+    guesses.sort(key=lambda guess: -sum(ties[np.ix_(group, group)].sum() for group in guess))
     return guesses[:_MOST_GUESSES]
 
 
