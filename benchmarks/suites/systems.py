@@ -101,8 +101,6 @@ def _with_hidden(**counts: int) -> Method[Learner]:
 
 METHODS: dict[str, Method[Learner]] = {
     "elsewise": Method(("elsewise",), ours.predictor, random=True),
-    "elsewise_parameters": _with_hidden(parameters=2),
-    "elsewise_context": _with_hidden(context=2),
     "elsewise_both": _with_hidden(parameters=2, context=2),
     "no_change": Method(("hold the last value (trivial)",), trivial.no_change),
     "arx": Method(("ARX, tuned per set",), arx.arx),

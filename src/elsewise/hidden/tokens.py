@@ -22,8 +22,11 @@ from elsewise.training.loop import Trainer
 # Older rows can stand in for any hidden cause, and would hide it. So lags earn nothing for taking
 # a state's error below this share of its change.
 _CLOSE_ENOUGH = 0.2
-# Nats per row that older rows must gain, and per state and row that objects must.
-_LAG_GAIN, _OBJECT_GAIN = 0.2, 0.05
+# Nats per row that some state must gain from a control's older rows, or from a state's. A brief fit
+# of a hard law gains a little from the latter even where the law needs none.
+_DELAY_GAIN, _LAG_GAIN = 0.1, 0.6
+# Nats per state and row.
+_OBJECT_GAIN = 0.05
 _ORDERS = (2, 4)
 _ROWS = 20_000
 
@@ -86,25 +89,26 @@ class Trials:
             )
         if not task.objects and not self.trainer.out_of_time():
             task = self._grouped(task)
-        options = [found]
-        options += [
-            {(v, lag + 1) for v in varying for lag in range(min(n, reach))} for n in _ORDERS
-        ]
+        delays = {(v, lag) for v, lag in found if v >= scaling.n_states}
+        orders = [{(v, lag + 1) for v in varying for lag in range(min(n, reach))} for n in _ORDERS]
+        options = [(delays, _DELAY_GAIN), *((lags, _LAG_GAIN) for lags in (found, *orders))]
         shortfall = None
-        for number, option in enumerate(options):
+        for number, (option, gain) in enumerate(options):
             longer = task.reading(option)
-            if self.trainer.out_of_time() or _linear(task) - _linear(longer) < _LAG_GAIN:
+            if (
+                self.trainer.out_of_time()
+                or (_linear(task) - (lower := _linear(longer))).max() < gain
+            ):
                 continue
             if shortfall is None:
                 # Going on as before is easy to learn, so the law itself gets more time.
                 shortfall = _shortfall(task, *self._run("one lag", task, 3))
-            if shortfall < _LAG_GAIN:
-                break
-            lower = _shortfall(longer, *self._run(f"lags {number}", longer, 1))
-            if lower < shortfall - _LAG_GAIN:
+            if shortfall.max() < gain:
+                continue
+            if (shortfall - lower).max() < gain:
+                lower = _shortfall(longer, *self._run(f"lags {number}", longer, 1))
+            if (shortfall - lower).max() > gain:
                 task, shortfall = longer, lower
-            elif number:
-                break
         return task
 
     def _grouped(self, task: Task) -> Task:
@@ -134,8 +138,8 @@ class Trials:
         return frame, material.explain(weights.heads().detached(), prior, blocks)
 
 
-def _shortfall(task: Task, frame: Frame, parts: list[Explained]) -> float:
-    """Return the nats per row that errors and the hidden causes cost, down to `_CLOSE_ENOUGH`."""
+def _shortfall(task: Task, frame: Frame, parts: list[Explained]) -> Float[Tensor, " variable"]:
+    """Return the nats per row that each state's error costs, plus those of the hidden causes."""
     rows, squares, divergence = 1e-9, torch.zeros(len(frame.free)), 0.0
     for _, evidence, posterior, cost in parts:
         residuals, _, doubt = evidence.linearised(posterior.belief())
@@ -145,7 +149,7 @@ def _shortfall(task: Task, frame: Frame, parts: list[Explained]) -> float:
     return _above_floor((squares / rows).sqrt(), frame, task.series) + divergence / rows
 
 
-def _linear(task: Task) -> float:
+def _linear(task: Task) -> Float[Tensor, " variable"]:
     """Return the like of `_shortfall` for least squares, to spare trials that cannot pay."""
     material = task.material()
     rows = np.flatnonzero(material.transitions.usable)
@@ -158,9 +162,8 @@ def _linear(task: Task) -> float:
     return _above_floor(error, material.frame, task.series)
 
 
-def _above_floor(errors: Float[Tensor, " free"], frame: Frame, series: Series) -> float:
+def _above_floor(errors: Float[Tensor, " free"], frame: Frame, series: Series) -> Tensor:
     rows = series.rows_after(1)
     changes = torch.as_tensor((series.values[rows] - series.values[rows - 1]).std(axis=0))
-    return float(
-        (errors * frame.unit / changes[frame.free] / _CLOSE_ENOUGH).clamp(min=1).log().sum()
-    )
+    shares = errors * frame.unit / changes[frame.free] / _CLOSE_ENOUGH
+    return changes.new_zeros(len(changes)).index_add(0, frame.free, shares.clamp(min=1).log())

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
@@ -57,6 +57,11 @@ class Trainer:
     def out_of_time(self) -> bool:
         self.cut_short = self.cut_short or time.monotonic() >= self.deadline
         return self.cut_short
+
+    def sooner(self, share: float) -> "Trainer":
+        """Return a trainer with the same checkpoint, and this share of the time that is left."""
+        now = time.monotonic()
+        return replace(self, deadline=now + share * (self.deadline - now))
 
     def pause_if_late(self) -> tuple[str, ...]:
         """If the deadline cut training short, leave a checkpoint and return a warning."""

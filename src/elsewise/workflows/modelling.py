@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from elsewise.report.exhibits import Exhibits
     from elsewise.training.loop import Trainer
 
+_HIDDEN_SHARE = 0.7
+
 
 def build_model(
     episodes: Episodes,
@@ -82,13 +84,15 @@ def _train(
     inputs = manifest, episodes, structure, split, trainer
     attending = isinstance(source, WorldModel) and source._dynamics.kind == "attention"
     with one_thread():
-        # First, so that a cap on the time goes to what was asked for.
-        learned = find_causes(*inputs) if settings.hidden else None
+        # Under a cap, the plain mechanisms keep some time: they may be the ones to answer.
+        hurried = trainer if settings.graph_only or attending else trainer.sooner(_HIDDEN_SHARE)
+        learned = find_causes(*inputs[:-1], hurried) if settings.hidden else None
         plain = (
             (manifest, arrays, None)
             if settings.graph_only or attending
             else learn_dynamics(*inputs)
         )
+        trainer.cut_short |= hurried.cut_short
         return with_causes(learned, plain, episodes, split, trainer) if learned else plain
 
 
