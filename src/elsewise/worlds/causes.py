@@ -55,5 +55,5 @@ def _lender(run: Run, columns: list[int]) -> int:
     nudged[:, columns] += 1e-3
     effect = world.advance(past, nudged) - world.advance(past, noise)
     plainness = np.linalg.norm(effect.reshape(len(rows), -1), axis=1)
-    acting = max(1, np.count_nonzero(plainness))
+    acting = int(np.count_nonzero(plainness))
     return int(np.argsort(-plainness, kind="stable")[acting // 2])

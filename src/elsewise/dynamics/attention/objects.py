@@ -73,7 +73,7 @@ def guess_objects(series: Series) -> list[Objects]:
             if (
                 np.ptp(sizes[:, groups], axis=1).max() < np.log(_ALIKE)
                 and np.abs(within).min(axis=0).max() > _COUPLED
-                and all(_shape(group, scaling) == _shape(groups[0], scaling) for group in groups)
+                and len({tuple(_shape(group, scaling)) for group in groups.tolist()}) == 1
             ):
                 guesses.append(groups.tolist())
     if len(guesses) < 2:
