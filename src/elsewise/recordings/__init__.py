@@ -4,7 +4,17 @@ from elsewise.recordings.overview import Overview, describe
 from elsewise.recordings.reading import read
 from elsewise.recordings.rereading import read_like
 from elsewise.recordings.video.encoding import write_video
+from elsewise.recordings.video.experiments import twins
 from elsewise.recordings.video.pictures import footage_of
 from elsewise.recordings.writing import write_table
 
-__all__ = ["Overview", "describe", "footage_of", "read", "read_like", "write_table", "write_video"]
+__all__ = [
+    "Overview",
+    "describe",
+    "footage_of",
+    "read",
+    "read_like",
+    "twins",
+    "write_table",
+    "write_video",
+]

@@ -20,6 +20,7 @@ from elsewise.recordings.table import (
 from elsewise.recordings.video.cameras import CameraChoice
 from elsewise.recordings.video.clips import Clip, gather_clips
 from elsewise.recordings.video.decoding import VIDEO_SUFFIXES
+from elsewise.recordings.video.experiments import Experiments
 from elsewise.recordings.video.film import SOLE_CAMERA
 from elsewise.recordings.video.pictures import PICTURE_SUFFIXES
 
@@ -55,11 +56,11 @@ def load_sources(
     footage: list[Path] = []
     strays: set[Path] = set()
     said: list[str] = []
-    cells = 0
+    cells, experiments = 0, Experiments()
     for position, source in enumerate(sources):
         files: Sequence[Path | None] = [None]
         if isinstance(source, str | os.PathLike):
-            files, shown = _files(Path(source), cameras, notes)
+            files, shown = _files(Path(source), cameras, experiments, notes)
             footage += shown
             strays.update(shown if files else ())
         for path in files:
@@ -72,7 +73,8 @@ def load_sources(
                 tables.append(replace(table, from_file=path is not None))
                 paths.append(path)
     tables = _with_cameras(tables, cameras, said)
-    clips = gather_clips(footage, strays)
+    # Tables are matched to videos by the videos' own names.
+    clips = gather_clips(footage, strays, {} if tables else experiments.labels(footage, notes))
     _check_cameras(tables, clips, cameras, said)
     notes += one_of_each_kind(said)
     plain = [table.label or str(position) for position, table in enumerate(tables)]
@@ -140,7 +142,9 @@ def _kind(path: Path) -> _Kind | None:
     return None if path.is_dir() else next(found, None)
 
 
-def _files(path: Path, cameras: CameraChoice, notes: list[str]) -> tuple[list[Path], list[Path]]:
+def _files(
+    path: Path, cameras: CameraChoice, experiments: Experiments, notes: list[str]
+) -> tuple[list[Path], list[Path]]:
     """Return what gives rows under `path`, and the videos or pictures there."""
     try:
         kind = _kind(path)
@@ -149,6 +153,7 @@ def _files(path: Path, cameras: CameraChoice, notes: list[str]) -> tuple[list[Pa
         entries = dict(_walk(path))
     except OSError as error:
         raise ElsewiseError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    entries = _without_truth(entries, experiments)
     present = set(entries.values())
     # Pictures beside videos are thumbnails, and videos beside a robot's data are previews.
     rows_from = "table" if "table" in present else "robot"
@@ -165,6 +170,20 @@ def _files(path: Path, cameras: CameraChoice, notes: list[str]) -> tuple[list[Pa
     if skipped := [entry.relative_to(path).as_posix() for entry in entries if entry not in used]:
         notes.append(f"In {path}, skipped as not recordings: {listing(skipped)}.")
     return files, shown
+
+
+def _without_truth(
+    entries: dict[Path, _Kind | None], experiments: Experiments
+) -> dict[Path, _Kind | None]:
+    """Drop what experiments hold beside their videos, and skip the lists and logs around them."""
+    withheld = experiments.withheld(entries)
+    if not withheld:
+        return entries
+    return {
+        entry: None if entry.suffix.lower() == ".txt" else kind
+        for entry, kind in entries.items()
+        if entry not in withheld and entry.name != _TRUTH
+    }
 
 
 def _walk(folder: Path) -> Iterator[tuple[Path, _Kind | None]]:

@@ -11,8 +11,7 @@ from elsewise.recordings.table import Table
 from elsewise.recordings.video.cameras import CameraChoice
 
 Reader = Callable[[Path, CameraChoice, list[str]], Table]
-_READERS: list[tuple[Callable[[Path], bool], Reader]] = [
-    (is_hdf5, read_hdf5),
+_FOLDER_READERS: list[tuple[Callable[[Path], bool], Reader]] = [
     (is_lerobot, read_lerobot),
     (is_minari, read_minari),
     (is_causalverse, read_causalverse),
@@ -21,4 +20,6 @@ _READERS: list[tuple[Callable[[Path], bool], Reader]] = [
 
 def find_reader(path: Path) -> Reader | None:
     """Return the reader of the data set at `path`, if there is one."""
-    return next((reader for recognises, reader in _READERS if recognises(path)), None)
+    if not path.is_dir():
+        return read_hdf5 if is_hdf5(path) else None
+    return next((reader for recognises, reader in _FOLDER_READERS if recognises(path)), None)

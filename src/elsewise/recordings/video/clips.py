@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -39,19 +39,27 @@ class Clip:
         return self.reel.times if isinstance(self.reel, VideoFile) else None
 
 
-def gather_clips(files: Sequence[Path], strays: Collection[Path]) -> list[Clip]:
-    """Make a clip of each video, and of the pictures that share a folder."""
+def gather_clips(
+    files: Sequence[Path], strays: Collection[Path], named: Mapping[Path, str]
+) -> list[Clip]:
+    """Make a clip of each video, and of the pictures that share a folder.
+
+    Those that are not `named` yet are called after their file or folder.
+    """
     groups: dict[Path, list[Path]] = {}
     for file in files:
         if file.suffix.lower() in VIDEO_SUFFIXES:
             groups[file] = []
         else:
             groups.setdefault(file.parent, []).append(file)
-    names = [path.resolve().name if own else path.stem for path, own in groups.items()]
-    folders = [path.absolute().parent.name for path in groups]
+    rest = {path: own for path, own in groups.items() if path not in named}
+    names = [path.resolve().name if own else path.stem for path, own in rest.items()]
+    folders = [path.absolute().parent.name for path in rest]
     # In run1/video.mp4 and run2/video.mp4, the folders name the episodes.
     if len(set(names)) == 1 < len(set(folders)) == len(folders):
         names = folders
+    labels = {**named, **dict(zip(rest, distinct_labels(names, list(rest)), strict=True))}
+    distinct = distinct_labels([labels[path] for path in groups], [None] * len(groups))
     return [
         Clip(
             label,
@@ -59,9 +67,7 @@ def gather_clips(files: Sequence[Path], strays: Collection[Path]) -> list[Clip]:
             sorted(own, key=lambda file: natural_order(file.stem)),
             stray=(own[0] if own else path) in strays,
         )
-        for label, (path, own) in zip(
-            distinct_labels(names, list(groups)), groups.items(), strict=True
-        )
+        for label, (path, own) in zip(distinct, groups.items(), strict=True)
     ]
 
 

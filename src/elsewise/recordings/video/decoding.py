@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -35,6 +36,8 @@ _ONLY_THIS_FILE = {
 _STAMPED = ("mov", "matroska", "gif")
 # Frames just after a key frame in the file may be shown before it, and need the one before.
 _SEEK_MARGIN = 16
+# On frames of fewer pixels, handing work to threads takes longer than the work.
+_THREADED_PIXELS = 256 * 256
 
 
 @contextmanager
@@ -49,9 +52,16 @@ def _opened(path: Path, name: str) -> Iterator["InputContainer"]:
         ) as container:
             if not container.streams.video or container.streams.video[0].codec_context is None:
                 raise _unreadable(name, "it holds no pictures that can be decoded")
+            stream = container.streams.video[0]
+            stream.thread_count = _threads((stream.height, stream.width))
             yield container
     except (av.FFmpegError, OSError) as error:
         raise _unreadable(name, error.strerror or str(error)) from error
+
+
+def _threads(size: Size) -> int:
+    """Return 1, or 0 for as many as there are cores."""
+    return int(0 < size[0] * size[1] < _THREADED_PIXELS)
 
 
 def _unreadable(name: str, reason: str) -> ElsewiseError:
@@ -85,14 +95,15 @@ class VideoFile:
         # The further flags keep colour at full width, and rounding from darkening the picture.
         averaging = Interpolation.AREA | Interpolation.FULL_CHR_H_INT | Interpolation.ACCURATE_RND
         height, width = size[::-1] if self.quarter_turns % 2 else size
-        scaler = VideoReformatter()
+        threads = _threads(self.size)
+        scale = partial(VideoReformatter().reformat, interpolation=averaging, threads=threads)
         for run in rising_runs(picks):
             with _opened(self.path, self.name) as container:
                 if file_identity(self.path) != self.written:
                     raise ElsewiseError(f"{self.name} has changed since it was read. Start again.")
                 for frame in self._wanted(container, run):
-                    small = scaler.reformat(frame, width, height, "rgb24", interpolation=averaging)
-                    yield np.rot90(small.to_ndarray().astype(np.uint8), self.quarter_turns)
+                    small = scale(frame, width, height, "rgb24").to_ndarray().astype(np.uint8)
+                    yield np.rot90(small, self.quarter_turns) if self.quarter_turns else small
 
     def _wanted(self, container: "InputContainer", run: Picks) -> Iterator["VideoFrame"]:
         stream = container.streams.video[0]
@@ -101,11 +112,11 @@ class VideoFile:
             container.seek(int(self.stamps[run[0] - _SEEK_MARGIN]), stream=stream)
         decoded = enumerate(container.decode(stream))
         position, frame = -1, None
-        for pick in run:
+        for pick in run.tolist():
             while position < pick:
                 position, frame = next(decoded, (len(self), None))
                 if frame is not None and self.stamps is not None:
-                    position = int(np.searchsorted(self.stamps, frame.pts or 0, "right")) - 1
+                    position = int(self.stamps.searchsorted(frame.pts or 0, "right")) - 1
             if frame is None or position != pick or frame.is_corrupt:
                 raise _unreadable(self.name, f"frame {pick} at {self.times[pick]:.4g} s is damaged")
             yield frame
@@ -153,12 +164,15 @@ def _scan(
     packets_tell = kind in (*_STAMPED, "avi")
     first, digest = None, hashlib.sha256()
     ticks: list[int | None] = []
-    packets, reached = 0, 0.0
+    packets = 0
+    # How far each stream goes, in its own ticks.
+    ends: dict[int, int] = {}
     for packet in container.demux():
         tick = packet.dts if kind == "avi" else packet.pts
-        if tick is not None and packet.time_base:
-            reached = max(reached, float((tick + (packet.duration or 0)) * packet.time_base))
-        if packet.stream.index != stream.index:
+        index = packet.stream.index
+        if tick is not None:
+            ends[index] = max(ends.get(index, 0), tick + (packet.duration or 0))
+        if index != stream.index:
             continue
         if packet.is_corrupt:
             raise _unreadable(name, f"it breaks off after {len(ticks):,} frames")
@@ -174,6 +188,8 @@ def _scan(
             ticks.append(tick)
     if first is None or not ticks:
         raise _unreadable(name, "it holds no frames")
+    lasts = (float(end * (container.streams[k].time_base or 0)) for k, end in ends.items())
+    reached = max(lasts, default=0.0)
     promised = _promised_seconds(container, kind, packets)
     if promised > reached * (1 + 0.9 / len(ticks)):
         raise _unreadable(name, f"it ends at {reached:.4g} s of the {promised:.4g} s it declares")
