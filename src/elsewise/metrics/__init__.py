@@ -9,8 +9,11 @@ from elsewise.metrics.graphs import (
     precision_recall,
     structural_hamming_distance,
 )
+from elsewise.metrics.masses import mass_probe
 from elsewise.metrics.parameters import best_pair_r2
+from elsewise.metrics.pictures import empty_scenes, foreground, picture_errors, psnr
 from elsewise.metrics.states import Matching, correlations, match_states, standardise
+from elsewise.metrics.tracks import clear_mot, distances, keypoint_mse, match_keypoints
 from elsewise.metrics.trajectories import coverage, rmse, whatif_error
 from elsewise.metrics.transitions import (
     TransitionScores,
@@ -27,12 +30,21 @@ __all__ = [
     "average_precision",
     "best_pair_r2",
     "block_r2",
+    "clear_mot",
     "correlations",
     "coverage",
     "cross_pairs",
+    "distances",
+    "empty_scenes",
+    "foreground",
     "given_parent_count",
+    "keypoint_mse",
+    "mass_probe",
+    "match_keypoints",
     "match_states",
+    "picture_errors",
     "precision_recall",
+    "psnr",
     "r2",
     "regress",
     "rmse",
