@@ -26,8 +26,10 @@ def simulate(
     out: Path,
     episodes: int | None = None,
     steps: int | None = None,
+    size: int | None = None,
     seed: int = 0,
     system_seed: int = 0,
+    resume: bool = False,
     overwrite: bool = False,
 ) -> None:
     """Record a simulated world, with its ground truth apart.
@@ -35,26 +37,33 @@ def simulate(
     Args:
         world: network, greenhouse, thermostat or unrelated; with hidden causes, dual-particle,
             local-particle, springs, bounce or wind; with hidden states, mixture (channels), fall,
-            arm or walker (video).
-        out: The folder for data.csv, truth/ and any videos/.
-        episodes: How many episodes to record.
-        steps: The rows in each episode.
+            arm or walker (video); as pairs of videos, blocktower, balls or collision.
+        out: The folder for the recordings and truth/.
+        episodes: How many episodes to record, or how many pairs.
+        steps: The rows or frames in each episode.
+        size: For pairs of videos, the picture's side in pixels.
         seed: Picks the episodes. Change it alone for held-out episodes of the same system.
         system_seed: Picks the system's equations.
+        resume: For pairs of videos, keep those that are in --out and record the rest.
         overwrite: Replace the recordings in --out.
     """
-    from elsewise.worlds import read_truth
+    from elsewise.worlds import PAIRED_WORLDS, read_truth
 
     path = elsewise.simulate(
         world,
         out=out,
         episodes=episodes,
         steps=steps,
+        size=size,
         seed=seed,
         system_seed=system_seed,
+        resume=resume,
         overwrite=overwrite,
     )
     tell("wrote", path)
+    if world.strip().casefold() in PAIRED_WORLDS:
+        tell("note", "Fit it with --perception keypoints")
+        return
     truth = read_truth(out)
     flags = {
         "--states": "" if truth.values is None else str(len(truth.states)),

@@ -2,13 +2,22 @@
 
 from pathlib import Path
 
-from elsewise.core.errors import match_name
+from elsewise.core.errors import ElsewiseError, listing, match_name
 from elsewise.core.storage import PathLike, write_text
 from elsewise.model.folder import REPORT, check_destination
 from elsewise.model.results import Result
 from elsewise.workflows.fitting import fit
 from elsewise.workflows.scoring import score
-from elsewise.worlds import HIDDEN_WORLDS, WORLDS, write_hidden_world, write_world
+from elsewise.worlds import (
+    HIDDEN_WORLDS,
+    PAIRED_WORLDS,
+    WORLDS,
+    holds_experiments,
+    remove_experiments,
+    write_experiments,
+    write_hidden_world,
+    write_world,
+)
 
 _DEMO_WORLD = "greenhouse"
 
@@ -19,32 +28,43 @@ def simulate(
     out: PathLike,
     episodes: int | None = None,
     steps: int | None = None,
+    size: int | None = None,
     seed: int = 0,
     system_seed: int = 0,
+    resume: bool = False,
     overwrite: bool = False,
 ) -> Path:
     """Record a simulated world in `out`, with its ground truth apart in `out/truth/`.
 
-    Returns what `fit` takes: `out/data.csv`, or `out` itself where the states are hidden.
+    Returns what `fit` takes: `out/data.csv`, or `out` itself for hidden states and pairs.
 
     Args:
         world: network, greenhouse, thermostat or unrelated; with hidden causes, dual-particle,
             local-particle, springs, bounce or wind; with hidden states, mixture (channels), fall,
-            arm or walker (video).
+            arm or walker (video); as pairs of videos, blocktower, balls or collision.
         out: The folder to write.
-        episodes: How many episodes to record.
-        steps: The rows in each episode.
+        episodes: How many episodes to record, or how many pairs.
+        steps: The rows or frames in each episode.
+        size: For pairs of videos, the picture's side in pixels.
         seed: Picks the episodes. Change it alone for held-out episodes of the same system.
         system_seed: Picks the system's equations.
+        resume: For pairs of videos, keep those that are in `out` and record the rest.
         overwrite: Replace the recordings in `out`.
     """
-    world = match_name(world, [*WORLDS, *HIDDEN_WORLDS], "simulate", "the list of worlds")
-    check_destination(Path(out), overwrite, ("data.csv", "truth"))
+    known = [*WORLDS, *HIDDEN_WORLDS, *PAIRED_WORLDS]
+    world, out = match_name(world, known, "simulate", "the list of worlds"), Path(out)
+    _refuse_idle_flags(world, size, system_seed, resume, overwrite)
+    resumable = resume and holds_experiments(out)
+    check_destination(out, overwrite or resumable, ("data.csv", "truth"))
+    if world in PAIRED_WORLDS:
+        write_experiments(PAIRED_WORLDS[world](), out, episodes, seed, steps, size, resume=resume)
+        return out
     if world in HIDDEN_WORLDS:
         write_hidden_world(HIDDEN_WORLDS[world](system_seed), out, episodes, seed, steps)
-        return Path(out)
-    write_world(WORLDS[world](system_seed), out, episodes, seed, steps)
-    return Path(out) / "data.csv"
+    else:
+        write_world(WORLDS[world](system_seed), out, episodes, seed, steps)
+    remove_experiments(out)
+    return out if world in HIDDEN_WORLDS else out / "data.csv"
 
 
 def demo(*, out: PathLike, overwrite: bool = False) -> Result:
@@ -63,3 +83,20 @@ def demo(*, out: PathLike, overwrite: bool = False) -> Result:
     model.whatif(held_out, 50, steps=50, do="fan=0.9@60:80", episode=0, out=out / "whatif.png")
     write_text(out / REPORT, (out / "model" / REPORT).read_text(encoding="utf-8"))
     return score(model, held_out.parent)
+
+
+def _refuse_idle_flags(
+    world: str, size: int | None, system_seed: int, resume: bool, overwrite: bool
+) -> None:
+    if world not in PAIRED_WORLDS and (resume or size is not None):
+        raise ElsewiseError(
+            f"{'--resume' if resume else '--size'} serves only {listing(PAIRED_WORLDS)}, not "
+            f"'{world}'. Leave it out."
+        )
+    if world in PAIRED_WORLDS and system_seed != 0:
+        raise ElsewiseError(
+            f"--system-seed has nothing to pick in '{world}', whose physics is fixed. Pass --seed "
+            "for other experiments."
+        )
+    if resume and overwrite:
+        raise ElsewiseError("--resume keeps what --overwrite would replace. Pass one of them.")

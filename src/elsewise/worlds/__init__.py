@@ -12,6 +12,13 @@ from elsewise.worlds.hidden_files import write_hidden_world
 from elsewise.worlds.local_particle import LocalParticle
 from elsewise.worlds.mixture import Mixture
 from elsewise.worlds.network import Network
+from elsewise.worlds.paired.balls import Balls
+from elsewise.worlds.paired.blocktower import Blocktower
+from elsewise.worlds.paired.collision import Collision
+from elsewise.worlds.paired.destination import remove_experiments
+from elsewise.worlds.paired.reading import Experiment, holds_experiments, read_experiments
+from elsewise.worlds.paired.world import PairedWorld
+from elsewise.worlds.paired.writing import write_experiments
 from elsewise.worlds.particles import ParticleWorld
 from elsewise.worlds.springs import Springs
 from elsewise.worlds.truth import Counterfactual, HiddenCauses, Response, Truth, counterfactuals
@@ -30,17 +37,25 @@ WORLDS: dict[str, type[World]] = {
 HIDDEN_WORLDS: dict[str, type[HiddenWorld]] = {
     world.name: world for world in (Mixture, Fall, Arm, Walker)
 }
+PAIRED_WORLDS: dict[str, type[PairedWorld]] = {
+    world.name: world for world in (Blocktower, Balls, Collision)
+}
 
 __all__ = [
     "HIDDEN_WORLDS",
+    "PAIRED_WORLDS",
     "PARTICLE_WORLDS",
     "WORLDS",
     "Arm",
+    "Balls",
+    "Blocktower",
     "Bounce",
+    "Collision",
     "Contact",
     "Counterfactual",
     "DualParticle",
     "Edge",
+    "Experiment",
     "Fall",
     "Greenhouse",
     "HiddenCauses",
@@ -48,6 +63,7 @@ __all__ = [
     "LocalParticle",
     "Mixture",
     "Network",
+    "PairedWorld",
     "ParticleWorld",
     "Question",
     "Response",
@@ -61,8 +77,12 @@ __all__ = [
     "World",
     "counterfactuals",
     "hidden_causes",
+    "holds_experiments",
+    "read_experiments",
     "read_truth",
+    "remove_experiments",
     "to_frame",
+    "write_experiments",
     "write_hidden_world",
     "write_world",
 ]

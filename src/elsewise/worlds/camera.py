@@ -18,12 +18,13 @@ from elsewise.worlds.hidden import Poses
 SIDE = 128
 # Shadow maps and fine meshes would cost software OpenGL ten times as much. Multisampling stays,
 # since it shows movements of less than a pixel.
-VISUAL = f"""
+VISUAL = """
 <visual>
-  <global offwidth="{SIDE}" offheight="{SIDE}"/>
   <quality shadowsize="0" offsamples="4" numslices="16" numstacks="8" numquads="1"/>
   <headlight ambient=".5 .5 .5" diffuse=".5 .5 .5" specular="0 0 0"/>
 </visual>"""
+
+Film = Callable[[Poses], Iterator[Frame]]
 
 
 def import_mujoco() -> Any:
@@ -40,13 +41,14 @@ def import_mujoco() -> Any:
 
 
 @contextmanager
-def camera(model: Any) -> Iterator[Callable[[Poses], Iterator[Frame]]]:
+def camera(model: Any, side: int = SIDE) -> Iterator[Film]:
     """Yield a function that films poses, a frame at a time, through the model's first camera."""
     mujoco = import_mujoco()
+    model.vis.global_.offwidth = model.vis.global_.offheight = side
     data, scene = mujoco.MjData(model), mujoco.MjvScene(model, maxgeom=model.ngeom)
     view, shown = mujoco.MjvCamera(), mujoco.MjvOption()
     view.type, view.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, 0
-    window = mujoco.MjrRect(0, 0, SIDE, SIDE)
+    window = mujoco.MjrRect(0, 0, side, side)
 
     def film(poses: Poses) -> Iterator[Frame]:
         for pose in poses:
@@ -56,7 +58,7 @@ def camera(model: Any) -> Iterator[Callable[[Poses], Iterator[Frame]]]:
                 model, data, shown, None, view, mujoco.mjtCatBit.mjCAT_ALL, scene
             )
             mujoco.mjr_render(window, scene, context)
-            upside_down = np.empty((SIDE, SIDE, 3), np.uint8)
+            upside_down = np.empty((side, side, 3), np.uint8)
             mujoco.mjr_readPixels(upside_down, None, window, context)
             yield np.ascontiguousarray(upside_down[::-1])
 
@@ -66,7 +68,7 @@ def camera(model: Any) -> Iterator[Callable[[Poses], Iterator[Frame]]]:
         # Without a display GLFW only warns, and it is MuJoCo's context that fails.
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="glfw")
-            opengl = _backend().GLContext(SIDE, SIDE)
+            opengl = _backend().GLContext(side, side)
             opengl.make_current()
         context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
     except Exception as error:

@@ -1,0 +1,1 @@
+"""Paired experiments: a run, and the run that follows a changed first frame (Filtered-CoPhy)."""

@@ -1,0 +1,143 @@
+"""Makes room for experiments: what a resumed recording keeps, and what a new one may remove."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from elsewise.core.errors import ElsewiseError
+from elsewise.core.storage import write_text
+from elsewise.worlds.manifest import GRAPH, MANIFEST, read_manifest, video_name
+from elsewise.worlds.paired.layout import RECIPE, RUNS, Recipe, read_recipe
+
+_DRAFTS = ".draft-experiments"
+_SETTINGS = {
+    "world": "the world {}",
+    "seed": "--seed {}",
+    "steps": "--steps {}",
+    "size": "--size {}",
+    "filtered": "filtered={}",
+    "filmed": "filmed={}",
+}
+
+
+@contextmanager
+def claim(folder: Path) -> Iterator[Path]:
+    """Keep other simulations out of `folder`, and yield a place in it for drafts."""
+    (folder / _DRAFTS).mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / _DRAFTS / "lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise ElsewiseError(
+            f"Another simulation is writing {folder}. Wait for it, or pick another --out."
+        ) from None
+    try:
+        yield Path(tempfile.mkdtemp(dir=folder / _DRAFTS)).absolute()
+    finally:
+        lock.release()
+        # What a killed run left behind goes with it.
+        shutil.rmtree(folder / _DRAFTS, ignore_errors=True)
+
+
+def make_room(folder: Path, recipe: Recipe, resume: bool) -> list[int]:
+    """Record `recipe` as the folder's own, and return the experiments that are still to come."""
+    earlier = read_recipe(folder) if resume else _readable_recipe(folder)
+    missing = list(range(recipe.episodes))
+    if resume and earlier is not None:
+        _require_same(folder, earlier, recipe)
+        whole = {number for number in range(earlier.episodes) if _is_whole(folder, number, recipe)}
+        missing = [number for number in missing if number not in whole]
+    for number in missing:
+        _spare_other_files(folder, number, earlier)
+    if earlier is not None:
+        for number in missing if resume else range(earlier.episodes):
+            _remove(folder, number, earlier)
+    if not resume:
+        _remove_other_world(folder)
+    write_text(folder / RECIPE, recipe.model_dump_json(indent=2) + "\n")
+    return missing
+
+
+def remove_experiments(folder: Path) -> None:
+    """Remove the experiments that an earlier simulation wrote, and nothing else."""
+    if earlier := _readable_recipe(folder):
+        for number in range(earlier.episodes):
+            _remove(folder, number, earlier)
+        (folder / RECIPE).unlink()
+
+
+def _readable_recipe(folder: Path) -> Recipe | None:
+    with suppress(ElsewiseError):
+        return read_recipe(folder)
+    return None
+
+
+def _require_same(folder: Path, earlier: Recipe, recipe: Recipe) -> None:
+    changed = [
+        (words, getattr(earlier, name), getattr(recipe, name))
+        for name, words in _SETTINGS.items()
+        if getattr(earlier, name) != getattr(recipe, name)
+    ]
+    # No experiment depends on how many there are, so a recording may grow.
+    if recipe.episodes < earlier.episodes:
+        changed.append(("--episodes {}", earlier.episodes, recipe.episodes))
+    if changed:
+        were = ", ".join(f"{words.format(old)} (not {new})" for words, old, new in changed)
+        raise ElsewiseError(
+            f"--resume: {folder} was started with {were}. Give the same settings, or start again "
+            "with --overwrite."
+        )
+
+
+def _is_whole(folder: Path, number: int, recipe: Recipe) -> bool:
+    return all((folder / str(number) / name).is_file() for name in recipe.files())
+
+
+def _spare_other_files(folder: Path, number: int, earlier: Recipe | None) -> None:
+    place = folder / str(number)
+    if not os.path.lexists(place):
+        return
+    others = [place]
+    if earlier is not None and number < earlier.episodes and _is_ours(place):
+        ours = {place / name for name in (*RUNS, *earlier.files())}
+        others = sorted(set(place.rglob("*")) - ours)
+    if others:
+        raise ElsewiseError(
+            f"{others[0]} is not from an earlier simulation, and would be lost. "
+            "Move it, or pick another --out."
+        )
+
+
+def _is_ours(place: Path) -> bool:
+    """A simulation writes no links, and what lies beyond one is not its to remove."""
+    return place.is_dir() and not any((place / name).is_symlink() for name in ("", *RUNS))
+
+
+def _remove(folder: Path, number: int, earlier: Recipe) -> None:
+    place = folder / str(number)
+    if _is_ours(place):
+        for name in earlier.files():
+            (place / name).unlink(missing_ok=True)
+        _remove_empty(*(place / run for run in RUNS), place)
+
+
+def _remove_other_world(folder: Path) -> None:
+    try:
+        optional = list(read_manifest(folder).files())
+    except ElsewiseError:
+        return
+    for name in ("data.csv", GRAPH, *optional, MANIFEST):
+        (folder / name).unlink(missing_ok=True)
+    if video_name(0) in optional:
+        _remove_empty((folder / video_name(0)).parent)
+
+
+def _remove_empty(*folders: Path) -> None:
+    for folder in folders:
+        with suppress(OSError):
+            folder.rmdir()

@@ -1,0 +1,156 @@
+"""Records experiments on every core. Each one's folder appears whole, or not at all."""
+
+from collections.abc import Generator, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float
+from scipy.spatial.transform import Rotation
+
+from elsewise.core.errors import ElsewiseError, warn
+from elsewise.core.storage import PathLike
+from elsewise.recordings import write_video
+from elsewise.training.progress import progress_bar
+from elsewise.worlds.camera import Film, camera
+from elsewise.worlds.hidden_files import QUALITY
+from elsewise.worlds.paired.destination import claim, make_room
+from elsewise.worlds.paired.layout import (
+    INTERVENTION,
+    MASSES,
+    MOST_EXPERIMENTS,
+    RUNS,
+    STATES,
+    VIDEO,
+    Recipe,
+)
+from elsewise.worlds.paired.search import find_trial
+from elsewise.worlds.paired.stage import film_set, poses, projection
+from elsewise.worlds.paired.world import RATE, Motion, PairedWorld
+from elsewise.worlds.world import require
+
+EXPERIMENTS, STEPS, SIZE = 1000, 50, 64
+_MOST_STEPS, _SIZES = 1000, (16, 1024)
+# A worker starts OpenGL once for this many experiments.
+_BATCH = 10
+
+
+def write_experiments(
+    world: PairedWorld,
+    out: PathLike,
+    count: int | None = None,
+    seed: int = 0,
+    steps: int | None = None,
+    size: int | None = None,
+    *,
+    resume: bool = False,
+    filtered: bool = True,
+    filmed: bool = True,
+) -> None:
+    """Simulate, and write a numbered folder for each experiment. None takes the default.
+
+    Args:
+        resume: Keep the experiments that are in `out`. Otherwise they are replaced.
+        filtered: Whether the observed run must reveal the masses that the other one hangs on.
+        filmed: Whether to write videos.
+    """
+    folder = Path(out)
+    count, steps, size = _checked(count, seed, steps, size)
+    recipe = Recipe(
+        world=world.name,
+        episodes=count,
+        seed=seed,
+        steps=steps,
+        size=size,
+        filtered=filtered,
+        filmed=filmed,
+        projection=projection(world.view, size).tolist(),
+        radius=world.radius * size / world.view.width,
+    )
+    try:
+        # Starting the camera first spares an earlier recording where MuJoCo or OpenGL is missing.
+        with _camera(world, recipe):
+            pass
+        with claim(folder) as drafts, progress_bar() as progress:
+            missing = make_room(folder, recipe, resume)
+            progress(f"Simulating {world.name}", count - len(missing), count)
+            with closing(_on_every_core(world, recipe, drafts, missing)) as finished:
+                for done, draft in enumerate(finished, count - len(missing) + 1):
+                    draft.rename(folder / draft.name)
+                    progress(f"Simulating {world.name}", done, count)
+    except OSError as error:
+        raise ElsewiseError(
+            f"Cannot write {folder}: {error.strerror or error}. Free some space and pass --resume, "
+            "or pick another --out."
+        ) from error
+
+
+def _checked(
+    count: int | None, seed: int, steps: int | None, size: int | None
+) -> tuple[int, int, int]:
+    count = EXPERIMENTS if count is None else count
+    steps = STEPS if steps is None else steps
+    size = SIZE if size is None else size
+    require("--episodes", count, 1, MOST_EXPERIMENTS)
+    require("--seed", seed, 0)
+    require("--steps", steps, 2, _MOST_STEPS)
+    require("--size", size, *_SIZES)
+    if size % 2:
+        raise ElsewiseError(f"--size must be even for H.264, not {size}. Try {size + 1}.")
+    if steps < STEPS:
+        warn(
+            [
+                f"The filters judge {STEPS} frames, so the first {steps} may not reveal the "
+                f"masses. Pass --steps {STEPS} or more for a fair benchmark."
+            ]
+        )
+    return count, steps, size
+
+
+def _camera(world: PairedWorld, recipe: Recipe) -> AbstractContextManager[Film | None]:
+    model = film_set(world)
+    return camera(model, recipe.size) if recipe.filmed else nullcontext()
+
+
+def _on_every_core(
+    world: PairedWorld, recipe: Recipe, drafts: Path, numbers: Sequence[int]
+) -> Generator[Path, None, None]:
+    # joblib's workers neither inherit OpenGL by a fork nor run the caller's script again.
+    import joblib  # type: ignore[import-untyped]
+
+    batches = [numbers[first : first + _BATCH] for first in range(0, len(numbers), _BATCH)]
+    workers = max(1, min(joblib.cpu_count(), len(batches)))
+    parallel = joblib.Parallel(workers, return_as="generator_unordered", batch_size=1)
+    for batch in parallel(
+        joblib.delayed(_draft)(world, recipe, drafts, batch) for batch in batches
+    ):
+        yield from batch
+
+
+def _draft(world: PairedWorld, recipe: Recipe, drafts: Path, numbers: Sequence[int]) -> list[Path]:
+    with _camera(world, recipe) as film:
+        for number in numbers:
+            _write_experiment(world, recipe, number, film, drafts / str(number))
+    return [drafts / str(number) for number in numbers]
+
+
+def _write_experiment(
+    world: PairedWorld, recipe: Recipe, number: int, film: Film | None, folder: Path
+) -> None:
+    trial = find_trial(world, recipe.seed, number, max(recipe.steps, STEPS), recipe.filtered)
+    for run, whole in zip(RUNS, (trial.observed, trial.changed), strict=True):
+        motion = whole[: recipe.steps]
+        (folder / run).mkdir(parents=True)
+        np.save(folder / run / STATES, _published(motion))
+        if film is not None:
+            write_video(film(poses(world, motion)), folder / run / VIDEO, RATE, quality=QUALITY)
+    np.save(folder / MASSES, np.array(trial.masses))
+    (folder / INTERVENTION).write_text(trial.told, encoding="utf-8")
+
+
+def _published(motion: Motion) -> Float[np.ndarray, "time object 13"]:
+    """Follow PyBullet, as the benchmark does: w comes last, and spin is about the world's axes."""
+    states, present = motion.copy(), motion.any(axis=-1)
+    states[..., 3:7] = np.roll(motion[..., 3:7], -1, axis=-1)
+    states[present, 10:] = Rotation.from_quat(states[present, 3:7]).apply(motion[present, 10:])
+    return states
