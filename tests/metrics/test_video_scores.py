@@ -53,6 +53,17 @@ def test_a_block_that_stands_still_is_foreground_on_either_floor():
         assert np.array_equal(metrics.foreground(frames[[number] * 3], scenes), expected)
 
 
+def test_a_block_that_never_leaves_the_middle_is_foreground_too():
+    floor = np.repeat(np.uint8([20] * 10 + [220] * 10), 60).reshape(20, 20, 3)
+    frames = np.stack([floor] * 9)
+    for frame, (top, left) in zip(frames, np.ndindex(3, 3), strict=True):
+        frame[5 + top : 11 + top, 6 + left : 12 + left] = 255, 0, 0
+    scenes = metrics.empty_scenes(frames)
+    assert set(np.unique(scenes)) == {20, 220}
+    mask = metrics.foreground(frames[:1], scenes)[0]
+    assert mask[4:12, 5:13].all() and mask.sum() == 64
+
+
 def test_keypoint_error_weighs_every_number_alike():
     predicted = np.zeros((2, 1, 4))
     predicted[0, 0, 0], predicted[1, 0, 3] = 1, -0.5

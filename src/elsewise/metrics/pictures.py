@@ -13,6 +13,10 @@ _LEAST_ERROR = 1 / 255**2
 _STANDS_OUT = 0.1 * 255**2
 # Two frames show one scene if half of their pixels are within this many grey levels.
 _ALIKE = 6
+# A pixel's median is in doubt if this share of the frames stands out from it.
+_BUSY = 0.15
+# A colour this far from all of a scene's own, in grey levels, is an object's.
+_FOREIGN = 25
 
 
 def picture_errors(
@@ -36,11 +40,11 @@ def psnr(errors: Float[np.ndarray, " time"]) -> float:
 
 
 def empty_scenes(frames: Pictures) -> Scenes:
-    """Return each background in frames of many clips, as the median of the frames that share it."""
+    """Return each background in frames of many clips. The authors' data have four floors."""
     scenes = []
     while len(frames):
         alike = _unlikeness(frames, frames[0]) <= _ALIKE
-        scenes.append(np.median(frames[alike], axis=0).round().astype(np.uint8))
+        scenes.append(_empty_scene(frames[alike]).round().astype(np.uint8))
         frames = frames[~alike]
     return np.stack(scenes)
 
@@ -54,6 +58,33 @@ def foreground(frames: Pictures, scenes: Scenes) -> Masks:
     margin = max(1, round(min(scene.shape[:2]) / 64))
     marked = _squared_distance(frames, scene) > _STANDS_OUT
     return binary_dilation(marked, np.ones((1, 3, 3), dtype=bool), iterations=margin)
+
+
+def _empty_scene(frames: Pictures) -> Float[np.ndarray, "height width 3"]:
+    """Take each pixel's median, except in and around places that objects often cover.
+
+    Every tower stands in the middle, so the median there is its lowest block. In such places only
+    colours count that the rest of the scene has. A pixel without any takes after the nearest.
+    """
+    from scipy import ndimage
+    from scipy.spatial import KDTree
+
+    scene = np.median(frames, axis=0)
+    covered = sum(_squared_distance(frame, scene) > _STANDS_OUT for frame in frames)
+    busy = ndimage.binary_dilation(covered > _BUSY * len(frames), iterations=2)
+    for box in ndimage.find_objects(ndimage.label(busy)[0]):
+        busy[box] = True
+    if busy.all():
+        return scene
+    palette = KDTree(np.unique(scene[~busy], axis=0))
+    unseen = np.zeros_like(busy)
+    for row, column in np.argwhere(busy)[palette.query(scene[busy])[0] > _FOREIGN]:
+        colours = frames[:, row, column]
+        bare = colours[palette.query(colours)[0] <= _FOREIGN]
+        if len(bare):
+            scene[row, column] = np.median(bare, axis=0)
+        unseen[row, column] = not len(bare)
+    return scene[tuple(ndimage.distance_transform_edt(unseen, return_indices=True)[1])]
 
 
 def _squared_distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -16,18 +16,38 @@ from elsewise.model.results import Result
 from elsewise.model.world_model import WorldModel
 from elsewise.workflows import cause_scoring, state_scoring
 from elsewise.workflows.fitting import load
-from elsewise.worlds import Truth, read_truth
+from elsewise.workflows.video_scoring import score_experiments
+from elsewise.worlds import Truth, holds_experiments, read_truth
 
 Row = tuple[str, float, float | None]
 
 
 def score(model: WorldModel | PathLike, folder: PathLike) -> Result:
     """Score a model against the ground truth in `folder`, beside a trivial baseline."""
-    model, truth = model if isinstance(model, WorldModel) else load(model), read_truth(folder)
+    model = model if isinstance(model, WorldModel) else load(model)
+    restager = getattr(model, "_restager", None)
+    _check_pairing(restager is not None, folder)
+    if restager is not None:
+        return score_experiments(restager, folder)
+    truth = read_truth(folder)
     judge = _score_columns if truth.values is None else _score_learned
     rows, notes = judge(model, truth, folder)
     schema = {"measure": pl.String, "value": pl.Float64, "baseline": pl.Float64}
     return Result(pl.DataFrame(rows, schema=schema, orient="row").fill_nan(None), notes=notes)
+
+
+def _check_pairing(keypoints: bool, folder: PathLike) -> None:
+    paired = holds_experiments(folder)
+    if paired and not keypoints:
+        raise ElsewiseError(
+            f"{folder} holds paired experiments, and the model has no keypoints. "
+            "Fit it on such experiments with --perception keypoints."
+        )
+    if keypoints and not paired:
+        raise ElsewiseError(
+            f"The model has keypoints, and {folder} holds no experiments to score them on: folders "
+            "with ab/ and cd/ in them. Make some with `elsewise simulate blocktower --out DIR`."
+        )
 
 
 def _score_columns(
