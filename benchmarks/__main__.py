@@ -42,8 +42,8 @@ def run(
     Parameters
     ----------
     suites
-        Any of graphs, null, systems, whatif, speed, states, choices, real, video_speed and hidden.
-        The default is all.
+        Any of graphs, null, systems, whatif, speed, states, choices, real, video_speed, hidden
+        and counterfactual. The default is all.
     methods
         Run only these. The tables still show every cached outcome.
     families
@@ -53,7 +53,8 @@ def run(
         states and hidden, else 1.
     cap
         CPU seconds per thread for one run. A method that reaches it skips the rest of the family.
-        The default is 150, 900 where states are learned, and 1,800 for hidden causes.
+        The default is 150, 900 where states are learned, 1,800 for hidden causes, and 7,200 for
+        counterfactual video.
     jobs
         Runs at a time. A suite that times several threads runs alone, after the others.
     threads
@@ -64,7 +65,8 @@ def run(
         Where outcomes, simulated recordings and features are cached.
     paper_scale
         Run states on as many videos as the ConDA paper, with five seeds for every method,
-        or hidden on 10,000 episodes, with eight. Its outcomes are cached apart.
+        hidden on 10,000 episodes, with eight, or counterfactual on 14,000 experiments at 112 px,
+        with the large networks. Its outcomes are cached apart.
     fresh
         Forget the chosen methods' outcomes on the chosen families first.
     write
@@ -75,7 +77,8 @@ def run(
     if paper_scale:
         if len(chosen) > 1 or not chosen[0].paper_seeds or write:
             raise ElsewiseError(
-                "--paper-scale is for the suite hidden or states alone, and without --write."
+                "--paper-scale is for one of the suites counterfactual, hidden or states alone, "
+                "and without --write."
             )
         results, cap = results / "paper-scale", cap or PAPER_CAP
         seeds = seeds or chosen[0].paper_seeds

@@ -26,7 +26,8 @@ def render(name: str, cache: Cache, data: Path) -> str:
         lines += [f"**{caption}**", "", _row("method", [heading.title for heading in headings])]
         lines.append("|---" * (len(headings) + 1) + "|")
         for method_name, method in suite.methods.items():
-            if not any(method.enters(heading.family) for heading in headings):
+            shown = method_name in suite.rows.get(caption, suite.methods)
+            if not shown or not any(method.enters(heading.family) for heading in headings):
                 continue
             for variant, label in enumerate(method.labels):
                 cells = [

@@ -12,7 +12,7 @@ from benchmarks.problems import Observed, flat
 from elsewise import metrics
 from elsewise.core.episodes import Episodes
 from elsewise.recordings import read_like
-from elsewise.worlds import read_truth
+from elsewise.worlds import PAIRED_WORLDS, read_truth, write_experiments
 
 PARTS = ("train", "test")
 Table = Float[np.ndarray, "row feature"]
@@ -47,6 +47,19 @@ def recordings(
 
     name = f"{world}-{system_seed}-{episodes[0] or 'default'}-{episodes[1]}"
     return once(workshop / "worlds" / name, simulate)
+
+
+def experiments(
+    workshop: Path, world: str, count: int, seed: int, steps: int, size: int, *, filtered: bool
+) -> Path:
+    """Return a folder of paired experiments. Unfiltered ones have true states, and no video."""
+
+    def simulate(folder: Path) -> None:
+        options = {"resume": True, "filtered": filtered, "filmed": filtered}
+        write_experiments(PAIRED_WORLDS[world](), folder, count, seed, steps, size, **options)
+
+    name = f"{world}{'' if filtered else '-unfiltered'}-{count}x{steps}x{size}px-seed{seed}"
+    return once(workshop / "experiments" / name, simulate)
 
 
 def observations(folder: Path, flow: bool, backbone: str = "pixels") -> list[Observed]:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from benchmarks.suites.counterfactual import COUNTERFACTUAL
 from benchmarks.suites.graphs import GRAPHS, NULL, SPEED
 from benchmarks.suites.hidden import HIDDEN
 from benchmarks.suites.real import REAL
@@ -22,4 +23,5 @@ SUITES: dict[str, Suite[Any]] = {
     "real": REAL,
     "video_speed": VIDEO_SPEED,
     "hidden": HIDDEN,
+    "counterfactual": COUNTERFACTUAL,
 }

@@ -1,7 +1,7 @@
 """What a suite declares: its data, its methods, how to measure one run, and its tables."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
@@ -12,6 +12,7 @@ FIRST_SYSTEM_SEED = 100
 # The cap for runs that learn states, which takes minutes from video.
 LEARNING_CAP = 900
 HIDDEN_CAP = 1800
+COUNTERFACTUAL_CAP = 7200
 PAPER_CAP = 6 * 3600
 
 Scores = dict[str, float]
@@ -81,6 +82,8 @@ class Suite(Generic[Entry]):
     measure: Callable[[Entry, Job, Bench], list[Scores]]
     # Columns by caption.
     tables: Mapping[str, Sequence[Heading]]
+    # The methods that a table shows, by caption, if not all that enter its families.
+    rows: Mapping[str, Sequence[str]] = field(default_factory=dict)
     seeds: int = 1
     # CPU seconds per thread for one run, and its threads, unless the command line says.
     cap: int = 150
