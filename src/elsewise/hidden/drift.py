@@ -13,6 +13,7 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 
 from elsewise.hidden.posterior import Factors
+from elsewise.training.loop import seeded
 
 BLOCK = 20
 _UNITS = 24
@@ -112,8 +113,7 @@ class Drift(nn.Module):
 
 
 def new_drift(n_context: int, persistence: float, stride: int, seed: int = 0) -> Drift:
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
+    with seeded(seed):
         return Drift(n_context, persistence, stride)
 
 

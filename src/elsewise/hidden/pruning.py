@@ -23,6 +23,8 @@ _SLACK = 0.03
 # Nats per path and row.
 LEAST_PRICE, _MOST_PRICE = 1e-3, 3e-2
 _PRICE_PACE = 0.02
+# Little holds a context's mean and size in place, and at the full rate they swing.
+_RATE_BESIDE_CONTEXT = 0.002
 _CUT_EVERY, _CUT_UNTIL, _CUT_BATCHES = 25, 0.85, 6
 # A cut is for good, so a link must be worth far less than its price.
 _CUT_SHARE = 0.1
@@ -61,6 +63,8 @@ class PruningStage(DenseStage):
     ) -> None:
         super().__init__(name, steps, weights, material, prior)
         self.bound, self.required = bound, required
+        if weights.masks["sees"].shape[1] > prior.n_parameters:
+            self.learning_rate = _RATE_BESIDE_CONTEXT
         self.state |= {"log_price": torch.tensor(math.log(price)), "excess": torch.zeros(())}
         self.parameters |= self.state
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from elsewise.dynamics.attention.heads import Heads
 from elsewise.dynamics.attention.paths import count_links, gate_noise
 from elsewise.dynamics.attention.weights import Weights
+from elsewise.hidden.leaning import no_leaning, upright
 from elsewise.hidden.material import Material, Prior, some
 from elsewise.hidden.posterior import Evidence, chain_surprise, encode
 from elsewise.training.loop import Trainer
@@ -52,6 +53,8 @@ class DenseStage:
             # Sums of [hidden, 1] times itself over recent batches.
             "moments": torch.zeros(n_causes + 1, n_causes + 1),
         }
+        n_context = n_causes - self.n_parameters
+        self.state |= no_leaning(len(material.frame.taps), self.n_parameters, n_context)
         masks = {f"mask_{name}": mask for name, mask in weights.masks.items()}
         self.parameters = weights.tensors | masks | self.state
 
@@ -70,7 +73,12 @@ class DenseStage:
         posterior = encode(evidence, blocks.span, *self.prior, _ROUNDS)
         # Opposite draws cancel most of the gradient's noise.
         hidden, mode = posterior.draw(rng), posterior.mode()
-        pair = hidden, 2 * mode - hidden
+        pair: tuple[Tensor, ...] = hidden, 2 * mode - hidden
+        context = torch.cat(pair, dim=1)[self.n_parameters :]
+        if len(context):
+            inputs = blocks.cut(self.material.transitions)[0]
+            inputs = inputs.clamp(*self.material.frame.bounds.float()).view(-1, *mode.shape[1:])
+            pair = upright(self.state, pair, inputs, evidence.counts.view_as(mode[0]), *self.prior)
         links = [heads.link(drawn, held=mode) for drawn in pair]
         misses = [evidence.responses - heads.respond(evidence.messages, link) for link in links]
         squares = (misses[0].square() + misses[1].square()) / 2
@@ -87,7 +95,7 @@ class DenseStage:
             self.state["moments"] += drawn @ drawn.T / drawn.shape[1]
         surprise = evidence.surprise(expected)
         loss = (weights * squares).sum() / 2 + _NOISE_WEIGHT * surprise.sum()
-        if len(context := torch.cat(pair, dim=1)[self.n_parameters :]):
+        if len(context):
             loss = loss + chain_surprise(context.permute(1, 2, 0), self._persistence()).sum() / 2
         penalty = self.penalty(heads, evidence, surprise.detach(), chosen)
         return (loss / rows + penalty * (_BESIDE_CONTEXT if len(context) else 1)) / len(squares)

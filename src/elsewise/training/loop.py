@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -113,6 +114,14 @@ class Trainer:
             for name, parameter in stage.parameters.items():
                 parameter.copy_(best[name])
         return best["error"]
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Give new networks weights that depend on `seed` alone, and spare the caller's generator."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
 
 
 def choose_device(name: str) -> torch.device:

@@ -11,6 +11,8 @@ from torch import Tensor
 
 _MOMENTUM, _MEMORY = 0.9, 0.98
 _TURN_EVERY = 20
+# Turning a longer side costs more than it saves.
+_WIDEST = 256
 
 
 class Soap(torch.optim.Optimizer):
@@ -23,8 +25,18 @@ class Soap(torch.optim.Optimizer):
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
         for parameter in self.param_groups[0]["params"]:
             if parameter.grad is not None:
-                update = _update(self.state[parameter], parameter.grad)
-                parameter.sub_(update, alpha=self.param_groups[0]["lr"])
+                update = _update(self.state[parameter], self._stacked(parameter.grad))
+                parameter.sub_(update.view(parameter.shape), alpha=self.param_groups[0]["lr"])
+
+    def _stacked(self, gradient: Tensor) -> Tensor:
+        return gradient
+
+
+class LayerSoap(Soap):
+    """Takes each linear or convolutional layer's weights as one matrix."""
+
+    def _stacked(self, gradient: Tensor) -> Tensor:
+        return gradient.reshape(1, len(gradient), -1) if gradient.dim() > 1 else gradient
 
 
 def _update(state: dict[str, Tensor], gradient: Tensor) -> Tensor:
@@ -37,13 +49,19 @@ def _update(state: dict[str, Tensor], gradient: Tensor) -> Tensor:
     step = int(state["step"].add_(1))
     mean = state["mean"].lerp_(gradient, 1 - _MOMENTUM)
     turned = gradient.dim() == 3 and min(gradient.shape[1:]) > 1
-    if turned:
+    left = right = None
+    if turned and gradient.shape[1] <= _WIDEST:
         left = _axes(state, "left", gradient @ gradient.mT, step)
+    if turned and gradient.shape[2] <= _WIDEST:
         right = _axes(state, "right", gradient.mT @ gradient, step)
-        gradient, mean = left.mT @ gradient @ right, left.mT @ mean @ right
+    if left is not None:
+        gradient, mean = left.mT @ gradient, left.mT @ mean
+    if right is not None:
+        gradient, mean = gradient @ right, mean @ right
     square = state["square"].lerp_(gradient.square(), 1 - _MEMORY)
     size = (square / (1 - _MEMORY**step)).sqrt_().add_(1e-8).mul_(1 - _MOMENTUM**step)
-    return left @ (mean / size) @ right.mT if turned else mean / size
+    update = mean / size if left is None else left @ (mean / size)
+    return update if right is None else update @ right.mT
 
 
 def _axes(state: dict[str, Tensor], side: str, gram: Tensor, step: int) -> Tensor:
