@@ -50,7 +50,7 @@ def run(
         Run only these data sets or worlds.
     seeds
         Seeds for each method that has randomness. The default is 3 for elsewise in systems,
-        states and hidden, else 1.
+        states, hidden and counterfactual, else 1.
     cap
         CPU seconds per thread for one run. A method that reaches it skips the rest of the family.
         The default is 150, 900 where states are learned, 1,800 for hidden causes, and 7,200 for

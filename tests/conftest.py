@@ -8,6 +8,7 @@ from hypothesis import settings
 
 import elsewise
 from elsewise.worlds import Greenhouse, to_frame
+from tests.billiards import brief_keypoints, film_experiments
 from tests.scenes import brief_causes, brief_training, film_puck
 from tests.systems import chain, drives
 
@@ -62,6 +63,17 @@ def puck(quick_fit, tmp_path_factory):
         model = quick_fit(root / "train", controls="push", out=root / "model")
     states = film_puck(root / "test", episodes=5, seed=1)
     return SimpleNamespace(model=model, root=root, test=root / "test", states=states, fitted=fitted)
+
+
+@pytest.fixture(scope="session")
+def billiards(quick_fit, tmp_path_factory):
+    """A model of keypoints, its folder, and held-out experiments with their true runs."""
+    root = tmp_path_factory.mktemp("billiards")
+    film_experiments(root / "train", 120)
+    with brief_keypoints():
+        model = quick_fit(root / "train", out=root / "model")
+    truth = film_experiments(root / "test", 24, seed=1)
+    return SimpleNamespace(model=model, root=root, test=root / "test", truth=truth)
 
 
 @pytest.fixture(scope="session")

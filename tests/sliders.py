@@ -56,7 +56,7 @@ class Oracle:
 
     predicts, steady = True, 1
 
-    def track(self, frames):
+    def track(self, frames, before=None):
         points = np.zeros((len(frames), 3, 3), dtype=np.float32)
         for time, frame in enumerate(frames):
             for keypoint, colour in zip((2, 0), COLOURS, strict=True):
@@ -72,6 +72,6 @@ class Oracle:
     def confounders(self, tracks):
         return np.stack([(track[1] - track[0])[:, :2] for track in tracks])
 
-    def predict(self, confounders, starts, steps):
+    def predict(self, confounders, starts, steps, guides):
         pace = np.dstack([confounders * starts[..., 2:], 0 * starts[..., 2:]])
         return starts[:, None] + np.arange(steps)[:, None, None] * pace[:, None]

@@ -10,7 +10,7 @@ from benchmarks.suites.suite import COUNTERFACTUAL_CAP, Heading, Method, Suite, 
 
 WORLDS = ("blocktower", "balls", "collision")
 KINDS = {
-    "blocktower": ("remove", "shift"),
+    "blocktower": ("remove", "rotate", "shift"),
     "balls": ("remove", "shift"),
     "collision": ("rotate", "shift"),
 }
@@ -70,6 +70,12 @@ _TABLES: dict[str, tuple[Sequence[str], list[Heading]]] = {
         _PLACES,
         by_family(WORLDS, "centre_distance"),
     ),
+    "The same two from the hidden parameters alone, as in the paper, without the guide": (
+        _KEYPOINTS,
+        _each_world(
+            ".2f", keypoint_mse_unguided_ratio="MSE ratio", centre_distance_unguided="pixels"
+        ),
+    ),
     "L-PSNR in dB, and its margin over the better copy (target: +1.5)": (
         _PICTURES,
         by_family(WORLDS, "l_psnr") + _each_world("+.2f", l_psnr_margin="margin"),
@@ -89,7 +95,7 @@ _TABLES: dict[str, tuple[Sequence[str], list[Heading]]] = {
             reconstruction_motp="MOTP",
         ),
     ),
-    "Keypoint MSE with another experiment's confounders, over that with its own": (
+    "Unguided keypoint MSE with another experiment's confounders, over that with its own": (
         _OURS,
         _each_world(
             ".2f", keypoint_mse_swapped_ratio="steady ones", keypoint_mse_all_swapped_ratio="all"
@@ -128,7 +134,7 @@ _TABLES: dict[str, tuple[Sequence[str], list[Heading]]] = {
         _OURS,
         by_family(WORLDS, "whatif_seconds"),
     ),
-    "CPU seconds to fit": ((*_KEYPOINTS, "pixels"), by_family(WORLDS, "fit_cpu_seconds", ".0f")),
+    "CPU seconds to fit": ((*_OURS, "pixels"), by_family(WORLDS, "fit_cpu_seconds", ".0f")),
 }
 
 COUNTERFACTUAL = Suite(
@@ -137,7 +143,9 @@ COUNTERFACTUAL = Suite(
     {
         "elsewise": _method("elsewise", restaging.ours),
         "no_confounders": _method(
-            "elsewise without confounders", partial(restaging.ours, variant="no_confounders")
+            "elsewise without confounders",
+            partial(restaging.ours, variant="no_confounders"),
+            seeds=1,
         ),
         **{
             name: _method(label, partial(restaging.ours, variant=name), ["blocktower"], seeds=1)
@@ -161,6 +169,7 @@ COUNTERFACTUAL = Suite(
     lambda attempt, job, bench: [attempt(job, bench)],
     tables={caption: headings for caption, (_, headings) in _TABLES.items()},
     rows={caption: methods for caption, (methods, _) in _TABLES.items()},
+    seeds=3,
     cap=COUNTERFACTUAL_CAP,
     paper_seeds=1,
 )

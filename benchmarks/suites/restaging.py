@@ -3,7 +3,6 @@
 import time
 import warnings
 from collections.abc import Callable
-from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -45,9 +44,14 @@ def experiments(bench: Bench, world: str, part: str, filtered: bool = True) -> P
 
 
 def ours(job: Job, bench: Bench, variant: str = "") -> Scores:
+    from benchmarks.methods import keypoints
+
     train, test = (experiments(bench, job.family, part) for part in workshop.PARTS)
-    keypoints = import_module("benchmarks.methods.keypoints")
-    model, cost = keypoints.fitted(train, job.seed, variant, bench.paper_scale)
+    if variant:
+        whole = _whole(bench, job.family, job.seed)
+        model, cost = keypoints.varied(train, job.seed, bench.paper_scale, variant, whole), {}
+    else:
+        model, cost = keypoints.fitted(train, job.seed, bench.paper_scale)
     model.save(_model_folder(bench, job.family, job.seed, variant), overwrite=True)
     with warnings.catch_warnings(action="ignore", category=elsewise.ElsewiseWarning):
         return _flat(elsewise.score(model, test).table) | _timed_whatif(model, test) | cost
@@ -89,13 +93,11 @@ def weigh(job: Job, bench: Bench, filtered: bool) -> Scores:
 
 
 def fine_tuned(job: Job, bench: Bench) -> Scores:
-    """Adapt the model of simulated towers to real ones. It is fitted only if no run has left it."""
-    simulated = _model_folder(bench, "blocktower", job.seed)
-    if not simulated.exists():
-        ours(job._replace(family="blocktower"), bench)
+    """Adapt the model of simulated towers to real ones."""
+    simulated = _whole(bench, "blocktower", job.seed)
     seen, held = _fold(job, bench)
     with warnings.catch_warnings(action="ignore", category=elsewise.ElsewiseWarning):
-        restager = elsewise.fit(seen, init=elsewise.load(simulated), seed=job.seed)._restager
+        restager = elsewise.fit(seen, init=simulated, seed=job.seed)._restager
 
     def draw(frames: Frames) -> tuple[Frames, Frames]:
         points = restager.track(frames)
@@ -109,6 +111,16 @@ def fine_tuned(job: Job, bench: Bench) -> Scores:
 
 def first_frame(job: Job, bench: Bench) -> Scores:
     return _real_scores(_fold(job, bench)[1], lambda frames: (frames[[0] * len(frames)],) * 2)
+
+
+def _whole(bench: Bench, world: str, seed: int) -> elsewise.WorldModel:
+    """Return the model with all its parts. It is fitted only if no run has left it."""
+    from benchmarks.methods import keypoints
+
+    if not (folder := _model_folder(bench, world, seed)).exists():
+        train = experiments(bench, world, "train")
+        keypoints.fitted(train, seed, bench.paper_scale)[0].save(folder, overwrite=True)
+    return elsewise.load(folder)
 
 
 def _model_folder(bench: Bench, world: str, seed: int, variant: str = "") -> Path:

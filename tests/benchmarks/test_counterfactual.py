@@ -13,6 +13,7 @@ from benchmarks.outcomes import Cache
 from benchmarks.suites import SUITES, restaging
 from benchmarks.suites.suite import Bench, Job
 from elsewise import metrics
+from elsewise.model.keypoint_model import KeypointModel
 from elsewise.recordings import footage_of
 from elsewise.worlds import Experiment
 from tests.sliders import Oracle, draw, write_sliders
@@ -56,12 +57,11 @@ def test_paper_scale_asks_for_the_papers_experiments(tmp_path):
 
 
 def test_a_keypoint_model_fills_its_columns_and_the_copies_agree_with_its_score(measure, sliders):
-    model = mock.Mock(elsewise.WorldModel, _restager=Oracle())
+    model = mock.Mock(KeypointModel, _restager=Oracle())
     fitted = mock.Mock(return_value=(model, {"fit_cpu_seconds": 1.0}))
-    method = {"benchmarks.methods.keypoints": SimpleNamespace(fitted=fitted)}
-    with mock.patch.object(restaging, "import_module", method.get):
-        scores = measure("no_confounders")
-    fitted.assert_called_once_with(sliders, 0, "no_confounders", False)
+    with mock.patch("benchmarks.methods.keypoints.fitted", fitted):
+        scores = measure("elsewise")
+    fitted.assert_called_once_with(sliders, 0, False)
     assert model.whatif.call_args.kwargs["steps"] == 150
     wanted = {h.metric for own in SUITE.tables.values() for h in own if h.family == "balls"}
     assert wanted - set(scores) == {"mass_probe"}

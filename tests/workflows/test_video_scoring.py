@@ -6,6 +6,7 @@ import pytest
 
 import elsewise
 from benchmarks.clips import write_frames
+from elsewise.model.keypoint_model import KeypointModel
 from elsewise.workflows import video_scoring
 from elsewise.workflows.video_cases import copies
 from elsewise.workflows.video_scoring import score_experiments
@@ -75,7 +76,7 @@ def test_a_swap_takes_the_masses_of_the_experiment_before_and_keeps_the_start(pe
 
 def test_a_collapsed_encoder_has_no_keypoint_error_and_is_far_from_the_objects(few):
     class Collapsed(Oracle):
-        def track(self, frames):
+        def track(self, frames, before=None):
             return np.zeros((len(frames), 3, 3), dtype=np.float32)
 
     scores = rows(score_experiments(Collapsed(), few))
@@ -137,7 +138,7 @@ def test_a_video_that_does_not_fit_is_named(few, shape, message):
 def test_keypoints_and_experiments_are_scored_only_together(chain_model, few):
     with pytest.raises(elsewise.ElsewiseError, match="--perception keypoints"):
         elsewise.score(chain_model, few)
-    model = mock.Mock(elsewise.WorldModel, _restager=Oracle())
+    model = mock.Mock(KeypointModel, _restager=Oracle())
     assert rows(elsewise.score(model, few))["mota"]["value"] == 1
     with pytest.raises(elsewise.ElsewiseError, match="holds no experiments"):
         elsewise.score(model, few / "truth")

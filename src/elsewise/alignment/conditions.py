@@ -30,7 +30,7 @@ def conditions_of(
 ) -> Conditions:
     """Describe these rows by the auxiliary columns and `clocks`; without either, by time."""
     roles = ("auxiliary", "control") if with_controls else ("auxiliary",)
-    episode = np.searchsorted(episodes.bounds, rows, side="right") - 1
+    episode = episodes.episode_of(rows)
     step = rows - episodes.bounds[episode]
     parts = {
         column.name: _describe(values[rows], bool(column.categories))

@@ -103,7 +103,7 @@ def draw_sample(
     stretch = np.arange(len(rows)) // _STRETCH
     rows = rows[np.floor((stretch + 1) * share) > np.floor(stretch * share)]
     fresh = episodes.starts[rows] | (np.diff(rows, prepend=-2) != 1)
-    episode = np.unique(np.searchsorted(episodes.bounds, rows, "right"), return_inverse=True)[1]
+    episode = np.unique(episodes.episode_of(rows), return_inverse=True)[1]
     # Contrast alone can be judged only under conditions that it has met.
     training, held_out = _windows(np.cumsum(fresh), episode * (not plain))
     centre, basis = _components(observations, rows, np.random.default_rng(seed))

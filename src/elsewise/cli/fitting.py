@@ -57,6 +57,8 @@ def fit(
     backbone: str | None = None,
     objective: str = "gcl",
     plain: bool = False,
+    keypoints: int | None = None,
+    large: bool = False,
     parameters: int = 0,
     context: int = 0,
     objects: Annotated[tuple[str, ...], Parameter(show_default=False)] = (),
@@ -78,10 +80,12 @@ def fit(
         data: Tables, videos, robot data sets, or folders of them.
         out: The model folder to write.
         states: Learn this many states from the frames, or else from the columns.
-        perception: Where the states come from: auto, video, channels or none (the columns).
+        perception: The states' source: auto, video, keypoints, channels or none (the columns).
         backbone: For frames: colours, flow, pixels, diffusion, dinov2, a hub name or a folder.
         objective: The contrast that aligns learned states: gcl, tcl or infonce.
         plain: Learn states by contrast alone, without the help of their dynamics.
+        keypoints: How many keypoints follow objects. By default there is one for each.
+        large: With keypoints, train at the paper's scale. That takes a GPU, or days.
         parameters: Learn up to this many hidden quantities that differ between episodes.
         context: Learn up to this many hidden quantities that drift within an episode.
         objects: The columns of one of several like objects, as x1,vx1. Give each object's.
@@ -106,6 +110,8 @@ def fit(
         backbone=backbone,
         objective=objective,
         plain=plain,
+        keypoints=keypoints,
+        large=large,
         parameters=parameters,
         context=context,
         objects=objects,

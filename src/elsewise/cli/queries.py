@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
@@ -22,12 +22,14 @@ Do = Annotated[
     ),
 ]
 
+_FROM = Parameter(
+    name="--from", help="The first step to answer for. Each episode's rows count from 0."
+)
+
 
 @Parameter(name="*")
 @dataclass(kw_only=True)
 class Span:
-    from_: Annotated[int, Parameter(name="--from")]
-    "The first step to answer for. Each episode's rows count from 0."
     steps: int | None = None
     "How many steps. By default, up to the episode's end."
     episode: str | None = None
@@ -98,14 +100,37 @@ def encode(model: Model, data: Data, /, *, out: Path | None = None) -> None:
     show(elsewise.load(model).encode(data, out=out), out)
 
 
-def forecast(model: Model, data: Data, /, *, span: Span, do: Do = ()) -> None:
+def forecast(
+    model: Model,
+    data: Data,
+    /,
+    *,
+    from_: Annotated[int, _FROM],
+    span: Span | None = None,
+    do: Do = (),
+) -> None:
     """Predict the states from a step on, with a 90% band."""
-    show(elsewise.load(model).forecast(data, do=do, **asdict(span)), span.out)
+    span = span or Span()
+    show(elsewise.load(model).forecast(data, from_, do=do, **asdict(span)), span.out)
 
 
-def whatif(model: Model, data: Data, /, *, span: Span, do: Do = ()) -> None:
-    """Replay recordings with their own noise and something changed."""
-    show(elsewise.load(model).whatif(data, do=do, **asdict(span)), span.out)
+def whatif(
+    model: Model,
+    data: Data,
+    /,
+    *,
+    from_: Annotated[int | None, _FROM] = None,
+    start: Path | None = None,
+    span: Span | None = None,
+    do: Do = (),
+) -> None:
+    """Replay recordings with their own noise and something changed.
+
+    Args:
+        start: In place of --from, another first frame for a video. It needs a model of keypoints.
+    """
+    options: dict[str, Any] = asdict(span or Span()) | {"from_": from_, "start": start}
+    show(elsewise.load(model).whatif(data, do=do, **options), options["out"])
 
 
 def check(model: Model, data: Data, /, *, out: Path | None = None) -> None:

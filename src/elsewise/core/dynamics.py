@@ -8,6 +8,9 @@ if TYPE_CHECKING:
     from jaxtyping import Float, Int
     from torch import Tensor
 
+# No rollout leaves this many standard deviations, so none overflows.
+FAR = 1e4
+
 
 class Dynamics(Protocol):
     """A step-by-step model of standardised rows: the states, then the controls.

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from pydantic import BaseModel, ConfigDict, Field
 
+from elsewise.core.errors import match_name
 from elsewise.core.footage import Footage
 
 Role = Literal["state", "control", "auxiliary"]
@@ -101,6 +102,10 @@ class Episodes:
     def rows(self, episode: int) -> slice:
         """Return the rows of the episode at this position in `ids`."""
         return slice(int(self.bounds[episode]), int(self.bounds[episode + 1]))
+
+    def position_of(self, label: str, flag: str) -> int:
+        """Return the position in `ids` of the episode that a user's `flag` names."""
+        return self.ids.index(match_name(label, self.ids, flag, "the data"))
 
     def select(self, episodes: Sequence[int]) -> "Episodes":
         """Keep the episodes at these positions in `ids`."""

@@ -17,3 +17,6 @@ MAX_CONTEXT = 8
 # With hidden causes. Every state's heads read every variable, and every pair of objects has a head.
 MAX_ATTENDED_VARIABLES = 100
 MAX_OBJECTS = 12
+MAX_KEYPOINTS = 16
+# In the answer to --start.
+MAX_RESTAGED_FRAMES = 10_000

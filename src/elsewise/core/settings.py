@@ -8,7 +8,13 @@ from pydantic import Field, ValidationError
 from elsewise.core.episodes import Record
 from elsewise.core.errors import ElsewiseError
 from elsewise.core.identification import Objective
-from elsewise.core.limits import MAX_CONTEXT, MAX_LAGS, MAX_LEARNED_STATES, MAX_PARAMETERS
+from elsewise.core.limits import (
+    MAX_CONTEXT,
+    MAX_KEYPOINTS,
+    MAX_LAGS,
+    MAX_LEARNED_STATES,
+    MAX_PARAMETERS,
+)
 
 
 class _Flags(Record):
@@ -46,8 +52,10 @@ class Settings(_Flags):
 class StateSettings(_Flags):
     """Where the states come from, and how they are learned."""
 
-    perception: Literal["auto", "none", "channels", "video"] = "auto"
+    perception: Literal["auto", "none", "channels", "video", "keypoints"] = "auto"
     states: int | None = Field(None, ge=1, le=MAX_LEARNED_STATES)
     backbone: str | None = None
     objective: Objective = "gcl"
     plain: bool = False
+    keypoints: int | None = Field(None, ge=1, le=MAX_KEYPOINTS)
+    large: bool = False

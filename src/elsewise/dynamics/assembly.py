@@ -8,12 +8,10 @@ import torch
 from jaxtyping import Float
 
 from elsewise.core.channels import Series
+from elsewise.core.dynamics import FAR
 from elsewise.dynamics.dictionary import Dictionary, Factor, Input
 from elsewise.dynamics.equations import Equation
 from elsewise.dynamics.mechanisms import STRETCH_ENDS, Mechanisms
-
-# No rollout leaves this many standard deviations, so none overflows.
-_FAR = 1e4
 
 
 def assemble(equations: Sequence[Equation], series: Series, reach: int) -> Mechanisms:
@@ -111,7 +109,7 @@ def _padded(lists: Sequence[Sequence[int]]) -> np.ndarray:
 
 def _limits(series: Series) -> Float[np.ndarray, "2 state"]:
     """Return each state's stops: an extreme that it rests at, as a full tank does."""
-    limits = np.full((2, series.scaling.n_states), [[-_FAR], [_FAR]])
+    limits = np.full((2, series.scaling.n_states), [[-FAR], [FAR]])
     for state, carried in enumerate(series.scaling.carried):
         values = series.values[:, state]
         levels, counts = np.unique(values[np.isfinite(values)], return_counts=True)

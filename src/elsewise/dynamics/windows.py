@@ -77,8 +77,12 @@ class Split:
             cycles = int(np.clip(usable.sum() // _BLOCK, 1, 8))
             position = np.cumsum(usable) / (usable.sum() + 1)
             held = (position * cycles * _HELD_OUT).astype(int) % _HELD_OUT == _HELD_OUT // 2
+        return cls.holding(series, reach, held)
+
+    @classmethod
+    def holding(cls, series: Series, reach: int, held: Bool[np.ndarray, " row"]) -> "Split":
         training, held_out, everything = (
-            Windows.of(series, reach, within) for within in (~held, held, usable)
+            Windows.of(series, reach, within) for within in (~held, held, held | True)
         )
         return cls(training, held_out, everything, held)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count, repeat
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -38,6 +38,9 @@ class Encoder:
     prior: Prior
     drift: Drift | None
 
+    def infer(self, series: Series, bounds: Int[np.ndarray, " episode_and_one"]) -> "Inference":
+        return Inference(self, series, bounds)
+
 
 class Normal(NamedTuple):
     mean: Float[Tensor, "item cause"]
@@ -50,6 +53,24 @@ class Normal(NamedTuple):
 
     def draws(self, items: np.ndarray | slice, white: Float[Tensor, "run cause"]) -> Tensor:
         return self.mean[items, None] + white @ self.root[items].mT
+
+
+class Inferred(Protocol):
+    """What queries ask of the hidden causes of recordings. `Inference` says what each means."""
+
+    spans: Spans
+    episode: Int[np.ndarray, " row"]
+
+    @property
+    def parameters(self) -> Normal: ...
+
+    def recorded(self, last: Rows, runs: int) -> Paths: ...
+
+    def foreseen(self, last: Rows, runs: int) -> Paths: ...
+
+
+class Inferring(Protocol):
+    def infer(self, series: Series, bounds: Int[np.ndarray, " episode_and_one"]) -> Inferred: ...
 
 
 class Inference:

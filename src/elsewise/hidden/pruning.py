@@ -36,6 +36,7 @@ _LEVELS_OFF = 5.0
 def block_surprise(material: Material, heads: Heads, prior: Prior) -> Float[Tensor, " block"]:
     """Return the error to keep to on each training block."""
     parts = []
+    # A batch at a time, since what explains it is large.
     for batch in material.training.batches(CHUNK_ROWS):
         for blocks, evidence, posterior, _ in material.explain(heads, prior, batch):
             residuals, _, doubt = evidence.linearised(posterior.belief())

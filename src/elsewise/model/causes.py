@@ -10,14 +10,14 @@ from elsewise.core.hidden import HiddenSummary
 from elsewise.model.tables import state_table
 
 if TYPE_CHECKING:
-    from elsewise.hidden.inference import Inference, Normal
+    from elsewise.hidden.inference import Inference, Inferred, Normal
 
 # A posterior this wide is mostly the prior.
 _VAGUE = 0.8
 
 
 def parameter_table(
-    inference: "Inference", hidden: HiddenSummary, episodes: Episodes
+    inference: "Inferred", hidden: HiddenSummary, episodes: Episodes
 ) -> pl.DataFrame:
     """List each episode's parameters, and then their standard deviations."""
     ids = pl.Series("episode", episodes.ids, dtype=pl.String)

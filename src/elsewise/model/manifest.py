@@ -10,17 +10,19 @@ from elsewise.core.episodes import Layout, Record
 from elsewise.core.graph import ControlUse
 from elsewise.core.hidden import HiddenSummary
 from elsewise.core.identification import Identification, Objective
+from elsewise.core.keypoints import Keypoints
 from elsewise.core.settings import Settings
 from elsewise.perception.spec import BackboneSpec
 
-# Format 2 adds `perception`, and 3 `hidden`. A model is written in the earliest that holds it.
-FORMAT_VERSION = 3
+# Format 2 adds `perception`, 3 `hidden`, and 4 `keypoints`. A model is written in the earliest that
+# holds it.
+FORMAT_VERSION = 4
 
 
 class DynamicsSummary(Record):
     """What the arrays of the dynamics do not say themselves."""
 
-    kind: Literal["mechanisms", "attention"] = "mechanisms"
+    kind: Literal["mechanisms", "attention", "objects"] = "mechanisms"
     slots: int
     warmup: int
     # What held-out free runs kept on top of linear equations.
@@ -28,6 +30,10 @@ class DynamicsSummary(Record):
     held_out: Assessment
     # Training stopped at the --minutes cap.
     cut_short: bool = False
+
+    @property
+    def description(self) -> str:
+        return ", ".join([*["linear equations"] * (self.kind != "objects"), *self.parts])
 
 
 class Perception(Record):
@@ -50,7 +56,7 @@ class Perception(Record):
 
 
 class Manifest(Record):
-    format_version: Literal[1, 2, 3] = 1
+    format_version: Literal[1, 2, 3, 4] = 1
     kind: Literal["world-model"] = "world-model"
     settings: Settings
     layout: Layout
@@ -65,6 +71,8 @@ class Manifest(Record):
     perception: Perception | None = Field(default=None, exclude_if=lambda value: value is None)
     # None without --parameters and --context.
     hidden: HiddenSummary | None = Field(default=None, exclude_if=lambda value: value is None)
+    # None without --perception keypoints, which leaves the last two None.
+    keypoints: Keypoints | None = Field(default=None, exclude_if=lambda value: value is None)
     # Names the file of arrays, and shows whether that is whole.
     weights_sha256: str = Field(default="", pattern="^[0-9a-f]*$")
 

@@ -30,6 +30,10 @@ class Perceiver:
     layout: Layout
     arrays: Arrays
 
+    @property
+    def source(self) -> Layout:
+        return self.perception.source
+
     @cached_property
     def encoder(self) -> "Encoder":
         from elsewise.alignment.encoder import Encoder

@@ -169,6 +169,22 @@ class Answer(Result):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Outcome(Result):
+    """The keypoints that follow a changed first frame, beside those that were recorded."""
+
+    _film: Film | None = None
+
+    _suffixes = (*_TABLES, *VIDEOS)
+
+    def save(self, path: PathLike) -> None:
+        """Write the video or the table, as the suffix says."""
+        if self._suffix_of(path) in VIDEOS and self._film:
+            self._film.write(self.table, path)
+        else:
+            super().save(path)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Check(Result):
     """How each state's mechanism does on new recordings."""
 

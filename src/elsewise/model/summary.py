@@ -23,16 +23,27 @@ def summarise(manifest: Manifest, graph: Graph) -> str:
     if perception := manifest.perception:
         single = len(standings(perception, layout.states)["single"])
         lines.insert(1, f"states     learned from {origin(perception)}; {single} identified singly")
+    if keypoints := manifest.keypoints:
+        lines.insert(
+            1,
+            f"states     {counted(len(keypoints.kind_of), 'keypoint')} of {keypoints.numbers} "
+            f"numbers; they redraw held-out frames at {keypoints.psnr:.1f} dB",
+        )
     if hidden := manifest.hidden:
         lines += _on_hidden(hidden, layout.variables)
     if dynamics := manifest.dynamics:
         fits = dynamics.held_out.states
         ratios = [fit.error / fit.baseline_error for fit in fits if fit.baseline_error > 0] or [0]
         lines += [
-            f"dynamics   {', '.join(['linear equations', *dynamics.parts])}",
+            f"dynamics   {dynamics.description}",
             f"held out   over {dynamics.held_out.horizon} steps, the median state's error is "
             f"{np.median(ratios):.0%} of that of repeating its last value",
         ]
+    if keypoints and (outcomes := keypoints.outcomes):
+        lines.append(
+            f"what-ifs   over {outcomes.steps} steps, the keypoints' squared error is "
+            f"{outcomes.ratio:.0%} of that of copying"
+        )
     if hidden and hidden.error_ratio is not None:
         lines.append(
             f"           with hidden causes it is {hidden.error_ratio:.0%} of that without"

@@ -9,24 +9,25 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 import polars as pl
 
 from elsewise.core.channels import Series
-from elsewise.core.episodes import Episodes
-from elsewise.core.errors import ElsewiseError, counted, listing, match_name, warn
+from elsewise.core.episodes import Column, Episodes
+from elsewise.core.errors import ElsewiseError, counted, listing, warn
 from elsewise.core.hidden import HiddenSummary
 from elsewise.core.intervention import Intervention
 from elsewise.core.storage import PathLike
 from elsewise.model.causes import context_table, parameter_table, vague_parameters, without_spread
-from elsewise.model.film import Film
+from elsewise.model.film import Film, painted_size
 from elsewise.model.folder import Arrays, check_destination, write_model
 from elsewise.model.identified import doubts, unfamiliar
 from elsewise.model.manifest import DynamicsSummary, Manifest
 from elsewise.model.parts import unpack_answerer, unpack_encoder, unpack_graph
 from elsewise.model.perceiver import Perceiver
-from elsewise.model.results import Answer, Causes, Check, Edges, LocalEdges, Result
+from elsewise.model.results import Answer, Causes, Check, Edges, LocalEdges, Outcome, Result
 from elsewise.model.summary import summarise
 from elsewise.model.tables import check_table, edge_table, state_table
 
 if TYPE_CHECKING:
-    from elsewise.hidden.inference import Encoder, Inference
+    from elsewise.hidden.inference import Encoder, Inference, Inferred
+    from elsewise.model.restager import Restager
     from elsewise.queries.answering import Answerer
 
 AnyResult = TypeVar("AnyResult", bound=Result)
@@ -105,8 +106,8 @@ class WorldModel:
 
     def parameters(self, data: Any, *, spread: bool = False, out: PathLike | None = None) -> Causes:
         """Return each episode's hidden parameters. `spread` adds their standard deviations."""
-        hidden, episodes = self._asked_for("parameters", out), self._read(data)
-        table = parameter_table(self._infer(episodes), hidden, episodes)
+        hidden, episodes = self._asked_for("parameters", spread, out), self._read(data)
+        table = parameter_table(self._inferred(episodes), hidden, episodes)
         warnings = episodes.warnings + _all_dropped("parameters", hidden.parameters)
         warnings += vague_parameters(table, hidden)
         return _deliver(Causes(table if spread else without_spread(table), warnings), out)
@@ -118,7 +119,7 @@ class WorldModel:
 
         It is read from the rows on both sides, or with `online` from that row and earlier ones.
         """
-        hidden, episodes = self._asked_for("context", out), self._read(data)
+        hidden, episodes = self._asked_for("context", spread, out), self._read(data)
         table = context_table(self._infer(episodes), hidden, episodes, online)
         warnings = episodes.warnings + _all_dropped("context", hidden.context)
         return _deliver(Causes(table if spread else without_spread(table), warnings), out)
@@ -130,7 +131,7 @@ class WorldModel:
         if out is not None:
             Result._suffix_of(out)
         perceiver = self._perceiver
-        layout = perceiver.perception.source if perceiver else self._manifest.layout
+        layout = perceiver.source if perceiver else self._manifest.layout
         episodes = read_like(layout, data, need_controls=False)
         states = perceiver.encode(episodes) if perceiver else episodes.values[:, : len(self.states)]
         warnings = episodes.warnings + (unfamiliar(states, self._manifest) if perceiver else ())
@@ -149,6 +150,7 @@ class WorldModel:
         """Predict the states from step `from_` on, from earlier states and the controls."""
         return self._answer(data, from_, steps, do, episode, out, forecast=True)
 
+    @overload
     def whatif(
         self,
         data: Any,
@@ -158,9 +160,46 @@ class WorldModel:
         steps: int | None = None,
         episode: str | int | None = None,
         out: PathLike | None = None,
-    ) -> Answer:
-        """Replay the recordings from step `from_` on, with their own noise and the changes `do`."""
-        return self._answer(data, from_, steps, do, episode, out, forecast=False)
+    ) -> Answer: ...
+
+    @overload
+    def whatif(
+        self,
+        data: Any,
+        *,
+        start: Any,
+        do: str | Sequence[str] = (),
+        steps: int | None = None,
+        episode: str | int | None = None,
+        out: PathLike | None = None,
+    ) -> Outcome: ...
+
+    def whatif(
+        self,
+        data: Any,
+        from_: int | None = None,
+        *,
+        start: Any = None,
+        do: str | Sequence[str] = (),
+        steps: int | None = None,
+        episode: str | int | None = None,
+        out: PathLike | None = None,
+    ) -> Answer | Outcome:
+        """Replay the recordings from step `from_` on, with their own noise and the changes `do`.
+
+        Or, for a model of keypoints, predict the video that would have followed another first
+        frame. `start` is a picture, an array of RGB bytes, or a video that begins with it.
+        """
+        if from_ is not None and start is None:
+            return self._answer(data, from_, steps, do, episode, out, forecast=False)
+        if start is None or from_ is not None:
+            raise ElsewiseError(
+                "A what-if needs either --from STEP, or for video --start PICTURE, but not both."
+            )
+        if out is not None:
+            Outcome._suffix_of(out)
+        label = None if episode is None else str(episode)
+        return _deliver(self._restage(data, start, steps, do, label), out)
 
     def check(self, data: Any, *, out: PathLike | None = None) -> Check:
         """Measure forecasts on new recordings, and flag states whose mechanism has changed."""
@@ -208,13 +247,33 @@ class WorldModel:
         return unpack_encoder(self._manifest, self._arrays)
 
     def _infer(self, episodes: Episodes) -> "Inference":
-        from elsewise.hidden.inference import Inference
+        return self._encoder.infer(Series.of(episodes, self._manifest.scaling), episodes.bounds)
 
-        return Inference(
-            self._encoder, Series.of(episodes, self._manifest.scaling), episodes.bounds
+    def _inferred(self, episodes: Episodes) -> "Inferred":
+        return self._infer(episodes)
+
+    @property
+    def _changeable(self) -> tuple[Column, ...]:
+        """The hidden causes that --do may name."""
+        return self._manifest.hidden.columns if self._manifest.hidden else ()
+
+    def _changes(self, do: str | Sequence[str]) -> list[Intervention]:
+        texts = [do] if isinstance(do, str) else do
+        if not isinstance(texts, Sequence) or not all(isinstance(text, str) for text in texts):
+            raise ElsewiseError(f"do takes text such as 'fan=0.8', or a list of such, not {do!r}.")
+        layout = self._manifest.layout
+        variables = layout.columns[: len(layout.variables)] + self._changeable
+        return [Intervention.parse(text, variables) for text in texts]
+
+    def _restage(
+        self, data: Any, start: Any, steps: int | None, do: str | Sequence[str], episode: str | None
+    ) -> Outcome:
+        raise ElsewiseError(
+            "--start needs a model that follows objects in video. Fit one with --perception "
+            "keypoints, or change this one's variables with --from and --do."
         )
 
-    def _asked_for(self, kind: str, out: PathLike | None) -> HiddenSummary:
+    def _asked_for(self, kind: str, spread: bool, out: PathLike | None) -> HiddenSummary:
         if not getattr(self._manifest.settings, kind):
             raise ElsewiseError(f"This model has no hidden {kind}. Fit it with --{kind} K.")
         if out is not None:
@@ -227,7 +286,8 @@ class WorldModel:
         if out is not None:
             LocalEdges._suffix_of(out)
         episodes = self._read(data, only=None if episode is None else [str(episode)])
-        notes = () if self._manifest.hidden else ("Without hidden causes, no edge ever closes.",)
+        gated = self._manifest.hidden or self._manifest.keypoints
+        notes = () if gated else ("Without hidden causes, no edge ever closes.",)
         return _deliver(LocalEdges(self._open_edges(episodes, step), episodes.warnings, notes), out)
 
     def _open_edges(self, episodes: Episodes, step: int | None = None) -> pl.DataFrame:
@@ -242,29 +302,31 @@ class WorldModel:
         return local_edges(dynamics, self._infer(episodes), dynamics.reads(), *where)
 
     @cached_property
-    def _perceiver(self) -> Perceiver | None:
+    def _perceiver(self) -> "Perceiver | Restager | None":
         perception = self._manifest.perception
         return Perceiver(perception, self._manifest.layout, self._arrays) if perception else None
 
     @cached_property
     def _film(self) -> Film | None:
         perceiver, layout = self._perceiver, self._manifest.layout
-        if perceiver and perceiver.perception.frame_size and (painter := perceiver.painter):
-            return Film(painter, perceiver.perception.frame_size, layout.seconds or layout.interval)
-        return None
+        if not isinstance(perceiver, Perceiver) or not (painter := perceiver.painter):
+            return None
+        assert perceiver.perception.frame_size is not None
+        return Film(
+            lambda states: (painter.paint(row[None, : len(painter.centre)])[0] for row in states),
+            painted_size(perceiver.perception.frame_size),
+            layout.seconds or layout.interval,
+        )
 
     def _read(self, *data: Any, only: Sequence[str] | None = None) -> Episodes:
         """Return recordings as states and controls. `only` picks an episode and lenders."""
         from elsewise.recordings import read_like
 
         perceiver = self._perceiver
-        recordings = read_like(
-            perceiver.perception.source if perceiver else self._manifest.layout, *data
-        )
+        recordings = read_like(perceiver.source if perceiver else self._manifest.layout, *data)
         if only is not None:
             askers = zip(only, ["--episode", *["--do"] * len(only)], strict=False)
-            labels = {match_name(label, recordings.ids, flag, "the data") for label, flag in askers}
-            recordings = recordings.select(sorted(map(recordings.ids.index, labels)))
+            recordings = recordings.select(sorted({recordings.position_of(*ask) for ask in askers}))
         if perceiver is None:
             return recordings
         states = perceiver.encode(recordings)
@@ -283,14 +345,8 @@ class WorldModel:
     ) -> Answer:
         answerer = self._answerer
         filmed = out is not None and Answer._is_video(out, self._film)
-        texts = [do] if isinstance(do, str) else do
-        if not isinstance(texts, Sequence) or not all(isinstance(text, str) for text in texts):
-            raise ElsewiseError(f"do takes text such as 'fan=0.8', or a list of such, not {do!r}.")
-        layout = self._manifest.layout
-        causes = self._manifest.hidden.columns if self._manifest.hidden else ()
-        variables = layout.columns[: len(layout.variables)] + causes
-        changes = [Intervention.parse(text, variables) for text in texts]
-        if any(change.variable not in layout.variables for change in changes):
+        changes = self._changes(do)
+        if any(change.variable not in self._manifest.layout.variables for change in changes):
             answerer = self._attending
         label = None if episode is None else str(episode)
         lenders = [change.lender for change in changes if change.lender is not None]
@@ -302,7 +358,10 @@ class WorldModel:
         warnings = reply.warnings
         if perception := self._manifest.perception:
             warnings += tuple(doubts(perception, self.states, [c.variable for c in changes]))
-        if filmed and self._film and not self._film.painter.follows_states:
+        painter = (
+            self._perceiver.painter if filmed and isinstance(self._perceiver, Perceiver) else None
+        )
+        if painter and not painter.follows_states:
             warnings += ("These states say little about the picture, so the video hardly moves.",)
         answer = Answer(reply.table, warnings, reply.notes, reply.confounded, self._film)
         return _deliver(answer, out)

@@ -73,7 +73,7 @@ def train_diffusion(tap: Tap, episodes: Episodes, trainer: Trainer) -> tuple[Bac
     """Train as much of the model as `tap` reads."""
     size, rng = frame_size(episodes, 64, 4 * _PATCH), np.random.default_rng(trainer.seed)
     picked = pick_rows(episodes, np.ones(len(episodes.values), bool), _SAMPLED_PAIRS, rng)
-    starts = episodes.bounds[np.searchsorted(episodes.bounds, picked, "right") - 1]
+    starts = episodes.bounds[episodes.episode_of(picked)]
     rows, pairs = np.unique([picked, np.maximum(picked - 1, starts)], return_inverse=True)
     frames = read_frames(episodes, rows, size, trainer.progress)
     conditions = _conditions(

@@ -1,6 +1,6 @@
 """Answers a request in the user's own names and units, with the reasons to doubt it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,11 +12,11 @@ from torch import Tensor
 from elsewise.core.channels import Scaling, Series
 from elsewise.core.dynamics import Dynamics
 from elsewise.core.episodes import Episodes, Layout
-from elsewise.core.errors import ElsewiseError, listing, match_name
+from elsewise.core.errors import ElsewiseError, listing
 from elsewise.core.graph import ControlUse, Graph
 from elsewise.core.hidden import HiddenSummary
 from elsewise.core.limits import MAX_CELLS
-from elsewise.hidden.inference import Encoder, Inference, Paths
+from elsewise.hidden.inference import Inferred, Inferring
 from elsewise.queries.cases import Case, Request, batches, cut_cases
 from elsewise.queries.caveats import change_caveats, control_caveats, outside_range
 from elsewise.queries.changes import Changes
@@ -56,16 +56,16 @@ class Answerer:
     single_step: Dynamics | None = None
     # Where the dynamics read hidden causes.
     hidden: HiddenSummary | None = None
-    encoder: Encoder | None = None
+    encoder: Inferring | None = None
 
     @property
     def causal(self) -> Dynamics:
         return self.single_step or self.dynamics
 
-    def infer(self, episodes: Episodes) -> Inference | None:
+    def infer(self, episodes: Episodes) -> Inferred | None:
         if self.encoder is None:
             return None
-        return Inference(self.encoder, Series.of(episodes, self.scaling), episodes.bounds)
+        return self.encoder.infer(Series.of(episodes, self.scaling), episodes.bounds)
 
     def forecast(self, episodes: Episodes, request: Request) -> Reply:
         n_states = self.scaling.n_states
@@ -73,7 +73,7 @@ class Answerer:
         with one_thread():
             cases, changes, hidden, warnings = self._prepare(episodes, request)
             for batch, history, future in batches(cases, self._batch_size(SAMPLES)):
-                unseen = _unseen(hidden, Inference.foreseen, batch, SAMPLES + 1)
+                unseen = _unseen(hidden, batch, SAMPLES + 1, foreseen=True)
                 controls, stretches = future[..., n_states:], self.noise.stretches
                 spread = sample_runs(
                     self.dynamics, stretches, history, controls, changes, unseen=unseen
@@ -111,7 +111,7 @@ class Answerer:
         """Return the recording, and the effect with a band for every doubt about the model."""
 
         def run(dynamics: Dynamics) -> tuple[Tensor, Tensor]:
-            unseen = _unseen(hidden, Inference.recorded, batch, dynamics.variants)
+            unseen = _unseen(hidden, batch, dynamics.variants, foreseen=False)
             return replay(dynamics, history, future, changes, self.scaling.n_states, unseen)
 
         filled, effect = run(self.dynamics)
@@ -140,7 +140,7 @@ class Answerer:
         steps = range(request.start, request.start + max(len(case.future) for case in cases))
         names, hidden = self.layout.variables, None
         lenders = {
-            label: episodes.ids.index(match_name(label, episodes.ids, "--do", "the data"))
+            label: episodes.position_of(label, "--do")
             for change in request.do
             if (label := change.lender) is not None
         }
@@ -211,9 +211,10 @@ class Answerer:
 
 
 def _unseen(
-    hidden: HiddenChanges | None, paths: Callable[..., Paths], batch: list[Case], runs: int
+    hidden: HiddenChanges | None, batch: list[Case], runs: int, *, foreseen: bool
 ) -> Unseen:
     if hidden is None:
         return NOTHING
     last = np.array([case.last for case in batch])
-    return hidden.apply(paths(hidden.inference, last, runs), last, runs)
+    paths = hidden.inference.foreseen if foreseen else hidden.inference.recorded
+    return hidden.apply(paths(last, runs), last, runs)

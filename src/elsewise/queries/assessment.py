@@ -13,7 +13,7 @@ from elsewise.dynamics.rollout import recorded_noise
 from elsewise.dynamics.windows import Windows
 from elsewise.graph.evidence import log_tail, winsorise
 from elsewise.graph.regression import orthonormal
-from elsewise.hidden.inference import Inference
+from elsewise.hidden.inference import Inferred
 from elsewise.queries.answering import Answerer
 from elsewise.queries.calibration import window_spread
 from elsewise.queries.unseen import as_recorded
@@ -51,7 +51,7 @@ def assess(
     windows: Windows,
     band: Float[np.ndarray, "3 window step state"],
     actual: Float[np.ndarray, "window one_and_step state"],
-    inference: Inference | None = None,
+    inference: Inferred | None = None,
 ) -> Assessment:
     """Score forecasts against what followed, and describe the noise that the windows needed."""
     scaling, (centre, low, high) = windows.series.scaling, band

@@ -7,7 +7,7 @@ from jaxtyping import Float
 from elsewise.core.dynamics import Dynamics
 from elsewise.dynamics.rollout import recorded_noise
 from elsewise.dynamics.windows import Windows
-from elsewise.hidden.inference import Inference
+from elsewise.hidden.inference import Inferred
 from elsewise.queries.forecast import BATCH_CELLS, NoiseModel, Spread, sample_runs
 from elsewise.queries.unseen import NOTHING, as_recorded, unchanged
 
@@ -18,7 +18,7 @@ _HALF_TRUST = 3
 
 
 def noise_stretches(
-    dynamics: Dynamics, windows: Windows, inference: Inference | None = None
+    dynamics: Dynamics, windows: Windows, inference: Inferred | None = None
 ) -> Float[np.ndarray, "stretch step state"]:
     """Return stretches of the noise that the recordings had."""
     length = min(_STRETCH, windows.longest())
@@ -34,7 +34,7 @@ def window_spread(
     stretches: np.ndarray,
     windows: Windows,
     horizon: int,
-    inference: Inference | None = None,
+    inference: Inferred | None = None,
 ) -> tuple[Spread, Float[np.ndarray, "window one_and_step state"]]:
     """Forecast evenly spaced windows. Also return the last given row and what followed it."""
     n_states = stretches.shape[2]

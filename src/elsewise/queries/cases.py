@@ -13,7 +13,7 @@ from torch import Tensor
 from elsewise.core.channels import Scaling
 from elsewise.core.dynamics import Dynamics
 from elsewise.core.episodes import Episodes
-from elsewise.core.errors import ElsewiseError, counted, listing, match_name
+from elsewise.core.errors import ElsewiseError, counted, listing
 from elsewise.core.intervention import Intervention
 from elsewise.core.limits import MAX_STEPS
 
@@ -126,9 +126,7 @@ def _ends(request: Request, episodes: Episodes, noted: dict[str, list[str]]) -> 
     """Return the step at which each episode's answer stops."""
     start, lengths = request.start, dict(enumerate(np.diff(episodes.bounds).tolist()))
     if request.episode is not None:
-        index = episodes.ids.index(
-            match_name(request.episode, episodes.ids, "--episode", "the data")
-        )
+        index = episodes.position_of(request.episode, "--episode")
         lengths = {index: lengths[index]}
     longest = max(lengths.values())
     wanted = longest if request.steps is None else start + request.steps

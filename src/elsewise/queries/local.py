@@ -12,7 +12,7 @@ from elsewise.core.dynamics import Dynamics
 from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError, counted
 from elsewise.core.limits import MAX_CELLS
-from elsewise.hidden.inference import Inference
+from elsewise.hidden.inference import Inferred
 from elsewise.training.threads import one_thread
 
 _BATCH = 2000
@@ -20,7 +20,7 @@ _BATCH = 2000
 
 def local_edges(
     dynamics: Dynamics,
-    inference: Inference | None,
+    inference: Inferred | None,
     used: Bool[np.ndarray, "cause state"],
     causes: Sequence[str],
     episodes: Episodes,

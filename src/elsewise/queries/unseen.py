@@ -11,7 +11,7 @@ from torch import Tensor
 
 from elsewise.core.hidden import HiddenSummary
 from elsewise.core.intervention import Intervention
-from elsewise.hidden.inference import Inference, Paths, Rows
+from elsewise.hidden.inference import Inferred, Paths, Rows
 from elsewise.queries.cases import Case
 from elsewise.queries.caveats import cause_caveats
 from elsewise.queries.changes import check_change
@@ -29,7 +29,7 @@ def unchanged(paths: Paths) -> Unseen:
 
 
 def as_recorded(
-    inference: Inference | None, starts: Int[np.ndarray, " window"], steps: int
+    inference: Inferred | None, starts: Int[np.ndarray, " window"], steps: int
 ) -> Float[Tensor, "window step cause"] | None:
     """Return the best estimate of what moved the rows from `starts` on."""
     if inference is None:
@@ -42,7 +42,7 @@ def as_recorded(
 class HiddenChanges:
     """Changes to hidden causes, within `steps`."""
 
-    inference: Inference
+    inference: Inferred
     summary: HiddenSummary
     do: Sequence[Intervention]
     steps: range

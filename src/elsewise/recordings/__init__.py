@@ -6,11 +6,13 @@ from elsewise.recordings.rereading import read_like
 from elsewise.recordings.video.encoding import write_video
 from elsewise.recordings.video.experiments import twins
 from elsewise.recordings.video.pictures import footage_of
+from elsewise.recordings.video.stills import first_frame
 from elsewise.recordings.writing import write_table
 
 __all__ = [
     "Overview",
     "describe",
+    "first_frame",
     "footage_of",
     "read",
     "read_like",

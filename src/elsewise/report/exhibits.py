@@ -54,7 +54,16 @@ def gather_exhibits(
     final: Answerer, tested: Answerer, episodes: Episodes, split: Split, horizon: int
 ) -> Exhibits:
     """Question the model on its longest held-out stretch, which `tested` has never seen."""
-    held_out = split.held_out
+    forecasts, episode, start = held_out_forecasts(tested, episodes, split.held_out, horizon)
+    trials = [_trial(final, episode, start, horizon, cause) for cause in _levers(final)]
+    recorded = episode.values[:, : final.scaling.n_states]
+    return Exhibits(_curves(final, split.everything), forecasts, recorded, trials)
+
+
+def held_out_forecasts(
+    tested: Answerer, episodes: Episodes, held_out: Windows, horizon: int
+) -> tuple[list[pl.DataFrame], Episodes, int]:
+    """Return successive forecasts of the longest stretch, its episode, and their first step."""
     longest = int(held_out.ahead.argmax())
     count = min(_FORECASTS, int(held_out.ahead[longest]) // horizon)
     row = int(held_out.rows[longest] + (held_out.ahead[longest] - count * horizon) // 2)
@@ -64,9 +73,7 @@ def gather_exhibits(
         tested.forecast(episode, Request(start + k * horizon, horizon, None, (), True)).table
         for k in range(count)
     ]
-    trials = [_trial(final, episode, start, horizon, cause) for cause in _levers(final)]
-    recorded = episode.values[:, : final.scaling.n_states]
-    return Exhibits(_curves(final, split.everything), forecasts, recorded, trials)
+    return forecasts, episode, start
 
 
 def _levers(answerer: Answerer) -> list[int]:

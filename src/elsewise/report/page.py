@@ -3,6 +3,7 @@
 import base64
 import shlex
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import jinja2
@@ -33,11 +34,18 @@ _LEFT, _RIGHT, _TOP, _BOTTOM = 64, 214, 8, 88
 
 
 def render_report(
-    manifest: Manifest, arrays: Arrays, exhibits: Exhibits | None, episodes: Episodes
+    manifest: Manifest,
+    arrays: Arrays,
+    exhibits: Exhibits | None,
+    episodes: Episodes,
+    objects: dict[str, Any] | None = None,
 ) -> str:
     layout, graph = manifest.layout, unpack_graph(arrays)
-    edges = edge_table(graph, manifest.causes)
+    if manifest.keypoints:
+        # Its dynamics read every edge, which the page says once.
+        graph = replace(graph, used=graph.used & graph.selected)
     hidden = manifest.causes[len(layout.variables) :]
+    edges = edge_table(graph, manifest.causes)
     listed = edges.filter(pl.col("cause") != pl.col("effect"), pl.col("selected") | pl.col("used"))
     content: dict[str, Any] = {
         "model": manifest,
@@ -51,6 +59,7 @@ def render_report(
         "curves": [],
         "forecasts": None,
         "trials": [],
+        "objects": objects,
         "learned": manifest.perception and state_section(manifest, manifest.perception, arrays),
     }
     if exhibits is not None:

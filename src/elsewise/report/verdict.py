@@ -8,6 +8,7 @@ import numpy as np
 from elsewise.core.errors import counted, listing
 from elsewise.core.graph import Graph, Kind
 from elsewise.core.hidden import ENOUGH_EPISODES_EACH, HiddenSummary
+from elsewise.core.keypoints import Keypoints, Outcomes
 from elsewise.model.identified import doubts, standings
 from elsewise.model.manifest import DynamicsSummary, Manifest, Perception
 from elsewise.queries.caveats import LITTLE_VARIATION
@@ -19,6 +20,10 @@ _LEAST_COVERAGE = 0.8
 _USEFUL = 0.9
 # A hidden cause with this standard deviation keeps half the variance that it has unseen.
 _VAGUE = 0.7
+# Decibels that keypoints add to the empty scene: enough, and next to nothing.
+_REDRAWN, _UNDRAWN = 6, 2
+# A what-if with this share of a copy's squared error is clearly better.
+_CLEAR = 0.7
 
 
 @dataclass(frozen=True)
@@ -32,11 +37,16 @@ def verdict(manifest: Manifest, graph: Graph, trials: list[Trial]) -> list[Findi
     findings = [_on_graph(manifest, graph)]
     if manifest.perception is not None:
         findings.insert(0, _on_states(manifest.perception, manifest.layout.states))
+    if manifest.keypoints is not None:
+        findings.insert(0, _on_keypoints(manifest.keypoints))
     if manifest.hidden is not None:
         findings.append(_on_hidden(manifest, manifest.hidden))
     if manifest.dynamics is not None:
         findings.append(_on_forecasts(manifest.layout.states, manifest.dynamics))
-        findings.append(_on_whatifs(manifest, graph, trials))
+        outcomes = manifest.keypoints and manifest.keypoints.outcomes
+        findings.append(
+            _on_outcomes(outcomes) if outcomes else _on_whatifs(manifest, graph, trials)
+        )
     return findings
 
 
@@ -48,6 +58,36 @@ def _on_states(perception: Perception, names: list[str]) -> Finding:
     else:
         text += "Another seed finds the same ones, and no part of the data mixes them."
     return Finding("The states", "trust" if not said else "care" if single else "doubt", text)
+
+
+def _on_keypoints(keypoints: Keypoints) -> Finding:
+    gain = keypoints.psnr - keypoints.empty_psnr
+    text = (
+        f"Held-out frames, drawn from {counted(len(keypoints.kind_of), 'keypoint')}, reach "
+        f"{keypoints.psnr:.1f} dB, and the empty scene {keypoints.empty_psnr:.1f} dB. "
+    )
+    if gain >= _REDRAWN:
+        return Finding("The keypoints", "trust", text + "Check below that each object has one.")
+    text += "Much that moves is not drawn. Try more --keypoints, or crop the videos."
+    return Finding("The keypoints", "care" if gain >= _UNDRAWN else "doubt", text)
+
+
+def _on_outcomes(outcomes: Outcomes) -> Finding:
+    paired = outcomes.repeated is not None
+    copy = "copying the observed run or the start" if paired else "holding the objects still"
+    text = (
+        f"Over {outcomes.steps} steps of {counted(outcomes.runs, 'held-out run')}, the keypoints' "
+        f"squared error is {outcomes.ratio:.0%} of that of {copy}. With another run's hidden "
+        f"parameters it is {outcomes.swapped / max(outcomes.error, 1e-12):.2f} times as large. "
+    )
+    if outcomes.ratio > _USEFUL:
+        return Finding("What-ifs", "doubt", text + "That is little or no gain. Record more runs.")
+    text += (
+        "An answer is one likely outcome, and has no band."
+        if paired
+        else "There were no paired runs, so answers to a changed first frame are untested."
+    )
+    return Finding("What-ifs", "trust" if paired and outcomes.ratio < _CLEAR else "care", text)
 
 
 def _on_graph(manifest: Manifest, graph: Graph) -> Finding:
@@ -71,7 +111,7 @@ def _on_graph(manifest: Manifest, graph: Graph) -> Finding:
         worries.append(
             f"A cause that was not logged seems to join {counted(shared, 'pair')} of states."
         )
-    if manifest.perception is not None:
+    if manifest.perception or manifest.keypoints:
         worries.append("Small errors in learned states add weak edges, so go by the strongest.")
     if any(control.reacts for control in manifest.controls):
         worries.append("Under feedback, an edge may show the controller's habits, not physics.")

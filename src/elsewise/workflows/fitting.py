@@ -13,6 +13,8 @@ from elsewise.core.settings import Settings, StateSettings
 from elsewise.core.storage import PathLike
 from elsewise.model.folder import CHECKPOINT, check_destination, read_model
 from elsewise.model.identified import doubts
+from elsewise.model.keypoint_model import KeypointModel
+from elsewise.model.perceiver import Perceiver
 from elsewise.model.world_model import WorldModel
 from elsewise.training.progress import Progress, progress_bar
 
@@ -26,7 +28,8 @@ if TYPE_CHECKING:
 
 def load(folder: PathLike) -> WorldModel:
     """Open a saved model. Nothing in the folder is run as code."""
-    return WorldModel(*read_model(Path(folder)))
+    manifest, arrays, report = read_model(Path(folder))
+    return (KeypointModel if manifest.keypoints else WorldModel)(manifest, arrays, report)
 
 
 def fit(
@@ -45,6 +48,8 @@ def fit(
     backbone: str | None = None,
     objective: str = "gcl",
     plain: bool = False,
+    keypoints: int | None = None,
+    large: bool = False,
     parameters: int = 0,
     context: int = 0,
     objects: "Sequence[Names]" = (),
@@ -74,10 +79,12 @@ def fit(
         resample: Aligns sensors to one rate: rows per second, 50Hz or 20ms. Alone, it picks one.
         camera: The cameras to use; all by default. 'none' reads no frames.
         states: Learn this many states from the frames, or else from the columns.
-        perception: Where the states come from: auto, video, channels or none (the columns).
+        perception: The states' source: auto, video, keypoints, channels or none (the columns).
         backbone: For frames: colours, flow, pixels, diffusion, dinov2, a hub name or a folder.
         objective: The contrast that aligns learned states: gcl, tcl or infonce.
         plain: Learn states by contrast alone, without the help of their dynamics.
+        keypoints: How many keypoints follow objects. By default there is one for each.
+        large: With keypoints, train at the paper's scale. That takes a GPU, or days.
         parameters: Learn up to this many hidden quantities that differ between episodes.
         context: Learn up to this many hidden quantities that drift within an episode.
         objects: The columns of one of several like objects, as x1,vx1. Give each object's.
@@ -93,6 +100,7 @@ def fit(
         init: A model to fine-tune on these data. Its columns and graph are kept.
         overwrite: Replace the model in `out`.
     """
+    from elsewise.recordings import read_like
     from elsewise.workflows.modelling import build_model, fingerprint
     from elsewise.workflows.perceiving import choose_source, learn_states
 
@@ -116,7 +124,13 @@ def fit(
     if settings.objects and not settings.hidden:
         raise ElsewiseError("--objects serves hidden causes. Add --parameters K or --context K.")
     learning = StateSettings.checked(
-        perception=perception, states=states, backbone=backbone, objective=objective, plain=plain
+        perception=perception,
+        states=states,
+        backbone=backbone,
+        objective=objective,
+        plain=plain,
+        keypoints=keypoints,
+        large=large,
     )
     checkpoint = None if out is None else Path(out) / CHECKPOINT
     if checkpoint is not None:
@@ -125,7 +139,7 @@ def fit(
             not graph_only
             or settings.hidden
             or states is not None
-            or perception in ("video", "channels")
+            or perception in ("video", "keypoints", "channels")
         )
         overwrite = overwrite or (resume and checkpoint.exists() and trains)
         check_destination(checkpoint.parent, overwrite)
@@ -144,21 +158,34 @@ def fit(
     earlier, perceiver, source, clocks = None, None, "none", list[str]()
     if init is None:
         episodes, clocks = _read(data, reading, learning)
-        source, episodes = choose_source(episodes, learning)
+        source, episodes = choose_source(episodes, learning, settings)
     else:
         earlier = init if isinstance(init, WorldModel) else load(init)
         _refuse_changes_to(earlier, settings, reading | learning.model_dump(exclude_defaults=True))
         settings = earlier._manifest.settings.model_copy(update={"seed": seed})
-        episodes, perceiver = earlier._read(*data), earlier._perceiver
+        if isinstance(earlier._perceiver, Perceiver):
+            perceiver = earlier._perceiver
+        if followed := earlier._manifest.keypoints:
+            source, episodes = "keypoints", read_like(followed.source, *data)
+        else:
+            episodes = earlier._read(*data)
 
     with progress_bar() as progress:
         training = _Training(seed, device, deadline, checkpoint, resume, progress)
-        if source != "none":
-            asked = f"{settings!r} {learning!r} {episodes.layout!r} {clocks}"
-            trainer = training.trainer_for(fingerprint(asked, episodes))
-            learned = learn_states(episodes, learning, clocks, trainer, device, not graph_only)
-            episodes, perceiver = learned.episodes, learned.perceiver
-        model = build_model(episodes, settings, perceiver, earlier, training.trainer_for, progress)
+        asked = f"{settings!r} {learning!r} {episodes.layout!r} {clocks}"
+        if source == "keypoints":
+            from elsewise.workflows.keypoints import fit_keypoints
+
+            trainer = training.trainer_for(fingerprint(asked, episodes, earlier))
+            model: WorldModel = fit_keypoints(episodes, settings, learning, trainer, earlier)
+        else:
+            if source != "none":
+                trainer = training.trainer_for(fingerprint(asked, episodes))
+                learned = learn_states(episodes, learning, clocks, trainer, device, not graph_only)
+                episodes, perceiver = learned.episodes, learned.perceiver
+            model = build_model(
+                episodes, settings, perceiver, earlier, training.trainer_for, progress
+            )
     manifest = model._manifest
     if checkpoint is not None:
         model.save(checkpoint.parent, overwrite=overwrite)

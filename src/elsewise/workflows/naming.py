@@ -56,7 +56,9 @@ def name(
     from elsewise.workflows.modelling import build_model
 
     model = model if isinstance(model, WorldModel) else load(model)
-    if (perceiver := model._perceiver) is None:
+    if model._manifest.keypoints:
+        raise ElsewiseError("This model's states are keypoints, in pixels. They take no names.")
+    if not isinstance(perceiver := model._perceiver, Perceiver):
         raise ElsewiseError("This model's states are columns. Rename those, and fit it again.")
     if out is not None:
         check_destination(Path(out), overwrite)

@@ -6,20 +6,23 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from elsewise.core.episodes import Column, Episodes
+from elsewise.core.episodes import Column, Episodes, Layout
 from elsewise.core.errors import ElsewiseError, counted, listing
-from elsewise.core.settings import StateSettings
+from elsewise.core.footage import Size
+from elsewise.core.settings import Settings, StateSettings
 from elsewise.model.folder import Arrays
 from elsewise.model.manifest import Perception
 from elsewise.model.parts import pack
 from elsewise.model.perceiver import Perceiver
 from elsewise.perception.channels import ChannelScale
+from elsewise.recordings import twins
 
 if TYPE_CHECKING:
     from elsewise.perception.spec import Backbone
     from elsewise.training.loop import Trainer
 
 _PAINTER_BLOCK, _PAINTER_HELD_OUT = 12, 8
+_KEYPOINT_FLAGS = ("keypoints", "large")
 
 
 @dataclass(frozen=True)
@@ -29,16 +32,26 @@ class Learned:
     episodes: Episodes
 
 
-def choose_source(episodes: Episodes, settings: StateSettings) -> tuple[str, Episodes]:
+def choose_source(
+    episodes: Episodes, settings: StateSettings, others: Settings
+) -> tuple[str, Episodes]:
     """Return where the states come from, and the episodes without what that leaves unused."""
     layout, source, notes = episodes.layout, settings.perception, []
     asked = settings.model_dump(exclude_defaults=True, exclude={"perception"})
-    if source == "auto" and episodes.footage and (asked or not layout.states):
+    for_keypoints = [flag for flag in asked if flag in _KEYPOINT_FLAGS]
+    bare = not (asked or layout.states or others.hidden or others.forbid or others.require)
+    if source == "auto" and (for_keypoints or (bare and twins(episodes.ids))):
+        source = "keypoints"
+    elif source == "auto" and episodes.footage and (asked or not layout.states):
         source = "video"
     elif source == "auto":
         source = "channels" if settings.states else "none"
         if episodes.footage:
             notes.append("The columns are the states. --perception video would use the frames.")
+    if source == "keypoints":
+        _refuse_beside_keypoints([flag for flag in asked if flag not in for_keypoints], others)
+    elif for_keypoints:
+        raise ElsewiseError(f"--{for_keypoints[0]} serves --perception keypoints, not {source}.")
     if source != "video" and settings.backbone:
         raise ElsewiseError("--backbone reads frames, and none are used. Give videos, or drop it.")
     if source == "none" and asked:
@@ -46,7 +59,7 @@ def choose_source(episodes: Episodes, settings: StateSettings) -> tuple[str, Epi
             f"--{next(iter(asked))} is for learned states, and here the columns are the states. "
             "Give --states K or --perception channels, or drop it."
         )
-    if source != "video":
+    if source not in ("video", "keypoints"):
         if not layout.states:
             raise ElsewiseError(f"--perception {source} needs columns of numbers. Use video.")
         layout = layout.model_copy(update={"cameras": ()})
@@ -54,7 +67,7 @@ def choose_source(episodes: Episodes, settings: StateSettings) -> tuple[str, Epi
         return source, replace(episodes, layout=layout, footage=(), warnings=warnings)
     if not episodes.footage:
         raise ElsewiseError(
-            "--perception video needs videos or pictures, and these data have none."
+            f"--perception {source} needs videos or pictures, and these data have none."
         )
     if unused := layout.states:
         notes.append(
@@ -67,6 +80,17 @@ def choose_source(episodes: Episodes, settings: StateSettings) -> tuple[str, Epi
         values=episodes.values[:, len(unused) :],
         warnings=(*episodes.warnings, *notes),
     )
+
+
+def _refuse_beside_keypoints(flags: list[str], others: Settings) -> None:
+    if "states" in flags:
+        raise ElsewiseError("Each keypoint gives several states. Use --keypoints N, not --states.")
+    # Any object may strike any other, so the dynamics cannot leave an edge out.
+    unused = ["context", "objects", *["forbid", "require"] * (not others.graph_only)]
+    if given := [*flags, *(flag for flag in unused if getattr(others, flag))]:
+        raise ElsewiseError(
+            f"--{given[0]} does not go with keypoints. Drop it, or use --perception video."
+        )
 
 
 def learn_states(
@@ -88,7 +112,7 @@ def learn_states(
         backbone = _backbone(recordings, settings.backbone, trainer, device, notes)
         observations = extract(backbone, recordings.footage, trainer.progress)
         spec, usable = backbone.spec, ~(recordings.starts & bool(backbone.looks_back))
-        size = Counter(footage.size for footage in recordings.footage).most_common(1)[0][0]
+        size = usual_size(recordings)
         arrays: Arrays = {f"backbone.{name}": array for name, array in backbone.arrays.items()}
     else:
         scale = ChannelScale.of(recordings)
@@ -112,10 +136,8 @@ def learn_states(
         plain=settings.plain,
         identification=identification,
     )
-    others = recordings.layout.columns[len(recordings.layout.states) :]
-    names = _state_names(len(identification.states), others)
-    columns = (*(Column(name=name, role="state") for name in names), *others)
-    layout = recordings.layout.model_copy(update={"columns": columns, "cameras": ()})
+    layout = learned_layout(recordings.layout, len(identification.states))
+    names = layout.states
     perceiver = Perceiver(perception, layout, arrays | pack(encoder=encoder))
     episodes = perceiver.as_states(recordings, encoder.encode(observations, recordings.starts))
     if paint and recordings.footage:
@@ -135,6 +157,10 @@ def learn_states(
     return Learned(perceiver, replace(episodes, warnings=(*episodes.warnings, *notes)))
 
 
+def usual_size(recordings: Episodes) -> Size:
+    return Counter(footage.size for footage in recordings.footage).most_common(1)[0][0]
+
+
 def _backbone(
     recordings: Episodes, name: str | None, trainer: "Trainer", device: str, notes: list[str]
 ) -> "Backbone":
@@ -150,10 +176,13 @@ def _backbone(
     return create_backbone(name or "colours", recordings, trainer, device)
 
 
-def _state_names(count: int, others: tuple[Column, ...]) -> list[str]:
+def learned_layout(source: Layout, count: int) -> Layout:
+    """Put `count` learned states in place of the frames or channels."""
+    others = source.columns[len(source.states) :]
     names = [f"state_{k}" for k in range(count)]
     if taken := [column.name for column in others if column.name.casefold() in names]:
         raise ElsewiseError(
             f"Learned states need the names {listing(taken)}. Rename those columns."
         )
-    return names
+    columns = (*(Column(name=name, role="state") for name in names), *others)
+    return source.model_copy(update={"columns": columns, "cameras": ()})

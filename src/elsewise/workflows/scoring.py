@@ -11,6 +11,7 @@ from elsewise import metrics
 from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError, ElsewiseWarning, counted, listing
 from elsewise.core.storage import PathLike
+from elsewise.model.keypoint_model import KeypointModel
 from elsewise.model.parts import unpack_graph
 from elsewise.model.results import Result
 from elsewise.model.world_model import WorldModel
@@ -25,10 +26,9 @@ Row = tuple[str, float, float | None]
 def score(model: WorldModel | PathLike, folder: PathLike) -> Result:
     """Score a model against the ground truth in `folder`, beside a trivial baseline."""
     model = model if isinstance(model, WorldModel) else load(model)
-    restager = getattr(model, "_restager", None)
-    _check_pairing(restager is not None, folder)
-    if restager is not None:
-        return score_experiments(restager, folder)
+    _check_pairing(isinstance(model, KeypointModel), folder)
+    if isinstance(model, KeypointModel):
+        return score_experiments(model._restager, folder)
     truth = read_truth(folder)
     judge = _score_columns if truth.values is None else _score_learned
     rows, notes = judge(model, truth, folder)

@@ -34,7 +34,11 @@ class Structure:
 
 
 def find_structure(
-    series: Series, episodes: Episodes, settings: Settings, perception: Perception | None = None
+    series: Series,
+    episodes: Episodes,
+    settings: Settings,
+    perception: Perception | None = None,
+    hint: bool = True,
 ) -> Structure:
     # A mistyped edge is refused before the tests run.
     Knowledge.parse(episodes.layout, settings.forbid, settings.require)
@@ -47,7 +51,7 @@ def find_structure(
     evidence = gather_evidence(series, episodes.layout, reach, sums, redundant)
     selection = select(evidence, episodes.layout, settings, perception)
     warnings = _warnings(series, episodes, reach, evidence.controls)
-    if not (settings.hidden or settings.graph_only):
+    if hint and not (settings.hidden or settings.graph_only):
         hints = suggest_hidden_causes(series, evidence, episodes.bounds, selection.graph)
         warnings += describe_hints(hints, episodes.layout.states)
     source = evidence, selection

@@ -37,13 +37,15 @@ class Restaging(Protocol):
     @property
     def steady(self) -> int: ...
 
-    def track(self, frames: Frames, /) -> Points: ...
+    def track(self, frames: Frames, before: np.ndarray | None = None, /) -> Points: ...
 
     def render(self, points: Points, source: Frame, /) -> Frames: ...
 
     def confounders(self, tracks: list[Points], /) -> PerClip: ...
 
-    def predict(self, confounders: PerClip, starts: PerClip, steps: int, /) -> np.ndarray: ...
+    def predict(
+        self, confounders: PerClip, starts: PerClip, steps: int, guides: Sequence[Points] | None, /
+    ) -> np.ndarray: ...
 
 
 class _Tracked(NamedTuple):
@@ -60,8 +62,9 @@ def score_experiments(model: Restaging, folder: PathLike) -> Result:
     with progress_bar() as progress:
         for done, case in enumerate(cases):
             progress("tracking", done, len(cases))
-            tracks = (model.track(frames_of(own)) for own in (case.observed, case.changed))
-            tracked.append(_Tracked(case, *tracks))
+            observed = model.track(frames_of(case.observed))
+            changed = model.track(frames_of(case.changed), observed[0])
+            tracked.append(_Tracked(case, observed, changed))
         partners = _match(tracked)
         confounders = _confounders(model, tracked) if model.predicts else None
         outcomes = _outcomes(model, tracked, confounders) if confounders is not None else iter(())
@@ -106,22 +109,24 @@ def _confounders(model: Restaging, tracked: Sequence[_Tracked]) -> PerClip:
 def _outcomes(
     model: Restaging, tracked: Sequence[_Tracked], confounders: PerClip
 ) -> Iterator[dict[str, Points]]:
-    """Yield each experiment's prediction, and those with the confounders of another."""
+    """Yield each experiment's prediction, and those from confounders alone: own and lent."""
     counts = np.array([len(own.case.truth.masses) for own in tracked])
     lender = np.arange(len(tracked))
     # A lender with fewer objects would raise the error for another reason than their masses.
     for count in set(counts):
         lender[counts == count] = np.roll(lender[counts == count], 1)
-    given = {"own": confounders, "all_swapped": confounders[lender]}
+    given = {"unguided": confounders, "all_swapped": confounders[lender]}
     if steady := model.steady:
         given["swapped"] = np.dstack([confounders[lender, :, :steady], confounders[..., steady:]])
     for first in range(0, len(tracked), _BATCH):
         part = slice(first, first + _BATCH)
         starts = np.stack([own.changed[0] for own in tracked[part]])
         steps = max(len(own.changed) for own in tracked[part])
-        runs = {name: model.predict(values[part], starts, steps) for name, values in given.items()}
+        guides = [own.observed for own in tracked[part]]
+        runs = {"own": model.predict(confounders[part], starts, steps, guides)}
+        runs |= {name: model.predict(own[part], starts, steps, None) for name, own in given.items()}
         for row, own in enumerate(tracked[part]):
-            names = ["own"] if lender[first + row] == first + row else runs
+            names = ["own", "unguided"] if lender[first + row] == first + row else runs
             yield {name: runs[name][row, : len(own.changed)] for name in names}
 
 
@@ -182,7 +187,8 @@ def _notes(model: Restaging, cases: Sequence[Case], partners: Partners) -> tuple
         f"Means over {counted(len(cases), 'experiment')}. A frame's PSNR is capped at 48.1 dB, "
         "and L-PSNR counts the true foreground alone.",
         "Baselines: the source frame for reconstruction; the better of copy B (the observed run) "
-        "and copy C (the start, held still); the unswapped error; and chance for the probe.",
+        "and copy C (the start, held still); the unguided error for swaps; chance for the probe.",
+        "Unguided predictions read the observed run through its hidden parameters alone.",
     ]
     if partners is None:
         notes.append("There is no truth/, so the measures that need objects' centres are left out.")

@@ -51,9 +51,20 @@ def prediction_rows(scores: Sequence[Scores], kinds: Sequence[str]) -> list[Row]
             rows.append(Row(f"{measure}_margin", known_mean(gain), 0, _standard_error(gain)))
         elif measure in _ERRORS:
             rows.append(_ratio(f"{measure}_ratio", values, better))
+    for measure in filter(_ERRORS.__contains__, _with(columns, "unguided")):
+        values, better = columns[f"{measure} unguided"], _better_copy(columns, measure)
+        rows.append(
+            Row(
+                f"{measure}_unguided",
+                known_mean(values),
+                known_mean(better),
+                _standard_error(values),
+            )
+        )
+        rows.append(_ratio(f"{measure}_unguided_ratio", values, better))
     for swap in _SWAPS:
         for measure in filter(_ERRORS.__contains__, _with(columns, swap)):
-            values, own = columns[f"{measure} {swap}"], columns[measure]
+            values, own = columns[f"{measure} {swap}"], columns[f"{measure} unguided"]
             baseline = known_mean(own[~np.isnan(values)])
             rows.append(
                 Row(f"{measure}_{swap}", known_mean(values), baseline, _standard_error(values))

@@ -8,11 +8,10 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
+from elsewise.core.dynamics import FAR
 from elsewise.dynamics.attention.frame import Frame
 from elsewise.dynamics.attention.heads import Heads, Messages
 
-# No rollout leaves this many standard deviations, so none overflows.
-_FAR = 1e4
 # Noise within this many scales grows with the scale. The rest is a surprise, and keeps its size.
 _ORDINARY = 3.0
 
@@ -68,7 +67,7 @@ class Attention:
         if noise is not None:
             own = _rescaled(noise[:, self.frame.free], self._usual_scale, prediction.scale)
             state = state + noise.index_fill(1, self.frame.free, 0) + own @ self.frame.follows.T
-        far = torch.where(torch.as_tensor(self.frame.scaling.carried), torch.inf, _FAR)
+        far = torch.where(torch.as_tensor(self.frame.scaling.carried), torch.inf, FAR)
         state = state.clamp(-far, far)
         return state if forced is None else torch.where(forced.isnan(), state, forced)
 

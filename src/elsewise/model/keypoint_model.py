@@ -1,0 +1,146 @@
+"""A model whose states are keypoints, and whose dynamics is CoDy."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from elsewise.core.channels import Series
+from elsewise.core.episodes import Column, Episodes
+from elsewise.core.errors import ElsewiseError
+from elsewise.core.graph import Graph
+from elsewise.core.hidden import HiddenSummary
+from elsewise.core.keypoints import Keypoints
+from elsewise.core.storage import PathLike, under
+from elsewise.model.film import Film, painted_size
+from elsewise.model.parts import unpack_graph
+from elsewise.model.results import Causes, Outcome
+from elsewise.model.world_model import WorldModel
+
+if TYPE_CHECKING:
+    from elsewise.dynamics.cody.model import Units
+    from elsewise.hidden.inference import Inferred
+    from elsewise.model.restager import Restager
+    from elsewise.queries.answering import Answerer
+
+
+class KeypointModel(WorldModel):
+    @property
+    def _keypoints(self) -> Keypoints:
+        assert self._manifest.keypoints is not None
+        return self._manifest.keypoints
+
+    @cached_property
+    def _restager(self) -> "Restager":
+        from elsewise.model.restager import Restager
+
+        return Restager(self._keypoints, self._manifest.layout, self._arrays)
+
+    @cached_property
+    def _perceiver(self) -> "Restager":
+        return self._restager
+
+    @cached_property
+    def _film(self) -> Film:
+        layout, keypoints = self._manifest.layout, self._keypoints
+        return Film(
+            lambda states: self._restager.frames(keypoints.as_points(states)),
+            painted_size(keypoints.frame_size),
+            layout.seconds or layout.interval,
+        )
+
+    @property
+    def _changeable(self) -> tuple[Column, ...]:
+        return self._hidden.columns
+
+    @property
+    def _hidden(self) -> HiddenSummary:
+        self._dynamics  # noqa: B018 - refuses a model without dynamics
+        assert self._keypoints.hidden is not None
+        return self._keypoints.hidden
+
+    @cached_property
+    def _units(self) -> "Units":
+        import torch
+
+        from elsewise.dynamics.cody.model import Units
+
+        self._dynamics  # noqa: B018 - refuses a model without dynamics
+        stored = {name: torch.tensor(x) for name, x in under("parameters.", self._arrays).items()}
+        return Units(self._keypoints, self._manifest.scaling, **stored)
+
+    @cached_property
+    def _answerer(self) -> "Answerer":
+        from elsewise.dynamics.cody.model import ObjectDynamics
+        from elsewise.hidden.confounders import Confounders
+        from elsewise.queries.answering import Answerer
+        from elsewise.queries.forecast import NoiseModel
+
+        manifest, units, network = self._manifest, self._units, self._restager.cody
+        return Answerer(
+            manifest.layout,
+            manifest.scaling,
+            with_parameters(unpack_graph(self._arrays), self._hidden),
+            manifest.controls,
+            ObjectDynamics(network, units),
+            NoiseModel(**under("noise.", self._arrays)),
+            ObjectDynamics(self._restager.stored_cody("earlier_cody"), units),
+            hidden=self._hidden,
+            encoder=Confounders(network, units),
+        )
+
+    @cached_property
+    def _attending(self) -> "Answerer":
+        return self._answerer
+
+    def _inferred(self, episodes: Episodes) -> "Inferred":
+        inferred = self._answerer.infer(episodes)
+        assert inferred is not None
+        return inferred
+
+    def _asked_for(self, kind: str, spread: bool, out: PathLike | None) -> HiddenSummary:
+        if kind != "parameters":
+            raise ElsewiseError("A model of keypoints has hidden parameters, but no context.")
+        if spread:
+            raise ElsewiseError(
+                "A model of keypoints gives its parameters no spread. Drop --spread."
+            )
+        if out is not None:
+            Causes._suffix_of(out)
+        return self._hidden
+
+    def _open_edges(self, episodes: Episodes, step: int | None = None) -> pl.DataFrame:
+        from elsewise.queries.local import local_edges
+
+        answerer, series = self._answerer, Series.of(episodes, self._manifest.scaling)
+        causes, used = [*self._manifest.causes, *self._hidden.names], answerer.graph.used
+        return local_edges(
+            answerer.dynamics, self._inferred(episodes), used, causes, episodes, series, step
+        )
+
+    def _restage(
+        self, data: Any, start: Any, steps: int | None, do: str | Sequence[str], episode: str | None
+    ) -> Outcome:
+        from elsewise.model.restaging import Restaging
+        from elsewise.recordings import read_like
+
+        units, changes = self._units, self._changes(do)
+        recordings = read_like(self._keypoints.source, data)
+        if episode is None and len(recordings) > 1:
+            raise ElsewiseError(
+                f"--start changes one run, and these recordings hold {len(recordings)}. "
+                f"Give one video, or pick one with --episode, such as '{recordings.ids[0]}'."
+            )
+        position = 0 if episode is None else recordings.position_of(episode, "--episode")
+        return Restaging(self._restager, units, recordings, position).answer(start, steps, changes)
+
+
+def with_parameters(graph: Graph, hidden: HiddenSummary) -> Graph:
+    """Add a row for each parameter. No test is run on those: they are used, or not."""
+    used = np.zeros((len(hidden.causes), graph.used.shape[1]), bool)
+    for row, cause in zip(used, hidden.causes, strict=True):
+        row[list(cause.children)] = True
+    longer = {name: np.pad(x, [(0, len(used)), (0, 0)]) for name, x in vars(graph).items()}
+    return Graph(**longer | {"used": np.vstack([graph.used, used]), "correlated": graph.correlated})

@@ -1,0 +1,167 @@
+"""The video what-if: one run is observed, its first frame changed, and the outcome predicted."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import polars as pl
+import torch
+
+from elsewise.core.episodes import Episodes
+from elsewise.core.errors import ElsewiseError, listing
+from elsewise.core.footage import Footage, Frame
+from elsewise.core.intervention import Intervention
+from elsewise.core.keypoints import PRESENCE
+from elsewise.core.limits import MAX_RESTAGED_FRAMES
+from elsewise.dynamics.cody.model import Units
+from elsewise.dynamics.cody.runs import LEAST_OBSERVED
+from elsewise.model.film import Film
+from elsewise.model.restager import Restager
+from elsewise.model.results import Outcome
+from elsewise.perception.keypoints.scenes import camera_drifts, other_scene, strangers
+
+_JUDGED_FRAMES = 24
+
+
+@dataclass(frozen=True)
+class Restaging:
+    """A question about one episode of `recordings`. The others may lend parameters."""
+
+    restager: Restager
+    units: Units
+    recordings: Episodes
+    episode: int
+
+    def answer(self, start: Any, steps: int | None, do: Sequence[Intervention]) -> Outcome:
+        restager, footage = self.restager, self.recordings.footage[self.episode]
+        steps = self._checked(len(footage) if steps is None else steps, footage)
+        name, picture = _first_frame(start, footage)
+        warnings = [*self.recordings.warnings, *self._check_scene(footage, name, picture)]
+        observed, controls, confounders = self._observe(self.episode)
+        points = restager.track([picture], observed[0])
+        there, was = points[0, :, PRESENCE] > 0, observed[:, :, PRESENCE].max(axis=0) > 0
+        if not there.any():
+            raise ElsewiseError(f"{name} shows none of the objects that the model follows.")
+        if new := np.flatnonzero(there & ~was).tolist():
+            warnings.append(
+                f"{footage.name} never shows the object of keypoint {listing(map(str, new))}, so "
+                "it starts at rest and nothing is known of its hidden properties."
+            )
+        outcomes = restager.keypoints.outcomes
+        if outcomes and steps > 1.5 * (tested := outcomes.steps + 1):
+            warnings.append(f"The model was tested on {tested} frames, and not on later ones.")
+        held = controls[np.arange(steps).clip(max=len(controls) - 1)]
+        # With other parameters, even an undisturbed object may do something else.
+        guides = None if do else [observed]
+        track = restager.predict(self._changed(confounders, do), points, steps, guides, held[None])[
+            0
+        ]
+        notes = [f"The controls are held as recorded: {listing(restager.layout.controls)}."]
+        film = Film(
+            lambda states: restager.frames(restager.keypoints.as_points(states), picture),
+            footage.size,
+            restager.layout.seconds or restager.layout.interval,
+        )
+        return Outcome(
+            self._table(track, observed),
+            tuple(warnings),
+            tuple(notes[: controls.shape[1]]),
+            film,
+        )
+
+    def _checked(self, steps: Any, footage: Footage) -> int:
+        if not isinstance(steps, int | np.integer) or not 1 <= steps <= MAX_RESTAGED_FRAMES:
+            raise ElsewiseError(
+                f"--steps must be 1 to {MAX_RESTAGED_FRAMES:,} with --start, not {steps!r}."
+            )
+        if len(footage) < LEAST_OBSERVED:
+            raise ElsewiseError(
+                f"{footage.name} has too few frames to show how things move: {len(footage)}. "
+                f"Give a video of {LEAST_OBSERVED} or more."
+            )
+        return int(steps)
+
+    def _check_scene(self, footage: Footage, name: str, picture: Frame) -> list[str]:
+        network, size = self.restager.derenderer, self.restager.keypoints.size
+        stride = -(-len(footage) // _JUDGED_FRAMES)
+        frames, start = (
+            np.stack([*islice(footage.frames(size), 0, None, stride)]),
+            self.restager.shrunk(picture),
+        )
+        if camera_drifts(network, frames):
+            raise ElsewiseError(
+                f"The camera moves in {footage.name}, or much else does that is no object of this "
+                "model. Keypoints need a fixed camera: record from a tripod, or stabilise the video."
+            )
+        if other_scene(network, start, frames[0]):
+            raise ElsewiseError(
+                f"{name} shows another scene than {footage.name}. Take it from the same camera "
+                "position, with only the objects changed."
+            )
+        warnings = []
+        if other_scene(network, frames[0]):
+            warnings.append(
+                f"{footage.name} shows another scene than the model was fitted on, so the answer "
+                "may mean little. Fine-tune on such videos with fit --init."
+            )
+        if strangers(network, start, frames[0]):
+            warnings.append(f"{name} shows something new that no keypoint follows. It stays still.")
+        return warnings
+
+    def _observe(self, episode: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return an episode's keypoints, standardised controls and confounders."""
+        restager, scaling = self.restager, self.units.scaling
+        track = restager.track(self.recordings.footage[episode].frames(restager.keypoints.size))
+        recorded = self.recordings.variables[self.recordings.rows(episode)]
+        controls = (recorded - scaling.centre[scaling.n_states :]) / scaling.scale[
+            scaling.n_states :
+        ]
+        return track, controls, restager.confounders([track], controls[None])
+
+    def _changed(self, confounders: np.ndarray, do: Sequence[Intervention]) -> np.ndarray:
+        hidden = self.restager.keypoints.hidden
+        assert hidden is not None
+        if not do:
+            return confounders
+        parameters = self.units.parameters(torch.as_tensor(confounders)).numpy()
+        for change in do:
+            if change.variable not in hidden.names or (change.first, change.stop) != (None, None):
+                raise ElsewiseError(
+                    "With --start, --do changes a parameter for the whole run, as in "
+                    "parameter_0=1. To change a state or a control, use --from."
+                )
+            own = hidden.names.index(change.variable)
+            if change.lender is None:
+                parameters[:, own] = change.apply(parameters[:, own])
+            else:
+                lent = self._observe(self.recordings.position_of(change.lender, "--do"))[2]
+                parameters[:, own] = self.units.parameters(torch.as_tensor(lent))[:, own]
+        return self.units.confounders(torch.as_tensor(parameters)).numpy()
+
+    def _table(self, track: np.ndarray, observed: np.ndarray) -> pl.DataFrame:
+        names, keypoints = self.restager.layout.states, self.restager.keypoints
+        recorded = np.full((len(track), len(names)), np.nan)
+        recorded[: len(observed)] = keypoints.as_states(observed[: len(track)])
+        columns = {
+            "episode": self.recordings.ids[self.episode],
+            "step": np.arange(len(track)).repeat(len(names)),
+            "variable": names * len(track),
+            "mean": keypoints.as_states(track).ravel(),
+            "recorded": recorded.ravel(),
+        }
+        return pl.DataFrame(columns, nan_to_null=True)
+
+
+def _first_frame(start: Any, like: Footage) -> tuple[str, Frame]:
+    """Return the name and the pixels of a picture, or of a video's first frame."""
+    from elsewise.recordings import first_frame
+
+    name, picture = first_frame(start, "--start")
+    if picture.shape[:2] != like.size:
+        raise ElsewiseError(
+            f"{name} is {picture.shape[1]} x {picture.shape[0]} pixels, and {like.name} is "
+            f"{like.size[1]} x {like.size[0]}. Give a start of the video's size."
+        )
+    return name, picture

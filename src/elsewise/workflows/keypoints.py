@@ -1,0 +1,173 @@
+"""A fit whose states are keypoints. It learns to follow the objects, and then how they move."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from jaxtyping import Bool
+
+from elsewise.core.channels import Scaling, Series
+from elsewise.core.episodes import Episodes
+from elsewise.core.errors import ElsewiseError
+from elsewise.core.footage import fitted_size
+from elsewise.core.keypoints import LARGE, SMALL, Keypoints, Recipe
+from elsewise.core.settings import Settings, StateSettings
+from elsewise.dynamics.cody.runs import LEAST_ROWS
+from elsewise.model.keypoint_model import KeypointModel
+from elsewise.model.manifest import Manifest
+from elsewise.model.parts import pack
+from elsewise.model.restager import Restager, pack_network
+from elsewise.model.world_model import WorldModel
+from elsewise.perception.flow import camera_moves
+from elsewise.perception.keypoints.fitting import learn_keypoints
+from elsewise.recordings import twins
+from elsewise.report.keypoints import object_section
+from elsewise.report.page import render_report
+from elsewise.training.checkpoint import Checkpoint
+from elsewise.training.loop import Trainer
+from elsewise.training.threads import one_thread, without_denormals
+from elsewise.workflows.motion import learn_motion, stretches
+from elsewise.workflows.perceiving import learned_layout, usual_size
+from elsewise.workflows.structure import find_structure
+
+# One experiment or clip in this many is held out: of few, and of many.
+_FEW, _MANY = 5, 10
+# The graph's tests read about this many rows, at a place and the one before it.
+_GRAPH_ROWS, _LAGS = 20_000, 2
+# The networks halve a frame's sides twice.
+_CELL = 4
+# Under --minutes, the keypoints get this share of the time.
+_PICTURE_SHARE = 0.4
+
+
+@dataclass(frozen=True)
+class Followed:
+    """Recordings with their keypoints as states, and what finds those."""
+
+    restager: Restager
+    episodes: Episodes
+    held: Bool[np.ndarray, " row"]
+
+
+def fit_keypoints(
+    recordings: Episodes,
+    settings: Settings,
+    choices: StateSettings,
+    trainer: Trainer,
+    earlier: WorldModel | None,
+) -> KeypointModel:
+    start = earlier._restager if isinstance(earlier, KeypointModel) else None
+    recipe = start.keypoints.recipe if start else LARGE if choices.large else SMALL
+    if settings.parameters:
+        recipe = recipe.model_copy(update={"confounders": settings.parameters})
+    settings = settings.model_copy(update={"parameters": 0})
+    held = held_rows(recordings)
+    _check(recordings, held, settings.graph_only)
+    hurried = trainer if settings.graph_only else trainer.sooner(_PICTURE_SHARE)
+    followed = follow_objects(recordings, held, recipe, choices.keypoints, hurried, start)
+    if hurried.cut_short:
+        # Later stages rest on keypoints that --resume will change, so they leave no checkpoint.
+        hurried.checkpoint.write()
+        trainer.cut_short = True
+        trainer = replace(trainer, checkpoint=Checkpoint())
+    return model_objects(recordings, followed, settings, trainer, start)
+
+
+def held_rows(recordings: Episodes) -> Bool[np.ndarray, " row"]:
+    """Hold out whole experiments or clips, or of fewer than five, the end of each."""
+    group, lengths = np.arange(len(recordings)), np.diff(recordings.bounds)
+    for observed, changed in twins(recordings.ids):
+        group[changed] = observed
+    names, group = np.unique(group, return_inverse=True)
+    if len(names) >= _FEW:
+        every = _MANY if len(names) >= _MANY**2 else _FEW
+        return np.repeat(group % every == _FEW // 2, lengths)
+    left = recordings.bounds[1:].repeat(lengths) - np.arange(lengths.sum())
+    return left <= np.maximum(lengths // _FEW, LEAST_ROWS * (lengths >= 2 * LEAST_ROWS)).repeat(
+        lengths
+    )
+
+
+def follow_objects(
+    recordings: Episodes,
+    held: Bool[np.ndarray, " row"],
+    recipe: Recipe,
+    count: int | None,
+    trainer: Trainer,
+    start: Restager | None = None,
+) -> Followed:
+    frame_size = usual_size(recordings)
+    size = fitted_size(frame_size, min(recipe.side**2, frame_size[0] * frame_size[1]), _CELL)
+    earlier = (start.derenderer, start.keypoints.kinds) if start else None
+    with without_denormals():
+        learned = learn_keypoints(recordings, held, size, recipe, count, trainer, earlier)
+    keypoints = Keypoints(
+        source=recordings.layout,
+        frame_size=frame_size,
+        size=size,
+        recipe=recipe,
+        kinds=learned.kinds,
+        psnr=learned.psnr,
+        empty_psnr=learned.empty_psnr,
+    )
+    layout = learned_layout(recordings.layout, len(keypoints.kind_of) * keypoints.numbers)
+    restager = Restager(keypoints, layout, pack_network("derenderer", learned.network))
+    states = restager.encode(recordings, trainer.progress)
+    if not np.ptp(states, axis=0).any():
+        raise ElsewiseError("No keypoint has found an object yet. Allow more --minutes, or more video.")
+    return Followed(restager, restager.as_states(recordings, states), held)
+
+
+def model_objects(
+    recordings: Episodes,
+    followed: Followed,
+    settings: Settings,
+    trainer: Trainer,
+    start: Restager | None = None,
+) -> KeypointModel:
+    episodes, scaling = followed.episodes, Scaling.of(followed.episodes)
+    trainer.progress("graph", 0, 1)
+    tested = episodes.select(range(0, len(episodes), -(-len(episodes.values) // _GRAPH_ROWS)))
+    lags = settings.model_copy(update={"lags": settings.lags or _LAGS})
+    structure = find_structure(Series.of(tested, scaling), tested, lags, hint=False)
+    manifest = Manifest(
+        format_version=4,
+        settings=settings,
+        layout=episodes.layout,
+        scaling=scaling,
+        episodes=len(episodes),
+        rows=len(episodes.values),
+        controls=structure.controls,
+        warnings=(*episodes.warnings, *structure.warnings),
+        keypoints=followed.restager.keypoints,
+    )
+    arrays, exhibits = followed.restager.arrays | pack(graph=structure.graph), None
+    if not settings.graph_only:
+        graph = replace(structure.graph, used=np.ones_like(structure.graph.used))
+        with one_thread(), without_denormals():
+            manifest, arrays, exhibits = learn_motion(
+                manifest, arrays | pack(graph=graph), episodes, followed.held, trainer, start
+            )
+    manifest = manifest.model_copy(update={"warnings": manifest.warnings + trainer.pause_if_late()})
+    trainer.progress("report", 0, 1)
+    restager = KeypointModel(manifest, arrays)._restager
+    objects = object_section(
+        restager, recordings, Series.of(episodes, scaling), episodes, followed.held
+    )
+    return KeypointModel(
+        manifest, arrays, render_report(manifest, arrays, exhibits, episodes, objects)
+    )
+
+
+def _check(recordings: Episodes, held: Bool[np.ndarray, " row"], graph_only: bool) -> None:
+    """Refuse, before any long work, what keypoints cannot be learned from."""
+    parts = [~held] if graph_only else [~held, held]
+    if not all(len(stretches(recordings, part)) for part in parts):
+        raise ElsewiseError(
+            f"Keypoints need {_FEW} clips of {LEAST_ROWS} or more frames in a row, with their "
+            f"controls filled in, or one clip of {2 * LEAST_ROWS}. Record more."
+        )
+    if camera_moves(recordings):
+        raise ElsewiseError(
+            "The camera seems to move in these videos, and keypoints need a fixed one. "
+            "Record from a tripod, or use --perception video, which can follow a moving camera."
+        )
