@@ -70,7 +70,7 @@ def run(
     fresh
         Forget the chosen methods' outcomes on the chosen families first.
     write
-        Rewrite the tables in docs/results.md.
+        Rewrite the tables in docs/results.md. A cell without a cached outcome stays as it is.
     """
     names = _choose(suites or (("states",) if paper_scale else ()), list(SUITES), "SUITE")
     chosen = [SUITES[name] for name in names]

@@ -1,6 +1,6 @@
 """Markdown tables of the cached outcomes, and their place in the docs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +10,8 @@ from benchmarks.suites import SUITES
 from benchmarks.suites.suite import Heading
 from elsewise.core.errors import ElsewiseError
 from elsewise.core.storage import write_text
+
+_NOT_RUN = "not run"
 
 
 def render(name: str, cache: Cache, data: Path) -> str:
@@ -53,7 +55,7 @@ def cell(outcomes: Sequence[Outcome], heading: Heading, variant: int, instances:
         if outcome.status != "finished"
     ]
     if not finished:
-        return stops[0] if stops else "not run"
+        return stops[0] if stops else _NOT_RUN
     if heading.metric not in finished[0]:
         return "none given"
     values = np.array([scores[heading.metric] for scores in finished])
@@ -68,14 +70,31 @@ def cell(outcomes: Sequence[Outcome], heading: Heading, variant: int, instances:
 
 
 def write(page: Path, name: str, tables: str) -> None:
-    """Replace what stands between a suite's markers, and leave the prose around them alone."""
+    """Replace what stands between a suite's markers, but for cells that have not been run here."""
     begin, end = f"<!-- begin {name} -->", f"<!-- end {name} -->"
     text = page.read_text(encoding="utf-8") if page.is_file() else ""
     before, _, rest = text.partition(begin)
-    _, closed, after = rest.partition(end)
+    earlier, closed, after = rest.partition(end)
     if not closed:
         raise ElsewiseError(f"{page} has no place for these tables. Add {begin} and then {end}.")
-    write_text(page, f"{before}{begin}\n{tables}\n{end}{after}")
+    known = {key: cells for key, cells in _keyed(earlier) if cells}
+    lines = []
+    for line, (key, cells) in zip(tables.splitlines(), _keyed(tables), strict=True):
+        if _NOT_RUN in cells and key in known:
+            both = zip(cells, known[key], strict=True)
+            line = _row(key[-1], [old if new == _NOT_RUN else new for new, old in both])
+        lines.append(line)
+    write_text(page, "\n".join([before + begin, *lines, end + after]))
+
+
+def _keyed(tables: str) -> Iterator[tuple[tuple[str, ...], list[str]]]:
+    """Yield each line's caption, headings and label, and its other cells."""
+    caption = headings = ""
+    for line in tables.splitlines():
+        caption = line if line.startswith("**") else caption
+        headings = line if line.startswith("| method |") else headings
+        label, *cells = line[2:-2].split(" | ")
+        yield (caption, headings, label), cells
 
 
 def _row(first: str, cells: Sequence[str]) -> str:

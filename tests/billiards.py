@@ -15,10 +15,11 @@ BRIEF = Recipe(
     width=8,
     coefficients=2,
     sampled_frames=1000,
-    picture_steps=150,
+    picture_steps=100,
     units=32,
     confounders=1,
-    motion_steps=(250, 40, 20),
+    motion_steps=(150, 20, 10),
+    rest_steps=30,
 )
 
 

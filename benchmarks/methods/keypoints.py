@@ -7,22 +7,25 @@ from pathlib import Path
 from typing import Any
 
 import elsewise
-from elsewise.core.keypoints import LARGE, SMALL
-from elsewise.core.settings import Settings
-from elsewise.model.keypoint_model import KeypointModel
+from elsewise.model.restager import Restager
 from elsewise.training.loop import Trainer, choose_device
-from elsewise.workflows.keypoints import Followed, follow_objects, held_rows, model_objects
+from elsewise.training.threads import one_thread, without_denormals
+from elsewise.workflows.keypoints import held_rows, learn_objects
+from elsewise.workflows.motion import learn_motion
 
 # These keep the whole model's keypoints, so that only the dynamics differ.
 MOTION: dict[str, dict[str, Any]] = {
     "no_confounders": {"confounders": 0},
     "no_state_encoder": {"state_encoder": False},
 }
-PICTURES: dict[str, dict[str, Any]] = {
+KEYPOINTS: dict[str, dict[str, Any]] = {
     "no_coefficients": {"coefficients": 0},
+    "double_keypoints": {},
+}
+# These change only how keypoints are drawn, so they get no dynamics.
+DRAWING: dict[str, dict[str, Any]] = {
     "learned_filters": {"learned_filters": True},
     "no_sprites": {"sprites": False},
-    "double_keypoints": {},
 }
 
 
@@ -35,20 +38,21 @@ def fitted(train: Path, seed: int, large: bool) -> tuple[elsewise.WorldModel, di
     return model, {"fit_cpu_seconds": time.process_time() - cpu}
 
 
-def varied(train: Path, seed: int, large: bool, variant: str, whole: Any) -> KeypointModel:
-    """Fit as the model `whole` was fitted, but for one part."""
+def varied(train: Path, seed: int, variant: str, whole: Restager) -> Restager:
+    """Learn as `whole` was learned, but for one part."""
     recordings, trainer = elsewise.read(train), Trainer(seed, choose_device(_device()))
-    recipe = (LARGE if large else SMALL).model_copy(update=(MOTION | PICTURES)[variant])
-    held, restager = held_rows(recordings), whole._restager
+    recipe = whole.keypoints.recipe.model_copy(update=(MOTION | KEYPOINTS | DRAWING)[variant])
+    held = held_rows(recordings)
     if variant in MOTION:
-        keypoints = restager.keypoints.model_copy(update={"recipe": recipe})
-        drawing = {name: x for name, x in restager.arrays.items() if name.startswith("derenderer.")}
-        restager = replace(restager, keypoints=keypoints, arrays=drawing)
-        followed = Followed(restager, whole._read(recordings), held)
+        restager = replace(whole, keypoints=whole.keypoints.model_copy(update={"recipe": recipe}))
     else:
-        count = 2 * len(restager.keypoints.kind_of) if variant == "double_keypoints" else None
-        followed = follow_objects(recordings, held, recipe, count, trainer)
-    return model_objects(recordings, followed, Settings(seed=seed), trainer)
+        count = 2 * len(whole.keypoints.kind_of) if variant == "double_keypoints" else None
+        restager = learn_objects(recordings, held, recipe, count, trainer)
+    if variant in DRAWING:
+        return restager
+    episodes = restager.as_states(recordings, restager.encode(recordings))
+    with one_thread(), without_denormals():
+        return learn_motion(restager, episodes, held, trainer)
 
 
 def _device() -> str:

@@ -144,11 +144,11 @@ COUNTERFACTUAL = Suite(
         "elsewise": _method("elsewise", restaging.ours),
         "no_confounders": _method(
             "elsewise without confounders",
-            partial(restaging.ours, variant="no_confounders"),
+            partial(restaging.varied, variant="no_confounders"),
             seeds=1,
         ),
         **{
-            name: _method(label, partial(restaging.ours, variant=name), ["blocktower"], seeds=1)
+            name: _method(label, partial(restaging.varied, variant=name), ["blocktower"], seeds=1)
             for name, label in ABLATIONS.items()
         },
         "pixels": _method("convolutional GRU on pixels", restaging.pixels, seeds=1),

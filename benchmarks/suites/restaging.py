@@ -18,6 +18,7 @@ from elsewise.metrics.pictures import Masks
 from elsewise.recordings import twins, write_video
 from elsewise.workflows import video_cases
 from elsewise.workflows.video_cases import frames_of, picture_scores
+from elsewise.workflows.video_scoring import score_experiments
 from elsewise.workflows.video_table import as_table, prediction_rows
 from elsewise.worlds import read_experiments
 
@@ -43,18 +44,22 @@ def experiments(bench: Bench, world: str, part: str, filtered: bool = True) -> P
     return workshop.experiments(bench.workshop, world, *scale, filtered=filtered)
 
 
-def ours(job: Job, bench: Bench, variant: str = "") -> Scores:
+def ours(job: Job, bench: Bench) -> Scores:
     from benchmarks.methods import keypoints
 
     train, test = (experiments(bench, job.family, part) for part in workshop.PARTS)
-    if variant:
-        whole = _whole(bench, job.family, job.seed)
-        model, cost = keypoints.varied(train, job.seed, bench.paper_scale, variant, whole), {}
-    else:
-        model, cost = keypoints.fitted(train, job.seed, bench.paper_scale)
-    model.save(_model_folder(bench, job.family, job.seed, variant), overwrite=True)
+    model, cost = keypoints.fitted(train, job.seed, bench.paper_scale)
+    model.save(_model_folder(bench, job.family, job.seed), overwrite=True)
     with warnings.catch_warnings(action="ignore", category=elsewise.ElsewiseWarning):
         return _flat(elsewise.score(model, test).table) | _timed_whatif(model, test) | cost
+
+
+def varied(job: Job, bench: Bench, variant: str) -> Scores:
+    from benchmarks.methods import keypoints
+
+    train, test = (experiments(bench, job.family, part) for part in workshop.PARTS)
+    whole = _whole(bench, job.family, job.seed)._restager
+    return _flat(score_experiments(keypoints.varied(train, job.seed, variant, whole), test).table)
 
 
 def copy(job: Job, bench: Bench, name: str) -> Scores:
@@ -123,8 +128,8 @@ def _whole(bench: Bench, world: str, seed: int) -> elsewise.WorldModel:
     return elsewise.load(folder)
 
 
-def _model_folder(bench: Bench, world: str, seed: int, variant: str = "") -> Path:
-    return bench.workshop / "models" / f"{world}-{variant or 'whole'}-{seed}"
+def _model_folder(bench: Bench, world: str, seed: int) -> Path:
+    return bench.workshop / "models" / f"{world}-{seed}"
 
 
 def _flat(table: pl.DataFrame) -> Scores:

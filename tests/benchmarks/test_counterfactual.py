@@ -74,7 +74,7 @@ def test_a_keypoint_model_fills_its_columns_and_the_copies_agree_with_its_score(
 
 def test_real_towers_are_held_out_and_give_only_their_first_third(measure, tmp_path):
     (folder := tmp_path / restaging.REAL_TOWERS).mkdir(parents=True)
-    (tmp_path / "models/blocktower-whole-0").mkdir(parents=True)
+    (tmp_path / "models/blocktower-0").mkdir(parents=True)
     for number in range(3):
         write_frames(folder / f"{number}.mp4", slide(3 + number), 25)
     restager = mock.Mock(wraps=Oracle())

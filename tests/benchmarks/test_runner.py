@@ -80,6 +80,16 @@ def test_a_cell_says_what_its_figure_leaves_out(tmp_path, outcomes, text):
     assert tables.cell(cache.family(*TANKS[:3]), Heading("", "", "f1"), 0, instances=2) == text
 
 
+def test_writing_keeps_the_cells_that_were_not_run_here(tmp_path):
+    def table(caption, cells):
+        return f"**{caption}**\n\n| method | a | b |\n|---|---|---|\n| ours | {cells} |\n"
+
+    page = tmp_path / "results.md"
+    page.write_text(f"<!-- begin null -->\n{table('F1', '1 | 2')}<!-- end null -->")
+    tables.write(page, "null", table("F1", "3 | not run") + table("R2", "4 | not run"))
+    assert table("F1", "3 | 2") + table("R2", "4 | not run") in page.read_text()
+
+
 def test_writing_replaces_only_what_is_between_the_markers(tmp_path):
     page = tmp_path / "results.md"
     page.write_text("before\n<!-- begin null -->\nold\n<!-- end null -->\nafter\n")

@@ -25,7 +25,8 @@ class Recipe(Record):
     # Learned numbers for each keypoint that stay fixed through a run.
     confounders: int = Field(default=2, ge=0, le=64)
     # Steps of training on short runs, on longer ones, and on whole ones.
-    motion_steps: tuple[int, int, int] = (1000, 500, 200)
+    motion_steps: tuple[int, int, int] = (600, 300, 250)
+    rest_steps: int = 1500
     longest_run: int = 64
     sprites: bool = True
     learned_filters: bool = False
@@ -41,6 +42,7 @@ LARGE = Recipe(
     units=256,
     confounders=4,
     motion_steps=(40_000, 20_000, 10_000),
+    rest_steps=20_000,
     longest_run=150,
 )
 

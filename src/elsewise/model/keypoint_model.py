@@ -67,7 +67,6 @@ class KeypointModel(WorldModel):
 
         from elsewise.dynamics.cody.model import Units
 
-        self._dynamics  # noqa: B018 - refuses a model without dynamics
         stored = {name: torch.tensor(x) for name, x in under("parameters.", self._arrays).items()}
         return Units(self._keypoints, self._manifest.scaling, **stored)
 
@@ -78,7 +77,7 @@ class KeypointModel(WorldModel):
         from elsewise.queries.answering import Answerer
         from elsewise.queries.forecast import NoiseModel
 
-        manifest, units, network = self._manifest, self._units, self._restager.cody
+        manifest, network, units = self._manifest, self._restager.cody, self._units
         return Answerer(
             manifest.layout,
             manifest.scaling,
@@ -126,7 +125,7 @@ class KeypointModel(WorldModel):
         from elsewise.model.restaging import Restaging
         from elsewise.recordings import read_like
 
-        units, changes = self._units, self._changes(do)
+        changes, units = self._changes(do), self._units
         recordings = read_like(self._keypoints.source, data)
         if episode is None and len(recordings) > 1:
             raise ElsewiseError(

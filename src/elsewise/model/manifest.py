@@ -4,13 +4,13 @@ from typing import Literal
 
 from pydantic import Field
 
-from elsewise.core.assessment import Assessment
+from elsewise.core.assessment import Assessment, StateFit
 from elsewise.core.channels import Scaling
 from elsewise.core.episodes import Layout, Record
 from elsewise.core.graph import ControlUse
 from elsewise.core.hidden import HiddenSummary
 from elsewise.core.identification import Identification, Objective
-from elsewise.core.keypoints import Keypoints
+from elsewise.core.keypoints import PRESENCE, Keypoints
 from elsewise.core.settings import Settings
 from elsewise.perception.spec import BackboneSpec
 
@@ -75,6 +75,18 @@ class Manifest(Record):
     keypoints: Keypoints | None = Field(default=None, exclude_if=lambda value: value is None)
     # Names the file of arrays, and shows whether that is whole.
     weights_sha256: str = Field(default="", pattern="^[0-9a-f]*$")
+
+    @property
+    def forecast_fits(self) -> dict[str, StateFit]:
+        """The held-out errors by which forecasts are judged. Of keypoints, only places count."""
+        assert self.dynamics is not None
+        fits = zip(self.layout.states, self.dynamics.held_out.states, strict=True)
+        numbers = self.keypoints.numbers if self.keypoints else 1
+        return {
+            name: fit
+            for k, (name, fit) in enumerate(fits)
+            if fit.baseline_error and k % numbers < PRESENCE
+        }
 
     @property
     def causes(self) -> list[str]:

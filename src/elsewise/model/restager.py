@@ -9,19 +9,20 @@ import torch
 from jaxtyping import Float
 from PIL import Image
 from torch import Tensor, nn
-from torch.nn.functional import interpolate
 
 from elsewise.core.episodes import Episodes, Layout
 from elsewise.core.errors import ElsewiseError
-from elsewise.core.footage import Frame, Frames, Size
+from elsewise.core.footage import Frame, Frames
 from elsewise.core.keypoints import Keypoints
 from elsewise.core.storage import under
 from elsewise.dynamics.cody.network import RECENT, Cody
+from elsewise.dynamics.cody.rest import Rest
 from elsewise.dynamics.cody.runs import Runs, as_recent
 from elsewise.hidden.confounders import infer_confounders
 from elsewise.model.folder import Arrays
-from elsewise.perception.keypoints.network import DeRenderer
-from elsewise.perception.keypoints.tracking import Track, as_pictures, follow
+from elsewise.perception.keypoints.network import DeRenderer, Pictures
+from elsewise.perception.keypoints.staging import Stage
+from elsewise.perception.keypoints.tracking import Track, follow
 from elsewise.training.loop import seeded
 from elsewise.training.progress import Progress, progress_bar
 from elsewise.training.threads import one_thread
@@ -63,6 +64,13 @@ class Restager:
     @cached_property
     def cody(self) -> Cody:
         return self.stored_cody("cody")
+
+    @cached_property
+    def rest(self) -> Rest:
+        with seeded(0):
+            network = Rest(self.keypoints.kind_of)
+        self._fill(network, "rest")
+        return network
 
     def stored_cody(self, part: str) -> Cody:
         if not self.predicts:
@@ -129,12 +137,14 @@ class Restager:
             if guides is not None:
                 rows = np.arange(-1, steps)
                 known = np.stack([rows < len(own) for own in guides])
-                seen = np.stack([own[rows.clip(0, len(own) - 1)] for own in guides])
-                guide = network.guide(torch.as_tensor(seen).float(), torch.as_tensor(known).float())
+                guide = network.guide(_stacked(guides, rows), torch.as_tensor(known).float())
             carry = network.encode(points, as_recent(launch, points), released)
             run = network.run(
                 carry, steady, self._controls(controls, len(points), steps)[:, :-1], guide
             )
+            if guides is not None and self.keypoints.paired:
+                usual = np.arange(int(self.rest.length))
+                run = self.rest.hold(run, points, _stacked(guides, usual))
         return torch.cat([points[:, None], run], dim=1).numpy()
 
     def continued(self, seen: Track, steps: int, controls: Controls | None = None) -> Track:
@@ -153,29 +163,13 @@ class Restager:
 
     def frames(self, points: Track, source: Frame | None = None) -> Iterator[Frame]:
         """Draw keypoints in the scene of `source`, at its size, or else in the empty scene."""
-        network = self.derenderer
-        static, detail, size = network.scene[None], torch.zeros(()), self.keypoints.size
-        if source is not None:
-            small, size = as_pictures(self.shrunk(source)[None], network), source.shape[:2]
-            static, own = network.erased(small, network.logits(small).sigmoid())
-            # What is too fine for the networks comes straight from the source.
-            detail = (as_pictures(source[None], network) - _enlarged(small, size)) * _enlarged(
-                own, size
-            ).clamp(0, 1)
+        if source is None:
+            source = _as_frames(self.derenderer.scene[None])[0]
+        stage = Stage(self.derenderer, source, self.shrunk(source))
         for batch in (
-            torch.as_tensor(points).float().split(1 + _BATCH_PIXELS // (size[0] * size[1]))
+            torch.as_tensor(points).float().split(1 + _BATCH_PIXELS // source[..., 0].size)
         ):
-            pictures, cover = network.draw(batch, static.expand(len(batch), -1, -1, -1))
-            pictures = _enlarged(pictures, size) + detail * (1 - _enlarged(cover, size).clamp(0, 1))
-            yield from (
-                (255 * pictures)
-                .round()
-                .clamp(0, 255)
-                .byte()
-                .permute(0, 2, 3, 1)
-                .contiguous()
-                .numpy()
-            )
+            yield from _as_frames(stage.draw(batch))
 
     def shrunk(self, frame: Frame) -> Frame:
         """Bring a frame to the size that the networks see."""
@@ -201,7 +195,10 @@ def pack_network(part: str, network: nn.Module) -> Arrays:
     }
 
 
-def _enlarged(pictures: Tensor, size: Size) -> Tensor:
-    if pictures.shape[2:] == size:
-        return pictures
-    return interpolate(pictures, size, mode="bicubic")
+def _stacked(tracks: Sequence[Track], rows: np.ndarray) -> Tensor:
+    """Take these rows of each track. Its first and last stand in for those that it lacks."""
+    return torch.as_tensor(np.stack([own[rows.clip(0, len(own) - 1)] for own in tracks])).float()
+
+
+def _as_frames(pictures: Pictures) -> Frames:
+    return (255 * pictures).round().clamp(0, 255).byte().permute(0, 2, 3, 1).contiguous().numpy()

@@ -51,7 +51,7 @@ class Restaging:
             )
         outcomes = restager.keypoints.outcomes
         if outcomes and steps > 1.5 * (tested := outcomes.steps + 1):
-            warnings.append(f"The model was tested on {tested} frames, and not on later ones.")
+            warnings.append(f"The model was tested on {tested} frames, not on later ones.")
         held = controls[np.arange(steps).clip(max=len(controls) - 1)]
         # With other parameters, even an undisturbed object may do something else.
         guides = None if do else [observed]
@@ -93,7 +93,7 @@ class Restaging:
         if camera_drifts(network, frames):
             raise ElsewiseError(
                 f"The camera moves in {footage.name}, or much else does that is no object of this "
-                "model. Keypoints need a fixed camera: record from a tripod, or stabilise the video."
+                "model. Keypoints need a fixed camera: use a tripod, or stabilise the video."
             )
         if other_scene(network, start, frames[0]):
             raise ElsewiseError(

@@ -32,8 +32,7 @@ def summarise(manifest: Manifest, graph: Graph) -> str:
     if hidden := manifest.hidden:
         lines += _on_hidden(hidden, layout.variables)
     if dynamics := manifest.dynamics:
-        fits = dynamics.held_out.states
-        ratios = [fit.error / fit.baseline_error for fit in fits if fit.baseline_error > 0] or [0]
+        ratios = [fit.error / fit.baseline_error for fit in manifest.forecast_fits.values()] or [0]
         lines += [
             f"dynamics   {dynamics.description}",
             f"held out   over {dynamics.held_out.horizon} steps, the median state's error is "

@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from elsewise.core.assessment import StateFit
 from elsewise.core.errors import counted, listing
 from elsewise.core.graph import Graph, Kind
 from elsewise.core.hidden import ENOUGH_EPISODES_EACH, HiddenSummary
@@ -42,7 +43,7 @@ def verdict(manifest: Manifest, graph: Graph, trials: list[Trial]) -> list[Findi
     if manifest.hidden is not None:
         findings.append(_on_hidden(manifest, manifest.hidden))
     if manifest.dynamics is not None:
-        findings.append(_on_forecasts(manifest.layout.states, manifest.dynamics))
+        findings.append(_on_forecasts(manifest.forecast_fits, manifest.dynamics))
         outcomes = manifest.keypoints and manifest.keypoints.outcomes
         findings.append(
             _on_outcomes(outcomes) if outcomes else _on_whatifs(manifest, graph, trials)
@@ -153,10 +154,7 @@ def _on_hidden(manifest: Manifest, hidden: HiddenSummary) -> Finding:
     return Finding("Hidden causes", level, " ".join(said + worries))
 
 
-def _on_forecasts(names: list[str], dynamics: DynamicsSummary) -> Finding:
-    fits = {
-        n: fit for n, fit in zip(names, dynamics.held_out.states, strict=True) if fit.baseline_error
-    }
+def _on_forecasts(fits: dict[str, StateFit], dynamics: DynamicsSummary) -> Finding:
     ratios = {name: fit.error / fit.baseline_error for name, fit in fits.items()}
     weak = [name for name, ratio in ratios.items() if ratio > _USEFUL]
     narrow = [name for name, fit in fits.items() if fit.coverage < _LEAST_COVERAGE]

@@ -1,6 +1,6 @@
 """A fit whose states are keypoints. It learns to follow the objects, and then how they move."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Bool
@@ -9,6 +9,7 @@ from elsewise.core.channels import Scaling, Series
 from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError
 from elsewise.core.footage import fitted_size
+from elsewise.core.graph import Graph
 from elsewise.core.keypoints import LARGE, SMALL, Keypoints, Recipe
 from elsewise.core.settings import Settings, StateSettings
 from elsewise.dynamics.cody.runs import LEAST_ROWS
@@ -25,7 +26,7 @@ from elsewise.report.page import render_report
 from elsewise.training.checkpoint import Checkpoint
 from elsewise.training.loop import Trainer
 from elsewise.training.threads import one_thread, without_denormals
-from elsewise.workflows.motion import learn_motion, stretches
+from elsewise.workflows.motion import learn_motion, stretches, with_bands
 from elsewise.workflows.perceiving import learned_layout, usual_size
 from elsewise.workflows.structure import find_structure
 
@@ -37,15 +38,6 @@ _GRAPH_ROWS, _LAGS = 20_000, 2
 _CELL = 4
 # Under --minutes, the keypoints get this share of the time.
 _PICTURE_SHARE = 0.4
-
-
-@dataclass(frozen=True)
-class Followed:
-    """Recordings with their keypoints as states, and what finds those."""
-
-    restager: Restager
-    episodes: Episodes
-    held: Bool[np.ndarray, " row"]
 
 
 def fit_keypoints(
@@ -63,13 +55,39 @@ def fit_keypoints(
     held = held_rows(recordings)
     _check(recordings, held, settings.graph_only)
     hurried = trainer if settings.graph_only else trainer.sooner(_PICTURE_SHARE)
-    followed = follow_objects(recordings, held, recipe, choices.keypoints, hurried, start)
+    restager = learn_objects(recordings, held, recipe, choices.keypoints, hurried, start)
     if hurried.cut_short:
         # Later stages rest on keypoints that --resume will change, so they leave no checkpoint.
         hurried.checkpoint.write()
         trainer.cut_short = True
         trainer = replace(trainer, checkpoint=Checkpoint())
-    return model_objects(recordings, followed, settings, trainer, start)
+    states = restager.encode(recordings, trainer.progress)
+    if not np.ptp(states, axis=0).any():
+        raise ElsewiseError("No keypoint has found an object. Allow more --minutes, or more video.")
+    episodes = restager.as_states(recordings, states)
+    trainer.progress("graph", 0, 1)
+    manifest, graph = _with_graph(episodes, settings)
+    exhibits = None
+    with one_thread(), without_denormals():
+        if not settings.graph_only:
+            restager = learn_motion(restager, episodes, held, trainer, start)
+            graph = replace(graph, used=np.ones_like(graph.used))
+        warnings = manifest.warnings + trainer.pause_if_late()
+        manifest = manifest.model_copy(
+            update={"keypoints": restager.keypoints, "warnings": warnings}
+        )
+        arrays = restager.arrays | pack(graph=graph)
+        if not settings.graph_only:
+            trainer.progress("bands", 0, 1)
+            model = KeypointModel(manifest, arrays)
+            manifest, arrays, exhibits = with_bands(model, episodes, held, trainer.cut_short)
+    trainer.progress("report", 0, 1)
+    objects = object_section(
+        restager, recordings, Series.of(episodes, manifest.scaling), episodes, held
+    )
+    return KeypointModel(
+        manifest, arrays, render_report(manifest, arrays, exhibits, episodes, objects)
+    )
 
 
 def held_rows(recordings: Episodes) -> Bool[np.ndarray, " row"]:
@@ -87,14 +105,15 @@ def held_rows(recordings: Episodes) -> Bool[np.ndarray, " row"]:
     )
 
 
-def follow_objects(
+def learn_objects(
     recordings: Episodes,
     held: Bool[np.ndarray, " row"],
     recipe: Recipe,
     count: int | None,
     trainer: Trainer,
     start: Restager | None = None,
-) -> Followed:
+) -> Restager:
+    """Learn to find and draw the objects. Without a `count`, each gets one keypoint."""
     frame_size = usual_size(recordings)
     size = fitted_size(frame_size, min(recipe.side**2, frame_size[0] * frame_size[1]), _CELL)
     earlier = (start.derenderer, start.keypoints.kinds) if start else None
@@ -110,22 +129,11 @@ def follow_objects(
         empty_psnr=learned.empty_psnr,
     )
     layout = learned_layout(recordings.layout, len(keypoints.kind_of) * keypoints.numbers)
-    restager = Restager(keypoints, layout, pack_network("derenderer", learned.network))
-    states = restager.encode(recordings, trainer.progress)
-    if not np.ptp(states, axis=0).any():
-        raise ElsewiseError("No keypoint has found an object yet. Allow more --minutes, or more video.")
-    return Followed(restager, restager.as_states(recordings, states), held)
+    return Restager(keypoints, layout, pack_network("derenderer", learned.network))
 
 
-def model_objects(
-    recordings: Episodes,
-    followed: Followed,
-    settings: Settings,
-    trainer: Trainer,
-    start: Restager | None = None,
-) -> KeypointModel:
-    episodes, scaling = followed.episodes, Scaling.of(followed.episodes)
-    trainer.progress("graph", 0, 1)
+def _with_graph(episodes: Episodes, settings: Settings) -> tuple[Manifest, Graph]:
+    scaling = Scaling.of(episodes)
     tested = episodes.select(range(0, len(episodes), -(-len(episodes.values) // _GRAPH_ROWS)))
     lags = settings.model_copy(update={"lags": settings.lags or _LAGS})
     structure = find_structure(Series.of(tested, scaling), tested, lags, hint=False)
@@ -138,24 +146,8 @@ def model_objects(
         rows=len(episodes.values),
         controls=structure.controls,
         warnings=(*episodes.warnings, *structure.warnings),
-        keypoints=followed.restager.keypoints,
     )
-    arrays, exhibits = followed.restager.arrays | pack(graph=structure.graph), None
-    if not settings.graph_only:
-        graph = replace(structure.graph, used=np.ones_like(structure.graph.used))
-        with one_thread(), without_denormals():
-            manifest, arrays, exhibits = learn_motion(
-                manifest, arrays | pack(graph=graph), episodes, followed.held, trainer, start
-            )
-    manifest = manifest.model_copy(update={"warnings": manifest.warnings + trainer.pause_if_late()})
-    trainer.progress("report", 0, 1)
-    restager = KeypointModel(manifest, arrays)._restager
-    objects = object_section(
-        restager, recordings, Series.of(episodes, scaling), episodes, followed.held
-    )
-    return KeypointModel(
-        manifest, arrays, render_report(manifest, arrays, exhibits, episodes, objects)
-    )
+    return manifest, structure.graph
 
 
 def _check(recordings: Episodes, held: Bool[np.ndarray, " row"], graph_only: bool) -> None:

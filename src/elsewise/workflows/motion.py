@@ -1,19 +1,18 @@
 """The second half of a fit on keypoints: CoDy, its parameters and noise, and held-out errors."""
 
-from dataclasses import replace
-
 import numpy as np
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from elsewise.core.channels import Series
+from elsewise.core.channels import Scaling, Series
 from elsewise.core.episodes import Episodes
 from elsewise.core.hidden import Cause, HiddenSummary, hidden_names
 from elsewise.core.keypoints import Keypoints
-from elsewise.dynamics.cody.fitting import learn_cody, measure, outcomes
+from elsewise.dynamics.cody.fitting import learn_cody, learn_rest, measure, outcomes
 from elsewise.dynamics.cody.model import ObjectDynamics, Units, flattened
 from elsewise.dynamics.cody.network import RECENT, Cody
+from elsewise.dynamics.cody.rest import Rest
 from elsewise.dynamics.cody.runs import LEAST_ROWS, Runs, Spans
 from elsewise.dynamics.windows import Split
 from elsewise.hidden.confounders import Confounders, infer_confounders
@@ -31,51 +30,62 @@ from elsewise.workflows.learning import LEAST_HORIZON
 
 
 def learn_motion(
-    manifest: Manifest,
-    arrays: Arrays,
+    restager: Restager,
     episodes: Episodes,
     held: Bool[np.ndarray, " row"],
     trainer: Trainer,
-    start: Restager | None,
-) -> tuple[Manifest, Arrays, Exhibits]:
-    """Return the manifest and arrays of the whole model, and the forecasts for its report."""
-    keypoints, series = manifest.keypoints, Series.of(episodes, manifest.scaling)
-    assert keypoints is not None
-    network, earlier, runs = _train(keypoints, episodes, series, held, trainer, start)
-    longest = keypoints.recipe.longest_run
-    values = flattened(
-        infer_confounders(network, runs, stretches(episodes, ~held), longest)
-    ).double()
-    spread = values.std(dim=0, correction=0)
-    units = Units(
-        keypoints, manifest.scaling, values.mean(dim=0), torch.where(spread > 1e-4, spread, 1)
-    )
+    start: Restager | None = None,
+) -> Restager:
+    """Give `restager` dynamics. `episodes` hold its keypoints, and `start` is fine-tuned."""
+    keypoints, series = restager.keypoints, Series.of(episodes, Scaling.of(episodes))
+    training, held_out = _runs(keypoints, episodes, series, held)
+    on_device = training.to(trainer.device), held_out.to(trainer.device)
+    network, earlier = _train(keypoints, *on_device, trainer, start)
+    arrays = restager.arrays | pack_network("cody", network) | pack_network("earlier_cody", earlier)
+    rest, longest = None, keypoints.recipe.longest_run
+    if training.paired:
+        with seeded(trainer.seed):
+            rest = Rest(keypoints.kind_of)
+        learn_rest(rest, network.radius, training, held_out, keypoints.recipe, trainer)
+        arrays |= pack_network("rest", rest)
+    values = flattened(infer_confounders(network, training, training.spans, longest)).double()
+    centre, spread = values.mean(dim=0), values.std(dim=0, correction=0)
+    units = Units(keypoints, series.scaling, centre, torch.where(spread > 1e-4, spread, 1))
     found = {
-        "paired": bool(network.paired),
-        "hidden": _described((values - units.centre) / units.scale, keypoints),
-        "outcomes": outcomes(network, runs, longest),
+        "paired": training.paired,
+        "hidden": _described((values - centre) / units.scale, keypoints),
+        "outcomes": outcomes(network, rest, held_out, longest),
     }
+    return Restager(
+        keypoints.model_copy(update=found), restager.layout, arrays | pack(parameters=units)
+    )
 
-    trainer.progress("bands", 0, 1)
+
+def with_bands(
+    model: KeypointModel, episodes: Episodes, held: Bool[np.ndarray, " row"], cut_short: bool
+) -> tuple[Manifest, Arrays, Exhibits]:
+    """Add the noise and the held-out errors of forecasts, and return some for the report."""
+    manifest, network, units = model._manifest, model._restager.cody, model._units
+    series = Series.of(episodes, manifest.scaling)
     split, dynamics = Split.holding(series, RECENT, held), ObjectDynamics(network, units)
     inferred = Confounders(network, units).infer(series, episodes.bounds)
     horizon = min(LEAST_HORIZON, split.held_out.longest())
     bank = noise_stretches(dynamics, split.everything, inferred)
     forecasts, actual = window_spread(dynamics, bank, split.held_out, horizon, inferred)
     noise = calibrate(bank, forecasts, actual, len(split.held_out.rows))
-    band, graph = forecasts.band(noise), unpack_graph(arrays)
+    band, graph = forecasts.band(noise), unpack_graph(model._arrays)
     summary = DynamicsSummary(
         kind="objects",
         slots=RECENT + 1,
         warmup=dynamics.warmup,
         parts=("a recurrent graph network over the keypoints",),
         held_out=assess(dynamics, graph, split.held_out, band, actual, inferred),
-        cut_short=trainer.cut_short,
+        cut_short=cut_short,
     )
-    update = {"dynamics": summary, "keypoints": keypoints.model_copy(update=found)}
-    manifest = manifest.model_copy(update=update)
-    arrays = arrays | pack(parameters=units, noise=noise)
-    arrays |= pack_network("cody", network) | pack_network("earlier_cody", earlier)
+    manifest, arrays = (
+        manifest.model_copy(update={"dynamics": summary}),
+        model._arrays | pack(noise=noise),
+    )
     answerer = KeypointModel(manifest, arrays)._answerer
     shown, episode, _ = held_out_forecasts(answerer, episodes, split.held_out, horizon)
     return manifest, arrays, Exhibits([], shown, episode.values[:, : manifest.scaling.n_states], [])
@@ -89,25 +99,23 @@ def stretches(episodes: Episodes, within: Bool[np.ndarray, " row"]) -> Spans:
     return np.stack([first, last + 1], axis=1)[last + 1 - first >= LEAST_ROWS]
 
 
-def _train(
-    keypoints: Keypoints,
-    episodes: Episodes,
-    series: Series,
-    held: Bool[np.ndarray, " row"],
-    trainer: Trainer,
-    start: Restager | None,
-) -> tuple[Cody, Cody, Runs]:
-    """Return the network, its state before the last stage, and the held-out runs, on the CPU."""
+def _runs(
+    keypoints: Keypoints, episodes: Episodes, series: Series, held: Bool[np.ndarray, " row"]
+) -> list[Runs]:
+    """Return the training runs and the held-out ones."""
     n_states = series.scaling.n_states
     points = torch.as_tensor(keypoints.as_points(episodes.values[:, :n_states])).float()
     controls = torch.as_tensor(series.values[:, n_states:]).float()
     pairs = [(episodes.bounds[one], episodes.bounds[other]) for one, other in twins(episodes.ids)]
-    on_device = points.to(trainer.device), controls.to(trainer.device)
-    training, held_out = (
-        Runs.of(*on_device, stretches(episodes, part), pairs) for part in (~held, held)
-    )
+    return [Runs.of(points, controls, stretches(episodes, part), pairs) for part in (~held, held)]
+
+
+def _train(
+    keypoints: Keypoints, training: Runs, held_out: Runs, trainer: Trainer, start: Restager | None
+) -> list[Cody]:
+    """Return the network, and its state before the last stage, on the processor."""
     with seeded(trainer.seed):
-        network = Cody(keypoints.kind_of, controls.shape[1], keypoints.recipe)
+        network = Cody(keypoints.kind_of, training.controls.shape[1], keypoints.recipe)
     if start is not None and start.predicts:
         network.load_state_dict(start.cody.state_dict())
     # An object's radius is that of a disc of its area. Places run from -1 to 1.
@@ -115,8 +123,7 @@ def _train(
     height, width = keypoints.size
     measure(network.to(trainer.device), training, (radius / width, radius / height))
     earlier = learn_cody(network, training, held_out, keypoints.recipe, trainer)
-    network, earlier = (one.cpu().requires_grad_(False) for one in (network, earlier))
-    return network, earlier, replace(held_out, points=points, controls=controls)
+    return [one.cpu().requires_grad_(False) for one in (network, earlier)]
 
 
 def _described(values: Float[Tensor, "run parameter"], keypoints: Keypoints) -> HiddenSummary:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from elsewise.core.keypoints import PRESENCE, Outcomes, Recipe
 from elsewise.dynamics.cody.network import Cody, Tracks
+from elsewise.dynamics.cody.rest import Rest, RestStage
 from elsewise.dynamics.cody.runs import Runs
 from elsewise.training.loop import Trainer
 from elsewise.training.soap import LayerSoap
@@ -18,14 +19,14 @@ _JUDGED = 200
 # Noise on the confounders, and their price, keep them from naming a run to recall its outcome.
 _SHAKE, _PRICE = 0.2, 0.003
 # Errors count in object radii: squared up to this many, and then only by their size.
-_BEND = 0.3
+_BEND = 0.1
 _STEPS_PER_ROW = 1.0
 
 
 def measure(network: Cody, runs: Runs, radius: tuple[float, float]) -> None:
     """Set the network's units: the objects' radius across and down, and their usual speed."""
     network.radius.copy_(torch.tensor(radius))
-    network.paired.fill_(bool((runs.twin >= 0).any()))
+    network.paired.fill_(runs.paired)
     network.speed.fill_(1)
     rows = np.concatenate([np.arange(first, stop - 1) for first, stop in runs.spans])
     speeds = network.steps(runs.points[rows[:, None] + [0, 1]])[..., :PRESENCE].norm(dim=3)
@@ -39,7 +40,7 @@ def learn_cody(
     """Train `network`, and return it as it was before the last stage."""
     short, longer, whole = recipe.motion_steps
     share = min(1, _STEPS_PER_ROW * np.diff(training.spans).sum() / short)
-    longest = min(recipe.longest_run, int(np.median(np.diff(training.spans))))
+    longest = _usual_length(training, recipe)
     for name, budget, rate, batch, steps in (
         ("short runs", short, 0.004, (16, 4), min(10, longest)),
         ("longer runs", longer, 0.002, (16, 3), min(25, longest)),
@@ -54,8 +55,20 @@ def learn_cody(
     return earlier
 
 
+def learn_rest(
+    rest: Rest, radius: Tensor, training: Runs, held_out: Runs, recipe: Recipe, trainer: Trainer
+) -> None:
+    rest.radius.copy_(radius)
+    rest.length.fill_(_usual_length(training, recipe))
+    trainer.train(RestStage(recipe.rest_steps, rest, training, held_out), LayerSoap)
+
+
+def _usual_length(runs: Runs, recipe: Recipe) -> int:
+    return min(recipe.longest_run, int(np.median(np.diff(runs.spans))))
+
+
 @torch.no_grad()
-def outcomes(network: Cody, runs: Runs, longest: int) -> Outcomes:
+def outcomes(network: Cody, rest: Rest | None, runs: Runs, longest: int) -> Outcomes:
     """Set predictions beside copies, and beside those with other runs' confounders."""
     questions = runs.whole(_JUDGED, longest)
     steady = runs.infer(network, questions.observed)
@@ -65,14 +78,19 @@ def outcomes(network: Cody, runs: Runs, longest: int) -> Outcomes:
     def error(guess: Tracks) -> float:
         return float(((guess - true).square().mean(dim=(2, 3)) * known).sum() / known.sum())
 
-    observed = runs.cut(questions.observed, true.shape[1] + 1)[0][:, 1:]
+    observed, start = (
+        runs.cut(questions.observed, true.shape[1] + 1)[0],
+        runs.points[questions.start],
+    )
+    if rest is not None and runs.paired:
+        predicted, swapped = (rest.hold(own, start[:, 0], observed) for own in (predicted, swapped))
     return Outcomes(
         runs=len(true),
         steps=true.shape[1],
         error=error(predicted),
         swapped=error(swapped),
-        still=error(runs.points[questions.start]),
-        repeated=error(observed) if questions.released.all() else None,
+        still=error(start),
+        repeated=error(observed[:, 1:]) if runs.paired else None,
     )
 
 

@@ -1,7 +1,7 @@
 """Cached keypoints, cut into questions: what was observed, where to start, and what followed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -58,6 +58,13 @@ class Runs:
                 twin[position[one]] = position[other]
         return cls(points, controls, spans, twin)
 
+    def to(self, device: torch.device) -> "Runs":
+        return replace(self, points=self.points.to(device), controls=self.controls.to(device))
+
+    @property
+    def paired(self) -> bool:
+        return bool((self.twin >= 0).any())
+
     def draw(
         self, count: int, each: int, steps: int, longest: int, rng: np.random.Generator
     ) -> Questions:
@@ -83,7 +90,7 @@ class Runs:
 
     def whole(self, most: int, longest: int) -> Questions:
         """Ask for all of each twin, or without twins for the last two thirds of each run."""
-        if (self.twin >= 0).any():
+        if self.paired:
             run = np.flatnonzero(self.twin >= 0)
             run = run[np.linspace(0, len(run) - 1, min(most, len(run))).astype(int)]
             observed, (start, stop) = self.spans[self.twin[run]], self.spans[run].T
