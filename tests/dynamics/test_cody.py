@@ -4,10 +4,11 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from elsewise.dynamics.cody.fitting import measure
+from elsewise.dynamics.cody.fitting import learn_rest, measure
 from elsewise.dynamics.cody.network import Cody
+from elsewise.dynamics.cody.rest import Rest
 from elsewise.dynamics.cody.runs import Runs
-from elsewise.training.loop import seeded
+from elsewise.training.loop import Trainer, seeded
 from tests.billiards import BRIEF
 
 STEPS = 12
@@ -84,3 +85,26 @@ def test_a_plain_clip_is_asked_only_about_rows_that_it_has_not_shown(horizon):
         assert (questions.start >= questions.observed[:, 1:] - 1).all()
         assert (questions.start + 1 < questions.stop[:, None]).all()
         assert (questions.guided < 0).all()
+
+
+def test_a_block_that_is_moved_back_from_the_edge_is_held_still():
+    rng, tracks = np.random.default_rng(0), []
+    for side in rng.choice([-1, 1], 120):
+        for overhang in (0.08, rng.choice([0.02, 0.07])):
+            speed = 0.02 * (overhang > 0.05)
+            tracks.append(
+                gliding([[0, 0], [side * overhang, -0.1]], [[0, 0], [side * speed, speed]])
+            )
+    first = STEPS * np.arange(len(tracks))
+    spans, pairs = np.stack([first, first + STEPS], 1), first.reshape(-1, 2).tolist()
+    runs = Runs.of(torch.cat(tracks), torch.zeros(len(tracks) * STEPS, 0), spans, pairs)
+    with seeded(0):
+        rest = Rest([0, 1])
+    brief = BRIEF.model_copy(update={"rest_steps": 80})
+    learn_rest(rest, torch.full((2,), 0.05), runs, runs, brief, Trainer())
+    observed, true = torch.stack(tracks[::2]), torch.stack(tracks[1::2])
+    sagging = true + 0.01
+    held = rest.hold(sagging, true[:, 0], observed)
+    stands = (true[:, -1] == true[:, 0]).all(dim=2)[:, None, :, None]
+    assert torch.equal(held, torch.where(stands, true, sagging))
+    assert torch.equal(rest.hold(sagging, observed[:, 0], observed), sagging)

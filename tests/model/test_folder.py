@@ -8,9 +8,11 @@ from unittest import mock
 import numpy as np
 import polars as pl
 import pytest
+from PIL import Image
 
 import elsewise
 from elsewise import ElsewiseError
+from tests.billiards import draw, roll
 from tests.scenes import disc, where_disc
 from tests.systems import chain
 
@@ -72,6 +74,21 @@ def test_a_model_of_format_3_still_gives_its_answers():
     ):
         expected = pl.read_csv(STORED / f"{name}.csv").select(pl.selectors.float())
         np.testing.assert_allclose(answer.table[expected.columns], expected, atol=1e-3)
+
+
+def test_a_model_of_format_4_still_gives_its_answers():
+    model = elsewise.load(STORED / "format-4")
+    observed, start = draw(roll(10, 22, 8, 1.2, True)), draw(roll(10, 24, 15, 1.2, True))[0]
+    outcome = model.whatif(observed, start=start)
+    for name, answer in (
+        ("parameters-keypoints", model.parameters(observed)),
+        ("forecast-keypoints", model.forecast(observed, 10)),
+        ("whatif-keypoints", outcome),
+    ):
+        expected = pl.read_csv(STORED / f"{name}.csv").select(pl.selectors.float())
+        np.testing.assert_allclose(answer.table[expected.columns], expected, atol=0.02)
+    *_, last = outcome._film.draw(outcome["mean"].to_numpy().reshape(len(observed), -1))
+    np.testing.assert_allclose(last, np.asarray(Image.open(STORED / "outcome.png"), float), atol=3)
 
 
 def test_a_model_of_columns_is_still_written_as_format_1(saved):

@@ -15,7 +15,7 @@ from elsewise.workflows.video_cases import frames_of
 from tests.billiards import RATE, RED, SIZE, STEPS, brief_keypoints, draw, roll
 
 NUMBERS = 5
-BRIEFEST = {"picture_steps": 8, "motion_steps": (3, 2, 2)}
+BRIEFEST = {"picture_steps": 8, "motion_steps": (3, 2, 2), "rest_steps": 2}
 
 
 def order(model):
@@ -61,6 +61,13 @@ def test_an_unchanged_start_gives_the_recording(billiards):
 def test_a_removed_ball_stays_away(billiards):
     states = ask(billiards, 3)["mean"].to_numpy().reshape(STEPS, 2, NUMBERS)
     assert states[:, order(billiards.model), 2].round().tolist() == [[1, 0]] * STEPS
+
+
+def test_what_does_not_move_is_drawn_as_it_was_at_any_size(billiards):
+    restager, rng = billiards.model._restager, np.random.default_rng(0)
+    large = draw(billiards.truth[0].observed[:1])[0].repeat(3, 0).repeat(3, 1)
+    large += rng.integers(0, 8, large.shape, np.uint8)
+    assert np.array_equal(restager.render(restager.track([large]), large)[0], large)
 
 
 def test_the_parameters_hold_the_mass_and_the_first_velocity(billiards):
@@ -240,7 +247,7 @@ def test_plain_clips_with_a_control_and_balls_of_one_colour(quick_fit, tmp_path)
 def test_fine_tuning_keeps_each_keypoint_on_its_ball(billiards, quick_fit, tmp_path):
     for number, truth in enumerate(billiards.truth[:3]):
         for name, run in (("first", truth.observed), ("second", truth.changed)):
-            frames = draw(run, ((200, 80, 30), (30, 130, 210)), shift=4)
+            frames = draw(run, ((200, 80, 30), (30, 130, 210)), shift=4)[:, :, :40]
             write_video(frames, tmp_path / f"{name}{number}.mp4", RATE, quality=4)
     earlier = elsewise.load(billiards.root / "model")
     brief = earlier._keypoints.recipe.model_copy(
@@ -273,6 +280,16 @@ def test_a_fit_that_is_cut_off_resumes_to_the_same_model(billiards, quick_fit, t
         with mock.patch("elsewise.training.soap.Soap.step", side_effect=AssertionError):
             resumed = quick_fit(billiards.test, out=tmp_path, resume=True)
     assert all(np.array_equal(own, resumed._arrays[name]) for name, own in whole._arrays.items())
+
+
+def test_a_capped_fit_still_gives_a_model_and_resumes(billiards, quick_fit, tmp_path):
+    with brief_keypoints(**BRIEFEST):
+        capped = quick_fit(billiards.test, out=tmp_path, minutes=1e-6)
+        assert "--resume" in capped._manifest.warnings[-1]
+        assert len(capped.forecast(billiards.test / "0/ab/rgb.mp4", 9)) == 5 * 2 * NUMBERS
+        resumed = quick_fit(billiards.test, out=tmp_path, resume=True)
+    assert resumed._keypoints.psnr > capped._keypoints.psnr
+    assert not (tmp_path / "checkpoint.safetensors").exists()
 
 
 def test_the_report_shows_held_out_runs_and_escapes_their_names(billiards, quick_fit, tmp_path):

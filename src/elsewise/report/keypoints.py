@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Bool
 from PIL import Image, ImageDraw
 
-from elsewise.core.channels import Series
+from elsewise.core.channels import Scaling, Series
 from elsewise.core.episodes import Episodes
 from elsewise.core.footage import Frame, Frames
 from elsewise.core.keypoints import PRESENCE
@@ -36,12 +36,12 @@ class _Run:
 def object_section(
     restager: Restager,
     recordings: Episodes,
-    series: Series,
     episodes: Episodes,
+    scaling: Scaling,
     held: Bool[np.ndarray, " row"],
 ) -> dict[str, Any]:
-    """`episodes` hold the keypoints of `recordings`, and `series` the same rows standardised."""
-    keypoints, n_states = restager.keypoints, series.scaling.n_states
+    """`episodes` hold the keypoints of `recordings`."""
+    keypoints, n_states, series = restager.keypoints, scaling.n_states, Series.of(episodes, scaling)
 
     def run_of(episode: int) -> _Run:
         """Return the episode's held-out rows, after enough of the others to start from."""
@@ -107,7 +107,15 @@ def _still(restager: Restager, run: _Run) -> str:
     pen = ImageDraw.Draw(picture)
     for number in np.flatnonzero(points[:, PRESENCE] > 0):
         x, y = (points[number, :PRESENCE] + 1) / 2 * (width, height) * _ZOOM
-        pen.text((x, y), str(number), "white", anchor="mm", stroke_width=1, stroke_fill="black")
+        pen.text(
+            (x, y),
+            str(number),
+            "white",
+            anchor="mm",
+            font_size=_ZOOM * min(height, width) / 12,
+            stroke_width=1,
+            stroke_fill="black",
+        )
     with TemporaryDirectory() as folder:
         picture.save(path := Path(folder, "still.png"))
         return _embedded(path)

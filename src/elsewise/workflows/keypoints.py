@@ -56,35 +56,30 @@ def fit_keypoints(
     _check(recordings, held, settings.graph_only)
     hurried = trainer if settings.graph_only else trainer.sooner(_PICTURE_SHARE)
     restager = learn_objects(recordings, held, recipe, choices.keypoints, hurried, start)
-    if hurried.cut_short:
-        # Later stages rest on keypoints that --resume will change, so they leave no checkpoint.
-        hurried.checkpoint.write()
-        trainer.cut_short = True
-        trainer = replace(trainer, checkpoint=Checkpoint())
-    states = restager.encode(recordings, trainer.progress)
-    if not np.ptp(states, axis=0).any():
-        raise ElsewiseError("No keypoint has found an object. Allow more --minutes, or more video.")
-    episodes = restager.as_states(recordings, states)
+    episodes = restager.as_states(recordings, restager.encode(recordings, trainer.progress))
+    if not np.ptp(episodes.values[:, : len(restager.layout.states)], axis=0).any():
+        raise ElsewiseError("No keypoint found an object. If they are tiny, crop the videos.")
     trainer.progress("graph", 0, 1)
     manifest, graph = _with_graph(episodes, settings)
-    exhibits = None
+    # What rests on keypoints that --resume will change leaves no checkpoint.
+    later = replace(trainer, checkpoint=Checkpoint()) if hurried.cut_short else trainer
     with one_thread(), without_denormals():
         if not settings.graph_only:
-            restager = learn_motion(restager, episodes, held, trainer, start)
+            restager = learn_motion(restager, episodes, held, later, start)
             graph = replace(graph, used=np.ones_like(graph.used))
-        warnings = manifest.warnings + trainer.pause_if_late()
-        manifest = manifest.model_copy(
-            update={"keypoints": restager.keypoints, "warnings": warnings}
-        )
-        arrays = restager.arrays | pack(graph=graph)
+        trainer.cut_short |= hurried.cut_short
+        found = {
+            "keypoints": restager.keypoints,
+            "warnings": manifest.warnings + trainer.pause_if_late(),
+        }
+        manifest, arrays = manifest.model_copy(update=found), restager.arrays | pack(graph=graph)
+        exhibits = None
         if not settings.graph_only:
             trainer.progress("bands", 0, 1)
             model = KeypointModel(manifest, arrays)
             manifest, arrays, exhibits = with_bands(model, episodes, held, trainer.cut_short)
     trainer.progress("report", 0, 1)
-    objects = object_section(
-        restager, recordings, Series.of(episodes, manifest.scaling), episodes, held
-    )
+    objects = object_section(restager, recordings, episodes, manifest.scaling, held)
     return KeypointModel(
         manifest, arrays, render_report(manifest, arrays, exhibits, episodes, objects)
     )

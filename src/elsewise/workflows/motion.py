@@ -1,5 +1,7 @@
 """The second half of a fit on keypoints: CoDy, its parameters and noise, and held-out errors."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from jaxtyping import Bool, Float
@@ -51,10 +53,13 @@ def learn_motion(
     values = flattened(infer_confounders(network, training, training.spans, longest)).double()
     centre, spread = values.mean(dim=0), values.std(dim=0, correction=0)
     units = Units(keypoints, series.scaling, centre, torch.where(spread > 1e-4, spread, 1))
+    # Training also asks for the observed run from the changed one, which no user does.
+    changed = episodes.bounds[[other for _, other in twins(episodes.ids)]]
+    twin = np.where(np.isin(held_out.spans[:, 0], changed), held_out.twin, -1)
     found = {
         "paired": training.paired,
         "hidden": _described((values - centre) / units.scale, keypoints),
-        "outcomes": outcomes(network, rest, held_out, longest),
+        "outcomes": outcomes(network, rest, replace(held_out, twin=twin), longest),
     }
     return Restager(
         keypoints.model_copy(update=found), restager.layout, arrays | pack(parameters=units)

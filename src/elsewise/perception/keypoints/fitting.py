@@ -1,6 +1,7 @@
 """The first stage: learning to draw a frame from its keypoints and another frame of its clip."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -58,7 +59,7 @@ def learn_keypoints(
     with seeded(trainer.seed):
         network = DeRenderer(size, guess.kinds, recipe)
     if earlier is not None:
-        network.load_state_dict(earlier[0].state_dict())
+        network.load_state_dict(earlier[0].state_dict() | {"scene": network.scene})
     network.scene.data = torch.tensor(guess.scene).permute(2, 0, 1).contiguous()
     sample = _Sample(network.to(trainer.device), frames, episodes.episode_of(rows), guess)
     steps = min(recipe.picture_steps, _STEPS_PER_FRAME * len(frames))
@@ -70,7 +71,10 @@ def learn_keypoints(
         ("keypoints", steps, _LEARNING_RATE, everything, sample.error),
     ):
         stage = SampleStage(name, budget, rate, parameters, error, _BATCH, training, held_out)
-        trainer.train(stage, LayerSoap)
+        # Without its detector a model would have no states, so no cap stops that stage.
+        (trainer if name == "keypoints" else replace(trainer, deadline=math.inf)).train(
+            stage, LayerSoap
+        )
     judged = rng.permutation(held_out if len(held_out) else training)[:_JUDGED_FRAMES]
     return Learned(network, guess.kinds, *sample.psnrs(judged, rng))
 
