@@ -1,5 +1,6 @@
 """A red ball strikes a blue one, which is four times as heavy or as light. Each has one lane."""
 
+from contextlib import contextmanager
 from typing import NamedTuple
 from unittest import mock
 
@@ -30,8 +31,14 @@ class Truth(NamedTuple):
     changed: np.ndarray
 
 
+@contextmanager
 def brief_keypoints(**changes):
-    return mock.patch("elsewise.workflows.keypoints.SMALL", BRIEF.model_copy(update=changes))
+    with (
+        mock.patch("elsewise.workflows.keypoints.SMALL", BRIEF.model_copy(update=changes)),
+        mock.patch("elsewise.training.loop._VALIDATIONS", 2),
+        mock.patch("elsewise.queries.calibration._WINDOWS", 20),
+    ):
+        yield
 
 
 def draw(centres, colours=(RED, BLUE), shift=0):

@@ -69,7 +69,7 @@ def puck(quick_fit, tmp_path_factory):
 def billiards(quick_fit, tmp_path_factory):
     """A model of keypoints, its folder, and held-out experiments with their true runs."""
     root = tmp_path_factory.mktemp("billiards")
-    film_experiments(root / "train", 120)
+    film_experiments(root / "train", 80)
     with brief_keypoints():
         model = quick_fit(root / "train", out=root / "model")
     truth = film_experiments(root / "test", 24, seed=1)

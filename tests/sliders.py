@@ -72,6 +72,6 @@ class Oracle:
     def confounders(self, tracks):
         return np.stack([(track[1] - track[0])[:, :2] for track in tracks])
 
-    def predict(self, confounders, starts, steps, guides):
+    def predict(self, confounders, starts, steps, guides=None):
         pace = np.dstack([confounders * starts[..., 2:], 0 * starts[..., 2:]])
         return starts[:, None] + np.arange(steps)[:, None, None] * pace[:, None]

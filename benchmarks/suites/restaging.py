@@ -104,14 +104,20 @@ def fine_tuned(job: Job, bench: Bench) -> Scores:
     with warnings.catch_warnings(action="ignore", category=elsewise.ElsewiseWarning):
         restager = elsewise.fit(seen, init=simulated, seed=job.seed)._restager
 
+    shown = []
+
     def draw(frames: Frames) -> tuple[Frames, Frames]:
         points = restager.track(frames)
         # The confounders of the whole clip would hold the answer.
         confounders = restager.confounders([restager.track(frames[: len(frames) // 3])])
         predicted = restager.predict(confounders, points[:1], len(frames))[0]
-        return restager.render(points, frames[0]), restager.render(predicted, frames[0])
+        drawn = restager.render(points, frames[0]), restager.render(predicted, frames[0])
+        shown.append(np.hstack([frames, *drawn]))
+        return drawn
 
-    return _real_scores(held, draw)
+    scores = _real_scores(held, draw)
+    write_video(np.concatenate(shown, axis=2), bench.workshop / f"real-{job.instance}.mp4", 10)
+    return scores
 
 
 def first_frame(job: Job, bench: Bench) -> Scores:

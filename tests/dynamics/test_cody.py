@@ -16,7 +16,7 @@ STEPS = 12
 
 def gliding(starts, velocities):
     places = np.add(starts, np.arange(STEPS)[:, None, None] * np.array(velocities))
-    return torch.nn.functional.pad(torch.tensor(places).float(), (0, 3), value=0.75)
+    return torch.nn.functional.pad(torch.tensor(places).float(), (0, 3), value=1)
 
 
 def paired(observed, changed):
@@ -100,7 +100,7 @@ def test_a_block_that_is_moved_back_from_the_edge_is_held_still():
     runs = Runs.of(torch.cat(tracks), torch.zeros(len(tracks) * STEPS, 0), spans, pairs)
     with seeded(0):
         rest = Rest([0, 1])
-    brief = BRIEF.model_copy(update={"rest_steps": 80})
+    brief = BRIEF.model_copy(update={"rest_steps": 200})
     learn_rest(rest, torch.full((2,), 0.05), runs, runs, brief, Trainer())
     observed, true = torch.stack(tracks[::2]), torch.stack(tracks[1::2])
     sagging = true + 0.01

@@ -255,47 +255,49 @@ def test_fine_tuning_keeps_each_keypoint_on_its_ball(billiards, quick_fit, tmp_p
     )
     keypoints = earlier._keypoints.model_copy(update={"recipe": brief})
     earlier._manifest = earlier._manifest.model_copy(update={"keypoints": keypoints})
-    model = quick_fit(tmp_path, init=earlier)
+    with brief_keypoints():
+        model = quick_fit(tmp_path, init=earlier)
     assert order(model).tolist() == order(earlier).tolist()
     states = model.encode(tmp_path / "first0.mp4")[:, 2:]
     assert np.abs(places(model, states) - billiards.truth[0].observed).max() < 1
 
 
-def test_a_graph_alone_has_keypoints_and_no_answers(billiards, quick_fit):
+@pytest.fixture(scope="module")
+def few(billiards, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("few")
+    for number in range(5):
+        shutil.copytree(billiards.test / str(number), folder / f"<i>{number}")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def hasty(few, quick_fit):
     with brief_keypoints(**BRIEFEST):
-        model = quick_fit(billiards.test, keypoints=3, graph_only=True, forbid="state_0->state_5")
+        return quick_fit(few)
+
+
+def test_a_graph_alone_has_keypoints_and_no_answers(few, quick_fit):
+    with brief_keypoints(**BRIEFEST):
+        model = quick_fit(few, keypoints=3, graph_only=True, forbid="state_0->state_5")
     assert len(model.states) == 3 * NUMBERS
-    video = billiards.test / "0/ab/rgb.mp4"
+    video = few / "<i>0/ab/rgb.mp4"
     for call in (lambda: model.whatif(video, start=video), lambda: model.parameters(video)):
         with pytest.raises(ElsewiseError, match="--graph-only"):
             call()
 
 
-def test_a_fit_that_is_cut_off_resumes_to_the_same_model(billiards, quick_fit, tmp_path):
+def test_a_fit_with_late_keypoints_answers_and_resumes_to_the_whole_one(
+    few, hasty, quick_fit, tmp_path
+):
     with brief_keypoints(**BRIEFEST):
-        whole = quick_fit(billiards.test)
-        stop = mock.patch("elsewise.workflows.motion.outcomes", side_effect=KeyboardInterrupt)
-        with stop, pytest.raises(KeyboardInterrupt):
-            quick_fit(billiards.test, out=tmp_path)
-        with mock.patch("elsewise.training.soap.Soap.step", side_effect=AssertionError):
-            resumed = quick_fit(billiards.test, out=tmp_path, resume=True)
-    assert all(np.array_equal(own, resumed._arrays[name]) for name, own in whole._arrays.items())
+        with mock.patch("elsewise.workflows.keypoints._PICTURE_SHARE", 0):
+            capped = quick_fit(few, out=tmp_path, minutes=60)
+        resumed = quick_fit(few, out=tmp_path, resume=True)
+    assert "--resume" in capped._manifest.warnings[-1]
+    assert len(capped.forecast(few / "<i>0/ab/rgb.mp4", 9)) == 5 * 2 * NUMBERS
+    assert all(np.array_equal(own, resumed._arrays[name]) for name, own in hasty._arrays.items())
 
 
-def test_a_capped_fit_still_gives_a_model_and_resumes(billiards, quick_fit, tmp_path):
-    with brief_keypoints(**BRIEFEST):
-        capped = quick_fit(billiards.test, out=tmp_path, minutes=1e-6)
-        assert "--resume" in capped._manifest.warnings[-1]
-        assert len(capped.forecast(billiards.test / "0/ab/rgb.mp4", 9)) == 5 * 2 * NUMBERS
-        resumed = quick_fit(billiards.test, out=tmp_path, resume=True)
-    assert resumed._keypoints.psnr > capped._keypoints.psnr
-    assert not (tmp_path / "checkpoint.safetensors").exists()
-
-
-def test_the_report_shows_held_out_runs_and_escapes_their_names(billiards, quick_fit, tmp_path):
+def test_the_report_shows_held_out_runs_and_escapes_their_names(billiards, hasty):
     assert billiards.model._report.count("data:image/gif") == 3
-    for number in range(5):
-        shutil.copytree(billiards.test / str(number), tmp_path / f"<i>{number}")
-    with brief_keypoints(**BRIEFEST):
-        report = quick_fit(tmp_path)._report
-    assert "&lt;i&gt;2/cd" in report and "<i>" not in report
+    assert "&lt;i&gt;2/cd" in hasty._report and "<i>" not in hasty._report

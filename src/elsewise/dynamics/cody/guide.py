@@ -2,7 +2,7 @@
 
 No dynamics learned from pixels follows a run for long. But an object that the change has not yet
 reached does just what it was seen to do, so it keeps its observed steps, as a what-if on a table
-keeps its noise. With no change at all, the answer is the recording.
+keeps its noise. With no change at all, what stays in view does as it was recorded.
 """
 
 from typing import NamedTuple
