@@ -2,7 +2,6 @@
 
 import time
 import warnings
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +43,10 @@ def varied(train: Path, seed: int, variant: str, whole: Restager) -> Restager:
     recipe = whole.keypoints.recipe.model_copy(update=(MOTION | KEYPOINTS | DRAWING)[variant])
     held = held_rows(recordings)
     if variant in MOTION:
-        restager = replace(whole, keypoints=whole.keypoints.model_copy(update={"recipe": recipe}))
+        drawing = {name: x for name, x in whole.arrays.items() if name.startswith("derenderer.")}
+        restager = Restager(
+            whole.keypoints.model_copy(update={"recipe": recipe}), whole.layout, drawing
+        )
     else:
         count = 2 * len(whole.keypoints.kind_of) if variant == "double_keypoints" else None
         restager = learn_objects(recordings, held, recipe, count, trainer)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
@@ -8,7 +10,7 @@ import elsewise
 from benchmarks import tables
 from benchmarks.__main__ import _batches
 from benchmarks.clips import write_frames
-from benchmarks.methods import recurrent_pixels, weighing
+from benchmarks.methods import keypoints, recurrent_pixels, weighing
 from benchmarks.outcomes import Cache
 from benchmarks.suites import SUITES, restaging
 from benchmarks.suites.suite import Bench, Job
@@ -16,6 +18,8 @@ from elsewise import metrics
 from elsewise.model.keypoint_model import KeypointModel
 from elsewise.recordings import footage_of
 from elsewise.worlds import Experiment
+from tests.billiards import draw as table
+from tests.billiards import film_experiments
 from tests.sliders import Oracle, draw, write_sliders
 
 SUITE = SUITES["counterfactual"]
@@ -70,6 +74,16 @@ def test_a_keypoint_model_fills_its_columns_and_the_copies_agree_with_its_score(
         copied, expected = measure(name), dict(table["measure", name].drop_nulls().rows())
         for metric in ("l_psnr", "centre_distance", "mota", "l_psnr remove"):
             assert copied[metric] == expected[metric]
+
+
+def test_a_variant_without_confounders_keeps_the_keypoints_and_nothing_else(tmp_path):
+    truth = film_experiments(tmp_path, 5)[0]
+    whole = elsewise.load(Path(__file__).parents[1] / "model/stored/format-4")._restager
+    recipe = whole.keypoints.recipe.model_copy(update={"motion_steps": (1, 1, 1), "rest_steps": 1})
+    whole = replace(whole, keypoints=whole.keypoints.model_copy(update={"recipe": recipe}))
+    varied, frames = keypoints.varied(tmp_path, 0, "no_confounders", whole), table(truth.observed)
+    assert np.array_equal(track := varied.track(frames), whole.track(frames))
+    assert varied.confounders([track]).shape == (1, 2, 2)
 
 
 def test_real_towers_are_held_out_and_give_only_their_first_third(measure, tmp_path):

@@ -61,9 +61,6 @@ def learn_causes(
         prior = axes.turn(weights, material, prior, 1e-3 if done else axes.LEAST_KNOWN, rng)
         if done:
             axes.pin(weights, material, prior)
-        elif prior.n_parameters > n_parameters:
-            # Under the price of paths, a spare can split a parameter's work with it and fold it.
-            prior = axes.keep_useful(weights, material, prior, n_parameters)[0]
         earlier = weights.heads().detached()
         name = f"pruning {done + 1}"
         stage = PruningStage(
