@@ -148,6 +148,7 @@ def test_local_edges_join_the_balls_only_when_they_are_near(billiards):
         ({"start": draw(roll(9, 20, 9, 1, True), shift=6)[0]}, "another scene"),
         ({"start": draw(np.full((1, 2, 2), np.nan))[0]}, "none of the objects"),
         ({"start": np.zeros(SIZE)}, "uint8"),
+        ({"start": [[1, 2], [3]]}, "uint8"),
         ({"start": "absent.png"}, "Cannot read"),
         ({"start": None}, "either --from"),
         ({"from_": 5}, "not both"),

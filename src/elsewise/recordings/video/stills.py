@@ -21,11 +21,12 @@ def first_frame(source: Any, flag: str) -> tuple[str, Frame]:
             footage = read(path).footage[0]
             return str(path), next(footage.frames(footage.size))
         pictures = picture_files([path], str(path))
-    elif holds_frames(frames := np.atleast_3d(source)[None]) and frames.ndim == 4:
+    elif (
+        isinstance(source, np.ndarray) and source.ndim == 3 and holds_frames(frames := source[None])
+    ):
         pictures = picture_array(frames, f"The {flag} picture")
     else:
         raise ElsewiseError(
-            f"{flag} takes a picture or video file, or uint8 pixels shaped (height, width, 3), "
-            f"not {frames.dtype} shaped {frames.shape[1:]}."
+            f"{flag} takes a picture or video file, or an array of uint8 shaped (height, width, 3)."
         )
     return pictures.name, next(pictures.read(np.zeros(1, int), pictures.size))
