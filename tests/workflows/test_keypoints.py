@@ -176,6 +176,8 @@ def test_what_the_model_cannot_know_is_warned_of(billiards):
     run = billiards.truth[3].changed
     both = draw(billiards.truth[3].observed[:1])[0]
     assert "never shows" in billiards.model.whatif(draw(run), start=both).warnings[0]
+    wild = ask(billiards, 0, do="parameter_0=1e300")
+    assert "outside the recorded range" in wild.warnings[0] and wild["mean"].is_finite().all()
     assert "tested on 14 frames" in ask(billiards, 0, steps=60).warnings[0]
 
 

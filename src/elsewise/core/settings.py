@@ -20,6 +20,12 @@ from elsewise.core.limits import (
 class _Flags(Record):
     """Each field is the flag of the same name."""
 
+    @property
+    def identity(self) -> str:
+        """Text for a fingerprint. Later flags show only if set, so older checkpoints resume."""
+        later = [name for name, field in type(self).model_fields.items() if not field.repr]
+        return repr(self) + "".join(f" {n}={getattr(self, n)}" for n in later if getattr(self, n))
+
     @classmethod
     def checked(cls, **values: Any) -> Self:
         """Create settings, or name the flag that is wrong."""
@@ -40,9 +46,9 @@ class Settings(_Flags):
     graph_only: bool = False
     seed: int = Field(0, ge=0, lt=2**63)
     # Format 3. Left out where unused, so that earlier releases can open the model.
-    parameters: int = Field(0, ge=0, le=MAX_PARAMETERS, exclude_if=not_)
-    context: int = Field(0, ge=0, le=MAX_CONTEXT, exclude_if=not_)
-    objects: tuple[str, ...] = Field((), exclude_if=not_)
+    parameters: int = Field(0, ge=0, le=MAX_PARAMETERS, exclude_if=not_, repr=False)
+    context: int = Field(0, ge=0, le=MAX_CONTEXT, exclude_if=not_, repr=False)
+    objects: tuple[str, ...] = Field((), exclude_if=not_, repr=False)
 
     @property
     def hidden(self) -> bool:
@@ -57,5 +63,5 @@ class StateSettings(_Flags):
     backbone: str | None = None
     objective: Objective = "gcl"
     plain: bool = False
-    keypoints: int | None = Field(None, ge=1, le=MAX_KEYPOINTS)
-    large: bool = False
+    keypoints: int | None = Field(None, ge=1, le=MAX_KEYPOINTS, repr=False)
+    large: bool = Field(False, repr=False)

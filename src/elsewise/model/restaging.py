@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 import torch
 
+from elsewise.core.dynamics import FAR
 from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError, listing
 from elsewise.core.footage import Footage, Frame
@@ -55,9 +56,8 @@ class Restaging:
         held = controls[np.arange(steps).clip(max=len(controls) - 1)]
         # With other parameters, even an undisturbed object may do something else.
         guides = None if do else [observed]
-        track = restager.predict(self._changed(confounders, do), points, steps, guides, held[None])[
-            0
-        ]
+        confounders = self._changed(confounders, do, warnings) if do else confounders
+        (track,) = restager.predict(confounders, points, steps, guides, held[None])
         notes = [f"The controls are held as recorded: {listing(restager.layout.controls)}."]
         film = Film(
             lambda states: restager.frames(restager.keypoints.as_points(states), picture),
@@ -86,10 +86,8 @@ class Restaging:
     def _check_scene(self, footage: Footage, name: str, picture: Frame) -> list[str]:
         network, size = self.restager.derenderer, self.restager.keypoints.size
         stride = -(-len(footage) // _JUDGED_FRAMES)
-        frames, start = (
-            np.stack([*islice(footage.frames(size), 0, None, stride)]),
-            self.restager.shrunk(picture),
-        )
+        frames = np.stack([*islice(footage.frames(size), 0, None, stride)])
+        start = self.restager.shrunk(picture)
         if camera_drifts(network, frames):
             raise ElsewiseError(
                 f"The camera moves in {footage.name}, or much else does that is no object of this "
@@ -120,11 +118,11 @@ class Restaging:
         ]
         return track, controls, restager.confounders([track], controls[None])
 
-    def _changed(self, confounders: np.ndarray, do: Sequence[Intervention]) -> np.ndarray:
+    def _changed(
+        self, confounders: np.ndarray, do: Sequence[Intervention], warnings: list[str]
+    ) -> np.ndarray:
         hidden = self.restager.keypoints.hidden
         assert hidden is not None
-        if not do:
-            return confounders
         parameters = self.units.parameters(torch.as_tensor(confounders)).numpy()
         for change in do:
             if change.variable not in hidden.names or (change.first, change.stop) != (None, None):
@@ -138,7 +136,14 @@ class Restaging:
             else:
                 lent = self._observe(self.recordings.position_of(change.lender, "--do"))[2]
                 parameters[:, own] = self.units.parameters(torch.as_tensor(lent))[:, own]
-        return self.units.confounders(torch.as_tensor(parameters)).numpy()
+            cause, value = hidden.causes[own], parameters[0, own]
+            if not cause.low <= value <= cause.high:
+                warnings.append(
+                    "The change goes outside the recorded range, where the model is untested: "
+                    f"'{cause.name}' reaches {value:.4g} "
+                    f"(recorded: {cause.low:.4g} to {cause.high:.4g})."
+                )
+        return self.units.confounders(torch.as_tensor(parameters.clip(-FAR, FAR))).numpy()
 
     def _table(self, track: np.ndarray, observed: np.ndarray) -> pl.DataFrame:
         names, keypoints = self.restager.layout.states, self.restager.keypoints

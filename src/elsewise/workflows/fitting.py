@@ -172,7 +172,7 @@ def fit(
 
     with progress_bar() as progress:
         training = _Training(seed, device, deadline, checkpoint, resume, progress)
-        asked = f"{settings!r} {learning!r} {episodes.layout!r} {clocks}"
+        asked = f"{settings.identity} {learning.identity} {episodes.layout!r} {clocks}"
         if source == "keypoints":
             from elsewise.workflows.keypoints import fit_keypoints
 

@@ -95,9 +95,8 @@ def held_rows(recordings: Episodes) -> Bool[np.ndarray, " row"]:
         every = _MANY if len(names) >= _MANY**2 else _FEW
         return np.repeat(group % every == _FEW // 2, lengths)
     left = recordings.bounds[1:].repeat(lengths) - np.arange(lengths.sum())
-    return left <= np.maximum(lengths // _FEW, LEAST_ROWS * (lengths >= 2 * LEAST_ROWS)).repeat(
-        lengths
-    )
+    ends = np.maximum(lengths // _FEW, LEAST_ROWS * (lengths >= 2 * LEAST_ROWS))
+    return left <= ends.repeat(lengths)
 
 
 def learn_objects(
