@@ -1,3 +1,4 @@
+import os
 import warnings
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -20,6 +21,14 @@ settings.load_profile("seeded")
 def _own_feature_cache(tmp_path_factory):
     with mock.patch.dict("os.environ", ELSEWISE_CACHE=str(tmp_path_factory.mktemp("cache"))):
         yield
+
+
+@pytest.fixture(autouse=True)
+def _ordinary_scheduling():
+    """Run as root, the AV1 encoder leaves its caller real-time, which starves the other worker."""
+    yield
+    if hasattr(os, "sched_getscheduler") and os.sched_getscheduler(0) == os.SCHED_FIFO:
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 
 
 @contextmanager
@@ -85,5 +94,5 @@ def kicked(quick_fit):
 
 @pytest.fixture(scope="session")
 def windy(quick_fit):
-    with brief_causes(300):
+    with brief_causes(450):
         return quick_fit(drives(windy=True).frame, controls="u", parameters=1, context=1)

@@ -160,8 +160,8 @@ def test_a_still_video_is_refused(quick_fit):
         quick_fit(disc(np.full(150, 20), np.full(150, 20)))
 
 
-def test_another_scene_is_warned_of(puck):
-    frames = disc(np.full(5, 44), np.full(5, 3), radius=9)[..., ::-1]
+def test_motion_unlike_the_fitted_is_warned_of(puck):
+    frames = disc(np.tile([14, 34], 3), np.tile([14, 26], 3))
     with pytest.warns(elsewise.ElsewiseWarning, match="far outside the range"):
         puck.model.encode(frames)
     assert not puck.model.encode(puck.test).warnings

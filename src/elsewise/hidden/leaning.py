@@ -12,6 +12,8 @@ from torch import Tensor
 
 Hidden = Float[Tensor, "cause block row"]
 
+# In fewer rows, the regression would mostly find leanings of chance.
+LEAST_ROWS = 20_000
 _MEMORY, _SHARE, _RIDGE = 0.98, 0.3, 0.01
 
 

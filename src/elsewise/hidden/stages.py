@@ -10,7 +10,7 @@ from torch import Tensor
 from elsewise.dynamics.attention.heads import Heads
 from elsewise.dynamics.attention.paths import count_links, gate_noise
 from elsewise.dynamics.attention.weights import Weights
-from elsewise.hidden.leaning import no_leaning, upright
+from elsewise.hidden.leaning import LEAST_ROWS, no_leaning, upright
 from elsewise.hidden.material import Material, Prior, some
 from elsewise.hidden.posterior import Evidence, chain_surprise, encode
 from elsewise.training.loop import Trainer
@@ -53,6 +53,7 @@ class DenseStage:
             # Sums of [hidden, 1] times itself over recent batches.
             "moments": torch.zeros(n_causes + 1, n_causes + 1),
         }
+        self.corrects_leaning = material.training.counts.sum() >= LEAST_ROWS
         n_context = n_causes - self.n_parameters
         self.state |= no_leaning(len(material.frame.taps), self.n_parameters, n_context)
         masks = {f"mask_{name}": mask for name, mask in weights.masks.items()}
@@ -75,7 +76,7 @@ class DenseStage:
         hidden, mode = posterior.draw(rng), posterior.mode()
         pair: tuple[Tensor, ...] = hidden, 2 * mode - hidden
         context = torch.cat(pair, dim=1)[self.n_parameters :]
-        if len(context):
+        if len(context) and self.corrects_leaning:
             inputs = blocks.cut(self.material.transitions)[0]
             inputs = inputs.clamp(*self.material.frame.bounds.float()).view(-1, *mode.shape[1:])
             pair = upright(self.state, pair, inputs, evidence.counts.view_as(mode[0]), *self.prior)
