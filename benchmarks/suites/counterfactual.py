@@ -21,6 +21,11 @@ ABLATIONS = {
     "double_keypoints": "twice the keypoints",
     "no_sprites": "no sprites",
 }
+TOWERS: dict[str, tuple[str, Attempt]] = {
+    "filtered": ("filtered towers", partial(restaging.weigh, filtered=True)),
+    "unfiltered": ("without the identifiability test", partial(restaging.weigh, filtered=False)),
+    "any_towers": ("random towers", restaging.weigh_any),
+}
 
 
 def _instances(family: str, data: Path) -> list[str]:
@@ -119,7 +124,7 @@ _TABLES: dict[str, tuple[Sequence[str], list[Heading]]] = {
         ],
     ),
     "Each cube's mass from the observed run, supervised on ground truth (paper: 84% and 56%)": (
-        ("filtered", "unfiltered"),
+        tuple(TOWERS),
         [Heading("accuracy", "tower_masses", "accuracy", ".1%")],
     ),
     "PSNR on held-out real towers, in dB; the first third of a clip gives its confounders": (
@@ -156,12 +161,9 @@ COUNTERFACTUAL = Suite(
         "copy_c": _fixed("copy C (trivial)", partial(restaging.copy, name="copy_c")),
         **{
             name: _method(
-                f"graph network on true states, {name} towers",
-                partial(restaging.weigh, filtered=name == "filtered"),
-                ["tower_masses"],
-                seeds=3,
+                f"graph network on true states, {label}", attempt, ["tower_masses"], seeds=3
             )
-            for name in ("filtered", "unfiltered")
+            for name, (label, attempt) in TOWERS.items()
         },
         "fine_tuned": _method("elsewise, fine-tuned", restaging.fine_tuned, ["real_towers"], 1),
         "first_frame": _fixed("the first frame (trivial)", restaging.first_frame, ["real_towers"]),

@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -20,7 +20,10 @@ from elsewise.workflows import video_cases
 from elsewise.workflows.video_cases import frames_of, picture_scores
 from elsewise.workflows.video_scoring import score_experiments
 from elsewise.workflows.video_table import as_table, prediction_rows
-from elsewise.worlds import read_experiments
+from elsewise.worlds import Blocktower, Experiment, read_experiments
+from elsewise.worlds.paired.blocktower import any_tower
+from elsewise.worlds.paired.physics import Outcomes
+from elsewise.worlds.paired.writing import published
 
 Attempt = Callable[[Job, Bench], Scores]
 
@@ -95,6 +98,23 @@ def weigh(job: Job, bench: Bench, filtered: bool) -> Scores:
 
     folders = (experiments(bench, "blocktower", part, filtered) for part in workshop.PARTS)
     return {"accuracy": accuracy(*map(read_experiments, folders), job.seed)}
+
+
+def weigh_any(job: Job, bench: Bench) -> Scores:
+    """Weigh towers that no filter has seen. Their masses are dealt as the others' are."""
+    from benchmarks.methods.weighing import accuracy
+
+    world = Blocktower()
+
+    def towers(seed: int, count: int) -> Iterator[Experiment]:
+        for number in range(count):
+            masses, rng = world.wish(seed, number).masses, np.random.default_rng([seed, number])
+            motion = Outcomes(world, any_tower(rng, len(masses)), FRAMES).under(masses)
+            yield Experiment("", np.array(masses), "shift", {"ab": published(motion)}, None, None)
+
+    counts = PAPER_EXPERIMENTS if bench.paper_scale else EXPERIMENTS
+    training, test = (list(towers(*part)) for part in enumerate(counts))
+    return {"accuracy": accuracy(training, test, job.seed)}
 
 
 def fine_tuned(job: Job, bench: Bench) -> Scores:

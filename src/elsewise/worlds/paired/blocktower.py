@@ -100,6 +100,11 @@ def margin(plans: Plans, masses: Masses) -> Float[np.ndarray, "*tower"]:
     return HALF - np.max(reaches, axis=(0, -1))
 
 
+def any_tower(rng: np.random.Generator, count: int) -> Start:
+    """Draw a tower with no regard to whether it falls, or to what that shows of its masses."""
+    return _stack(_draw(rng, count)[0])
+
+
 def has_fallen(motion: Motion) -> bool:
     return bool((motion[0, :, 2] - motion[-1, :, 2]).max() > HALF)
 

@@ -141,14 +141,14 @@ def _write_experiment(
     for run, whole in zip(RUNS, (trial.observed, trial.changed), strict=True):
         motion = whole[: recipe.steps]
         (folder / run).mkdir(parents=True)
-        np.save(folder / run / STATES, _published(motion))
+        np.save(folder / run / STATES, published(motion))
         if film is not None:
             write_video(film(poses(world, motion)), folder / run / VIDEO, RATE, quality=QUALITY)
     np.save(folder / MASSES, np.array(trial.masses))
     (folder / INTERVENTION).write_text(trial.told, encoding="utf-8")
 
 
-def _published(motion: Motion) -> Float[np.ndarray, "time object 13"]:
+def published(motion: Motion) -> Float[np.ndarray, "time object 13"]:
     """Follow PyBullet, as the benchmark does: w comes last, and spin is about the world's axes."""
     states, present = motion.copy(), motion.any(axis=-1)
     states[..., 3:7] = np.roll(motion[..., 3:7], -1, axis=-1)
