@@ -20,6 +20,24 @@ def brief_training(steps=320):
         yield
 
 
+@contextmanager
+def shortened(share):
+    """Give every stage of training this share of its steps, and fewer validations."""
+    from elsewise.training.loop import Trainer
+
+    train = Trainer.train
+
+    def briefly(trainer, stage, *others, **options):
+        stage.steps = max(1, round(share * stage.steps))
+        return train(trainer, stage, *others, **options)
+
+    with (
+        mock.patch.object(Trainer, "train", briefly),
+        mock.patch("elsewise.training.loop._VALIDATIONS", 5),
+    ):
+        yield
+
+
 def brief_causes(steps=200):
     return mock.patch("elsewise.hidden.fitting.STEPS", (steps, steps))
 

@@ -4,11 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from elsewise import planner
     from elsewise.core.episodes import Episodes
     from elsewise.core.errors import ElsewiseError, ElsewiseWarning
     from elsewise.model.world_model import WorldModel
+    from elsewise.planning.planner import Planner
     from elsewise.recordings import read
-    from elsewise.workflows.fitting import fit, load
+    from elsewise.workflows.fitting import fit
+    from elsewise.workflows.loading import load
     from elsewise.workflows.naming import name
     from elsewise.workflows.scoring import score
     from elsewise.workflows.simulation import demo, simulate
@@ -17,11 +20,13 @@ __all__ = [
     "ElsewiseError",
     "ElsewiseWarning",
     "Episodes",
+    "Planner",
     "WorldModel",
     "demo",
     "fit",
     "load",
     "name",
+    "planner",
     "read",
     "score",
     "simulate",
@@ -33,7 +38,9 @@ _HOMES = {
     "core.errors": ["ElsewiseError", "ElsewiseWarning"],
     "model.world_model": ["WorldModel"],
     "recordings": ["read"],
-    "workflows.fitting": ["fit", "load"],
+    "planning.planner": ["Planner"],
+    "workflows.fitting": ["fit"],
+    "workflows.loading": ["load"],
     "workflows.naming": ["name"],
     "workflows.scoring": ["score"],
     "workflows.simulation": ["demo", "simulate"],
@@ -41,6 +48,8 @@ _HOMES = {
 
 
 def __getattr__(wanted: str) -> Any:
+    if wanted == "planner":
+        return import_module("elsewise.planner")
     for home, names in _HOMES.items():
         if wanted in names:
             return getattr(import_module(f"elsewise.{home}"), wanted)

@@ -6,6 +6,7 @@ import pytest
 
 import elsewise
 from elsewise.cli import main
+from tests.scenes import shortened
 from tests.systems import chain
 
 
@@ -99,13 +100,20 @@ def test_a_mistake_exits_2_with_one_message(run, tmp_path, line, message):
     assert not (tmp_path / "new").exists()
 
 
-def test_the_demo_runs_as_a_program(tmp_path):
-    command = [sys.executable, "-m", "elsewise", "demo", "--out", tmp_path]
-    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+def test_it_runs_as_a_program():
+    printed = subprocess.check_output([sys.executable, "-m", "elsewise", "planner", "--help"])
+    assert b"evaluate" in printed
+
+
+@shortened(0.1)
+def test_the_demo_scores_its_model_and_writes_a_report(tmp_path, capsys):
+    main(["demo", "--out", str(tmp_path)])
+    printed = capsys.readouterr().out
     scores = {line.split()[0]: float(line.split()[1]) for line in printed.splitlines()[1:]}
     assert scores["whatif_error"] < 0.05 and 0.85 < scores["forecast_coverage"] < 0.95
     assert "What if" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 def test_every_public_name_resolves():
-    assert all(callable(getattr(elsewise, name)) for name in elsewise.__all__)
+    for home in (elsewise, elsewise.planner):
+        assert all(callable(getattr(home, name)) for name in set(home.__all__) - {"planner"})

@@ -216,3 +216,29 @@ def test_a_hidden_parameter_is_found_behind_learned_states(quick_fit, tmp_path):
     )
     assert own["mean"].equals(own["recorded"], check_names=False)
     assert (other["mean"] - other["recorded"]).abs().max() > 0.3
+
+
+def test_a_planner_acts_on_frames_through_a_world_model(puck, tmp_path):
+    from tests.acting import brief_planner
+    from tests.scenes import disc
+
+    logs = shutil.copytree(puck.root / "train", tmp_path / "logs")
+    rightwards = puck.fitted[..., 0].ravel()
+    pl.read_csv(logs / "log.csv").with_columns(right=rightwards).write_csv(logs / "log.csv")
+    brief_planner(
+        logs,
+        steps=120,
+        world=puck.model,
+        reward="right",
+        context=0,
+        discount=0.8,
+        out=tmp_path / "p",
+    )
+    planner, place, speed, reward = elsewise.load(tmp_path / "p"), [0.0], 0.0, None
+    for _ in range(25):
+        [push] = planner.act(disc(24 + place[-1], 20)[0], reward)
+        speed, reward = 0.85 * speed - 0.06 * place[-1] + 0.5 * push, 24 + place[-1]
+        place.append(place[-1] + speed)
+    assert np.mean(place[5:]) > 2
+    with pytest.raises(ElsewiseError, match=r"shaped \(40, 48, 3\)"):
+        planner.act(np.zeros((20, 24, 3), np.uint8), 0)

@@ -2,12 +2,14 @@
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
-import elsewise
 from elsewise.cli.printing import show
+
+if TYPE_CHECKING:
+    from elsewise.model.world_model import WorldModel
 
 Model = Annotated[Path, Parameter(help="A folder that fit wrote.")]
 Data = Annotated[
@@ -57,7 +59,7 @@ def graph(
         step: With recordings, only the edges by which this step moves the next.
         out: Write csv, tsv, parquet, json, png, svg, dot or graphml instead of printing.
     """
-    show(elsewise.load(model).graph(data, all=all, episode=episode, step=step, out=out), out)
+    show(_open(model).graph(data, all=all, episode=episode, step=step, out=out), out)
 
 
 def parameters(
@@ -69,7 +71,7 @@ def parameters(
         spread: Add their standard deviations.
         out: Write csv, tsv, parquet, json, png or svg instead of printing.
     """
-    show(elsewise.load(model).parameters(data, spread=spread, out=out), out)
+    show(_open(model).parameters(data, spread=spread, out=out), out)
 
 
 def context(
@@ -88,7 +90,7 @@ def context(
         spread: Add its standard deviations.
         out: Write csv, tsv, parquet, json, png or svg instead of printing.
     """
-    show(elsewise.load(model).context(data, online=online, spread=spread, out=out), out)
+    show(_open(model).context(data, online=online, spread=spread, out=out), out)
 
 
 def encode(model: Model, data: Data, /, *, out: Path | None = None) -> None:
@@ -97,7 +99,7 @@ def encode(model: Model, data: Data, /, *, out: Path | None = None) -> None:
     Args:
         out: Write csv, tsv, parquet or json instead of printing.
     """
-    show(elsewise.load(model).encode(data, out=out), out)
+    show(_open(model).encode(data, out=out), out)
 
 
 def forecast(
@@ -111,7 +113,7 @@ def forecast(
 ) -> None:
     """Predict the states from a step on, with a 90% band."""
     span = span or Span()
-    show(elsewise.load(model).forecast(data, from_, do=do, **asdict(span)), span.out)
+    show(_open(model).forecast(data, from_, do=do, **asdict(span)), span.out)
 
 
 def whatif(
@@ -130,7 +132,7 @@ def whatif(
         start: In place of --from, another first frame for a video. It needs a model of keypoints.
     """
     options: dict[str, Any] = asdict(span or Span()) | {"from_": from_, "start": start}
-    show(elsewise.load(model).whatif(data, do=do, **options), options["out"])
+    show(_open(model).whatif(data, do=do, **options), options["out"])
 
 
 def check(model: Model, data: Data, /, *, out: Path | None = None) -> None:
@@ -139,4 +141,10 @@ def check(model: Model, data: Data, /, *, out: Path | None = None) -> None:
     Args:
         out: Write csv, tsv, parquet, json, png or svg instead of printing.
     """
-    show(elsewise.load(model).check(data, out=out), out)
+    show(_open(model).check(data, out=out), out)
+
+
+def _open(model: Path) -> "WorldModel":
+    from elsewise.workflows.loading import load_world
+
+    return load_world(model)

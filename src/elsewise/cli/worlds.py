@@ -37,17 +37,19 @@ def simulate(
     Args:
         world: network, greenhouse, thermostat or unrelated; with hidden causes, dual-particle,
             local-particle, springs, bounce or wind; with hidden states, mixture (channels), fall,
-            arm or walker (video); as pairs of videos, blocktower, balls or collision.
+            arm or walker (video); as pairs of videos, blocktower, balls or collision; to act in,
+            point-wind, cheetah-wind-episode, cheetah-wind-step, cheetah-speed, ant-direction or
+            point-maze.
         out: The folder for the recordings and truth/.
         episodes: How many episodes to record, or how many pairs.
         steps: The rows or frames in each episode.
         size: For pairs of videos, the picture's side in pixels.
         seed: Picks the episodes. Change it alone for held-out episodes of the same system.
-        system_seed: Picks the system's equations.
-        resume: For pairs of videos, keep those that are in --out and record the rest.
+        system_seed: Picks the system's equations, or the teacher of a legged world.
+        resume: Keep the pairs of videos, or the teacher, that are in --out, and do the rest.
         overwrite: Replace the recordings in --out.
     """
-    from elsewise.worlds import PAIRED_WORLDS, read_truth
+    from elsewise.worlds import PAIRED_WORLDS, TASKS, read_truth
 
     path = elsewise.simulate(
         world,
@@ -63,6 +65,10 @@ def simulate(
     tell("wrote", path)
     if world.strip().casefold() in PAIRED_WORLDS:
         tell("note", "Fit it with --perception keypoints")
+        return
+    if task := TASKS.get(world.strip().casefold()):
+        aim = f"--goal {','.join(task.goal)}" if task.goal else "--reward reward"
+        tell("note", f"Give it to `planner fit` with --controls {','.join(task.controls)} {aim}")
         return
     truth = read_truth(out)
     flags = {

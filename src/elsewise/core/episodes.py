@@ -62,6 +62,11 @@ class Layout(Record):
         return [column.name for column in self.columns if column.role in roles]
 
     @property
+    def period(self) -> float | None:
+        """The time between rows: in seconds where those are known, else in the clock's unit."""
+        return self.seconds or self.interval
+
+    @property
     def states(self) -> list[str]:
         return self.names("state")
 

@@ -17,7 +17,7 @@ from elsewise.core.limits import (
 )
 
 
-class _Flags(Record):
+class Flags(Record):
     """Each field is the flag of the same name."""
 
     @property
@@ -38,7 +38,7 @@ class _Flags(Record):
             raise ElsewiseError(f"{flag} {rule}, not {problem['input']!r}.") from None
 
 
-class Settings(_Flags):
+class Settings(Flags):
     lags: int | None = Field(None, ge=1, le=MAX_LAGS)
     false_discovery_rate: float = Field(0.05, gt=0, le=0.5)
     forbid: tuple[str, ...] = ()
@@ -55,7 +55,7 @@ class Settings(_Flags):
         return bool(self.parameters or self.context)
 
 
-class StateSettings(_Flags):
+class StateSettings(Flags):
     """Where the states come from, and how they are learned."""
 
     perception: Literal["auto", "none", "channels", "video", "keypoints"] = "auto"

@@ -68,16 +68,9 @@ class Split:
 
     @classmethod
     def of(cls, series: Series, bounds: Int[np.ndarray, " episode_and_one"], reach: int) -> "Split":
-        """Hold out a fifth of the rows: whole episodes if there are enough, else spaced blocks."""
         usable = np.zeros(len(series.values), dtype=bool)
         usable[series.rows_after(reach)] = True
-        lengths = np.diff(bounds)
-        held = np.repeat(np.arange(len(lengths)) % _HELD_OUT == _HELD_OUT // 2, lengths)
-        if len(lengths) < _HELD_OUT or not 0.08 < held[usable].mean() < 0.35:
-            cycles = int(np.clip(usable.sum() // _BLOCK, 1, 8))
-            position = np.cumsum(usable) / (usable.sum() + 1)
-            held = (position * cycles * _HELD_OUT).astype(int) % _HELD_OUT == _HELD_OUT // 2
-        return cls.holding(series, reach, held)
+        return cls.holding(series, reach, hold_out(usable, bounds))
 
     @classmethod
     def holding(cls, series: Series, reach: int, held: Bool[np.ndarray, " row"]) -> "Split":
@@ -96,3 +89,16 @@ class Split:
         if share < 0.05:
             return measure(self.held_out)
         return (1 - share) * measure(self.held_out) + share * measure(self.training)
+
+
+def hold_out(
+    usable: Bool[np.ndarray, " row"], bounds: Int[np.ndarray, " episode_and_one"]
+) -> Bool[np.ndarray, " row"]:
+    """Hold out a fifth of the rows: whole episodes if there are enough, else spaced blocks."""
+    lengths = np.diff(bounds)
+    held = np.repeat(np.arange(len(lengths)) % _HELD_OUT == _HELD_OUT // 2, lengths)
+    if len(lengths) >= _HELD_OUT and 0.08 < held[usable].mean() < 0.35:
+        return held
+    cycles = int(np.clip(usable.sum() // _BLOCK, 1, 8))
+    position = np.cumsum(usable) / (usable.sum() + 1)
+    return (position * cycles * _HELD_OUT).astype(int) % _HELD_OUT == _HELD_OUT // 2

@@ -16,7 +16,7 @@ from safetensors import numpy as safetensors
 
 from elsewise.core.errors import ElsewiseError
 from elsewise.core.storage import atomic_file, write_text
-from elsewise.model.manifest import FORMAT_VERSION, Manifest
+from elsewise.model.manifest import FORMAT_VERSION, AnyManifest, Manifest, PlannerManifest
 
 MANIFEST, REPORT, CHECKPOINT = "model.json", "report.html", "checkpoint.safetensors"
 Arrays = dict[str, np.ndarray]
@@ -36,7 +36,7 @@ def check_destination(
             )
 
 
-def write_model(folder: Path, manifest: Manifest, arrays: Arrays, report: str | None) -> None:
+def write_model(folder: Path, manifest: AnyManifest, arrays: Arrays, report: str | None) -> None:
     content = safetensors.save({name: np.ascontiguousarray(a) for name, a in arrays.items()})
     manifest = manifest.model_copy(update={"weights_sha256": hashlib.sha256(content).hexdigest()})
     weights = _weights_path(folder, manifest)
@@ -55,7 +55,7 @@ def write_model(folder: Path, manifest: Manifest, arrays: Arrays, report: str | 
             earlier.unlink()
 
 
-def read_model(folder: Path) -> tuple[Manifest, Arrays, str | None]:
+def read_model(folder: Path) -> tuple[AnyManifest, Arrays, str | None]:
     if not (folder / MANIFEST).is_file():
         unfinished = (folder / CHECKPOINT).exists()
         remedy = (
@@ -70,7 +70,8 @@ def read_model(folder: Path) -> tuple[Manifest, Arrays, str | None]:
                 f"{folder} has format version {version}, and this elsewise reads up to "
                 f"{FORMAT_VERSION}. Upgrade elsewise."
             )
-        manifest = Manifest.model_validate(stored)
+        planner = version is not None and stored.get("kind") == "planner"
+        manifest = (PlannerManifest if planner else Manifest).model_validate(stored)
         weights = _weights_path(folder, manifest)
         content = weights.read_bytes()
         if hashlib.sha256(content).hexdigest() != manifest.weights_sha256:
@@ -90,5 +91,5 @@ def read_model(folder: Path) -> tuple[Manifest, Arrays, str | None]:
         ) from error
 
 
-def _weights_path(folder: Path, manifest: Manifest) -> Path:
+def _weights_path(folder: Path, manifest: AnyManifest) -> Path:
     return folder / f"weights-{manifest.weights_sha256[:16]}.safetensors"

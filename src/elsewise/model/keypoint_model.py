@@ -15,6 +15,8 @@ from elsewise.core.hidden import HiddenSummary
 from elsewise.core.keypoints import Keypoints
 from elsewise.core.storage import PathLike, under
 from elsewise.model.film import Film, painted_size
+from elsewise.model.folder import Arrays
+from elsewise.model.manifest import Manifest
 from elsewise.model.parts import unpack_graph
 from elsewise.model.results import Causes, Outcome
 from elsewise.model.world_model import WorldModel
@@ -48,7 +50,7 @@ class KeypointModel(WorldModel):
         return Film(
             lambda states: self._restager.frames(keypoints.as_points(states)),
             painted_size(keypoints.frame_size),
-            layout.seconds or layout.interval,
+            layout.period,
         )
 
     @property
@@ -143,3 +145,7 @@ def with_parameters(graph: Graph, hidden: HiddenSummary) -> Graph:
         row[list(cause.children)] = True
     longer = {name: np.pad(x, [(0, len(used)), (0, 0)]) for name, x in vars(graph).items()}
     return Graph(**longer | {"used": np.vstack([graph.used, used]), "correlated": graph.correlated})
+
+
+def world_model_of(manifest: Manifest, arrays: Arrays, report: str | None = None) -> WorldModel:
+    return (KeypointModel if manifest.keypoints else WorldModel)(manifest, arrays, report)

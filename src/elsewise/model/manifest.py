@@ -11,12 +11,17 @@ from elsewise.core.graph import ControlUse
 from elsewise.core.hidden import HiddenSummary
 from elsewise.core.identification import Identification, Objective
 from elsewise.core.keypoints import PRESENCE, Keypoints
+from elsewise.core.planning import Interface, PlannerSettings, PlannerTraining
 from elsewise.core.settings import Settings
 from elsewise.perception.spec import BackboneSpec
 
-# Format 2 adds `perception`, 3 `hidden`, and 4 `keypoints`. A model is written in the earliest that
-# holds it.
-FORMAT_VERSION = 4
+# Format 2 adds `perception`, 3 `hidden`, 4 `keypoints`, and 5 planners. A model is written in the
+# earliest that holds it.
+FORMAT_VERSION = 5
+NO_DYNAMICS = (
+    "This model was fitted with --graph-only, so it has no dynamics. "
+    "Fit it again without that flag."
+)
 
 
 class DynamicsSummary(Record):
@@ -92,3 +97,21 @@ class Manifest(Record):
     def causes(self) -> list[str]:
         """The names of a graph's rows: the variables, then any hidden causes."""
         return [*self.layout.variables, *(self.hidden.names if self.hidden else ())]
+
+
+class PlannerManifest(Record):
+    format_version: Literal[5] = 5
+    kind: Literal["planner"] = "planner"
+    settings: PlannerSettings
+    # Its states and controls, and as its one auxiliary any reward.
+    layout: Layout
+    interface: Interface
+    training: PlannerTraining
+    warnings: tuple[str, ...]
+    # With --world: the model whose states it plans on, and the size of any frames that it sees.
+    world: Manifest | None = None
+    frame_size: tuple[int, int] | None = None
+    weights_sha256: str = Field(default="", pattern="^[0-9a-f]*$")
+
+
+AnyManifest = Manifest | PlannerManifest

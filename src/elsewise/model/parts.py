@@ -61,10 +61,10 @@ def unpack_mechanisms(manifest: Manifest, arrays: Arrays, part: str = "dynamics"
 
 
 def pack_encoder(encoder: "Encoder") -> Arrays:
-    drift = encoder.drift.state_dict() if encoder.drift else {}
-    return pack(frame=encoder.frame, heads=encoder.heads) | {
-        f"drift.{name}": tensor.numpy() for name, tensor in drift.items()
-    }
+    from elsewise.training.networks import pack_network
+
+    drift = pack_network("drift", encoder.drift) if encoder.drift else {}
+    return pack(frame=encoder.frame, heads=encoder.heads) | drift
 
 
 def unpack_encoder(manifest: Manifest, arrays: Arrays) -> "Encoder":
@@ -73,12 +73,13 @@ def unpack_encoder(manifest: Manifest, arrays: Arrays) -> "Encoder":
     from elsewise.hidden.drift import new_drift
     from elsewise.hidden.inference import Encoder
     from elsewise.hidden.material import Prior
+    from elsewise.training.networks import filled
 
     hidden, drift = manifest.hidden, None
     assert hidden is not None
     if hidden.context:
         drift = new_drift(len(hidden.context), hidden.persistence, hidden.stride)
-        drift.requires_grad_(False).load_state_dict(_tensors(arrays, "drift"))
+        filled(drift, "drift", arrays)
     frame, heads = (
         Frame(manifest.scaling, **_tensors(arrays, "frame")),
         Heads(**_tensors(arrays, "heads")),

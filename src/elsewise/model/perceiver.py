@@ -61,7 +61,7 @@ class Perceiver:
         )
 
     @cached_property
-    def _backbone(self) -> "Backbone":
+    def backbone(self) -> "Backbone":
         from elsewise.perception.backbones import restore_backbone
 
         assert self.perception.backbone is not None
@@ -73,4 +73,4 @@ class Perceiver:
         from elsewise.perception.cache import extract
 
         with progress_bar() as progress:
-            return extract(self._backbone, recordings.footage, progress)
+            return extract(self.backbone, recordings.footage, progress)

@@ -7,23 +7,23 @@ from functools import cached_property
 import numpy as np
 import torch
 from jaxtyping import Float
-from PIL import Image
-from torch import Tensor, nn
+from torch import Tensor
 
 from elsewise.core.episodes import Episodes, Layout
 from elsewise.core.errors import ElsewiseError
 from elsewise.core.footage import Frame, Frames
 from elsewise.core.keypoints import Keypoints
-from elsewise.core.storage import under
 from elsewise.dynamics.cody.network import RECENT, Cody
 from elsewise.dynamics.cody.rest import Rest
 from elsewise.dynamics.cody.runs import Runs, as_recent
 from elsewise.hidden.confounders import infer_confounders
 from elsewise.model.folder import Arrays
+from elsewise.model.manifest import NO_DYNAMICS
 from elsewise.perception.keypoints.network import DeRenderer, Pictures
 from elsewise.perception.keypoints.staging import Stage
 from elsewise.perception.keypoints.tracking import Track, follow
 from elsewise.training.loop import seeded
+from elsewise.training.networks import filled
 from elsewise.training.progress import Progress, progress_bar
 from elsewise.training.threads import one_thread
 
@@ -58,8 +58,7 @@ class Restager:
     def derenderer(self) -> DeRenderer:
         with seeded(0):
             network = DeRenderer(self.keypoints.size, self.keypoints.kinds, self.keypoints.recipe)
-        self._fill(network, "derenderer")
-        return network
+        return filled(network, "derenderer", self.arrays)
 
     @cached_property
     def cody(self) -> Cody:
@@ -69,19 +68,14 @@ class Restager:
     def rest(self) -> Rest:
         with seeded(0):
             network = Rest(self.keypoints.kind_of)
-        self._fill(network, "rest")
-        return network
+        return filled(network, "rest", self.arrays)
 
     def stored_cody(self, part: str) -> Cody:
         if not self.predicts:
-            raise ElsewiseError(
-                "This model was fitted with --graph-only, so it has no dynamics. "
-                "Fit it again without that flag."
-            )
+            raise ElsewiseError(NO_DYNAMICS)
         with seeded(0):
             network = Cody(self.keypoints.kind_of, len(self.layout.controls), self.keypoints.recipe)
-        self._fill(network, part)
-        return network
+        return filled(network, part, self.arrays)
 
     def encode(self, recordings: Episodes, progress: Progress | None = None) -> np.ndarray:
         """Return each row's keypoints as states. Twins give their like objects the same names."""
@@ -173,26 +167,14 @@ class Restager:
 
     def shrunk(self, frame: Frame) -> Frame:
         """Bring a frame to the size that the networks see."""
-        return np.asarray(
-            Image.fromarray(frame).resize(self.keypoints.size[::-1], Image.Resampling.BOX)
-        )
+        from elsewise.recordings import resized
+
+        return resized(frame, self.keypoints.size)
 
     def _controls(self, given: Controls | None, clips: int, rows: int) -> Tensor:
         if given is None:
             return torch.zeros(clips, rows, len(self.layout.controls))
         return torch.as_tensor(given).float().nan_to_num()
-
-    def _fill(self, network: nn.Module, part: str) -> None:
-        stored = {
-            name: torch.tensor(array) for name, array in under(f"{part}.", self.arrays).items()
-        }
-        network.requires_grad_(False).load_state_dict(stored)
-
-
-def pack_network(part: str, network: nn.Module) -> Arrays:
-    return {
-        f"{part}.{name}": x.numpy(force=True).copy() for name, x in network.state_dict().items()
-    }
 
 
 def _stacked(tracks: Sequence[Track], rows: np.ndarray) -> Tensor:

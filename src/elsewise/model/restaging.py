@@ -62,7 +62,7 @@ class Restaging:
         film = Film(
             lambda states: restager.frames(restager.keypoints.as_points(states), picture),
             footage.size,
-            restager.layout.seconds or restager.layout.interval,
+            restager.layout.period,
         )
         return Outcome(
             self._table(track, observed),

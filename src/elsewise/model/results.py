@@ -1,5 +1,6 @@
 """What a model's methods return: a table, with its diagnostics, that prints and saves itself."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -194,3 +195,17 @@ class Check(Result):
         from elsewise.figures.errors import draw_errors
 
         return draw_errors(self.table)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Evaluation(Result):
+    """How a planner did, with 90% intervals. `returns` has each episode's own."""
+
+    returns: tuple[float, ...] = ()
+    _draw: Callable[[], "Figure"] | None = None
+
+    _suffixes = (*_TABLES, *_PICTURES)
+
+    def _figure(self) -> "Figure":
+        assert self._draw is not None
+        return self._draw()

@@ -18,7 +18,7 @@ from elsewise.model.causes import context_table, parameter_table, vague_paramete
 from elsewise.model.film import Film, painted_size
 from elsewise.model.folder import Arrays, check_destination, write_model
 from elsewise.model.identified import doubts, unfamiliar
-from elsewise.model.manifest import DynamicsSummary, Manifest
+from elsewise.model.manifest import NO_DYNAMICS, DynamicsSummary, Manifest
 from elsewise.model.parts import unpack_answerer, unpack_encoder, unpack_graph
 from elsewise.model.perceiver import Perceiver
 from elsewise.model.results import Answer, Causes, Check, Edges, LocalEdges, Outcome, Result
@@ -222,10 +222,7 @@ class WorldModel:
     @property
     def _dynamics(self) -> DynamicsSummary:
         if self._manifest.dynamics is None:
-            raise ElsewiseError(
-                "This model was fitted with --graph-only, so it has no dynamics. "
-                "Fit it again without that flag."
-            )
+            raise ElsewiseError(NO_DYNAMICS)
         return self._manifest.dynamics
 
     @cached_property
@@ -315,7 +312,7 @@ class WorldModel:
         return Film(
             lambda states: (painter.paint(row[None, : len(painter.centre)])[0] for row in states),
             painted_size(perceiver.perception.frame_size),
-            layout.seconds or layout.interval,
+            layout.period,
         )
 
     def _read(self, *data: Any, only: Sequence[str] | None = None) -> Episodes:

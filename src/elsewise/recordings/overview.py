@@ -117,7 +117,7 @@ def describe(episodes: Episodes) -> Overview:
         ),
         episode_column=layout.episode_column,
         time_column=layout.time_column,
-        interval=layout.seconds or layout.interval,
+        interval=layout.period,
         pauses=tuple(
             (episodes.ids[k], int(row - bounds[k])) for row, k in zip(paused, owners, strict=True)
         ),

@@ -1,6 +1,7 @@
 """The first reading of recordings, which settles their layout."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -58,9 +59,6 @@ def read(
     Returns:
         The episodes, with every doubt about the data in their `warnings`.
     """
-    if fps is not None and not (isinstance(fps, Real) and 0 < float(fps) < math.inf):
-        raise ElsewiseError(f"--fps must be a number of rows per second above 0, not {fps!r}.")
-    resample = None if resample is False else resample
     options = {
         "--controls": controls,
         "--auxiliary": auxiliary,
@@ -68,6 +66,21 @@ def read(
         "--episode-column": episode_column,
         "--time-column": time_column,
     }
+    return read_with(sources, options, fps, resample, camera)
+
+
+def read_with(
+    sources: tuple[Any, ...],
+    options: Mapping[str, Names],
+    fps: float | None,
+    resample: bool | float | str | None,
+    camera: Names,
+    in_file_order: bool = False,
+) -> Episodes:
+    """`options` are the flags that name columns. Controls come as named, or `in_file_order`."""
+    if fps is not None and not (isinstance(fps, Real) and 0 < float(fps) < math.inf):
+        raise ElsewiseError(f"--fps must be a number of rows per second above 0, not {fps!r}.")
+    resample = None if resample is False else resample
     flat = flatten(sources)
     ready = [source for source in flat if isinstance(source, Episodes)]
     asked = [*options.values(), fps, resample, camera]
@@ -91,6 +104,8 @@ def read(
         if key := keys[flag]:
             claims[key] = flag
     stack = Stack(tables)
+    if in_file_order:
+        claims = {name: claims[name] for name in stack.names if name in claims}
     columns, values = measure_columns(stack, claims, bool(clips) or stack.filmed, notes)
     layout = Layout(
         columns=columns,

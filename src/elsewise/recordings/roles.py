@@ -13,7 +13,11 @@ from elsewise.recordings.numbers import is_text, parse_numbers, refuse_words
 from elsewise.recordings.table import Stack
 
 Names = str | Iterable[str] | None
-_ROLES: dict[str, Role] = {"--controls": "control", "--auxiliary": "auxiliary"}
+_ROLES: dict[str, Role] = {
+    "--controls": "control",
+    "--auxiliary": "auxiliary",
+    "--reward": "auxiliary",
+}
 
 
 def claim_columns(stack: Stack, options: Mapping[str, Names]) -> dict[str, str]:
@@ -25,7 +29,7 @@ def claim_columns(stack: Stack, options: Mapping[str, Names]) -> dict[str, str]:
                 raise ElsewiseError(
                     f"Both {claims[name]} and {flag} name '{name}'. Give each column one role."
                 )
-        if flag.endswith("-column") and list(claims.values()).count(flag) > 1:
+        if flag.endswith(("-column", "--reward")) and list(claims.values()).count(flag) > 1:
             raise ElsewiseError(f"{flag} names several columns. Name one.")
     return claims
 

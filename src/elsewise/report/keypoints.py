@@ -69,7 +69,7 @@ def object_section(
     else:
         films = [_continued(restager, run) for run in runs[:_RUNS]]
     layout = episodes.layout
-    interval = layout.seconds or layout.interval
+    interval = layout.period
     return {
         "keypoints": _rows(restager, keypoints.as_points(episodes.values[:, :n_states])),
         "stills": [_still(restager, run) for run in runs],

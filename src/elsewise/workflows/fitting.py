@@ -1,8 +1,5 @@
 """From recordings to a model and its report."""
 
-import math
-import time
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,25 +8,18 @@ from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError, warn
 from elsewise.core.settings import Settings, StateSettings
 from elsewise.core.storage import PathLike
-from elsewise.model.folder import CHECKPOINT, check_destination, read_model
+from elsewise.model.folder import CHECKPOINT, check_destination
 from elsewise.model.identified import doubts
-from elsewise.model.keypoint_model import KeypointModel
 from elsewise.model.perceiver import Perceiver
 from elsewise.model.world_model import WorldModel
-from elsewise.training.progress import Progress, progress_bar
+from elsewise.training.progress import progress_bar
+from elsewise.workflows.loading import load_world
+from elsewise.workflows.training import Training, deadline_after, fingerprint
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from elsewise.training.loop import Trainer
-
     Names = str | Sequence[str]
-
-
-def load(folder: PathLike) -> WorldModel:
-    """Open a saved model. Nothing in the folder is run as code."""
-    manifest, arrays, report = read_model(Path(folder))
-    return (KeypointModel if manifest.keypoints else WorldModel)(manifest, arrays, report)
 
 
 def fit(
@@ -101,12 +91,10 @@ def fit(
         overwrite: Replace the model in `out`.
     """
     from elsewise.recordings import read_like
-    from elsewise.workflows.modelling import build_model, fingerprint
+    from elsewise.workflows.modelling import build_model
     from elsewise.workflows.perceiving import choose_source, learn_states
 
-    if minutes is not None and not minutes > 0:
-        raise ElsewiseError(f"--minutes should be greater than 0, not {minutes!r}.")
-    deadline = time.monotonic() + 60 * (minutes or math.inf)
+    deadline = deadline_after(minutes)
     settings = Settings.checked(
         lags=lags,
         false_discovery_rate=false_discovery_rate,
@@ -160,7 +148,7 @@ def fit(
         episodes, clocks = _read(data, reading, learning)
         source, episodes = choose_source(episodes, learning, settings)
     else:
-        earlier = init if isinstance(init, WorldModel) else load(init)
+        earlier = load_world(init)
         _refuse_changes_to(earlier, settings, reading | learning.model_dump(exclude_defaults=True))
         settings = earlier._manifest.settings.model_copy(update={"seed": seed})
         if isinstance(earlier._perceiver, Perceiver):
@@ -171,7 +159,7 @@ def fit(
             episodes = earlier._read(*data)
 
     with progress_bar() as progress:
-        training = _Training(seed, device, deadline, checkpoint, resume, progress)
+        training = Training(seed, device, deadline, checkpoint, resume, progress)
         asked = f"{settings.identity} {learning.identity} {episodes.layout!r} {clocks}"
         if source == "keypoints":
             from elsewise.workflows.keypoints import fit_keypoints
@@ -195,33 +183,6 @@ def fit(
     if manifest.perception:
         warn(doubts(manifest.perception, model.states, model.states))
     return model
-
-
-@dataclass
-class _Training:
-    """Makes a fit's one trainer when it is first needed: a graph of columns needs no torch."""
-
-    seed: int
-    device: str
-    deadline: float
-    checkpoint: Path | None
-    resume: bool
-    progress: Progress
-    trainer: "Trainer | None" = None
-
-    def trainer_for(self, fingerprint: str) -> "Trainer":
-        from elsewise.training.checkpoint import Checkpoint
-        from elsewise.training.loop import Trainer, choose_device
-
-        if self.trainer is None:
-            device, checkpoint = (
-                choose_device(self.device),
-                Checkpoint(self.checkpoint, fingerprint),
-            )
-            if self.resume:
-                checkpoint.resume()
-            self.trainer = Trainer(self.seed, device, self.deadline, checkpoint, self.progress)
-        return self.trainer
 
 
 def _read(

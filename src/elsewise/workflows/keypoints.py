@@ -16,7 +16,7 @@ from elsewise.dynamics.cody.runs import LEAST_ROWS
 from elsewise.model.keypoint_model import KeypointModel
 from elsewise.model.manifest import Manifest
 from elsewise.model.parts import pack
-from elsewise.model.restager import Restager, pack_network
+from elsewise.model.restager import Restager
 from elsewise.model.world_model import WorldModel
 from elsewise.perception.flow import camera_moves
 from elsewise.perception.keypoints.fitting import learn_keypoints
@@ -25,6 +25,7 @@ from elsewise.report.keypoints import object_section
 from elsewise.report.page import render_report
 from elsewise.training.checkpoint import Checkpoint
 from elsewise.training.loop import Trainer
+from elsewise.training.networks import pack_network
 from elsewise.training.threads import one_thread, without_denormals
 from elsewise.workflows.motion import learn_motion, stretches, with_bands
 from elsewise.workflows.perceiving import learned_layout, usual_size

@@ -1,10 +1,7 @@
 """From episodes whose columns are the states to a model and its report."""
 
-import hashlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING
-
-import numpy as np
 
 from elsewise.core.channels import Scaling, Series
 from elsewise.core.episodes import Episodes
@@ -18,6 +15,7 @@ from elsewise.model.world_model import WorldModel
 from elsewise.report.page import render_report
 from elsewise.training.progress import Progress
 from elsewise.workflows.structure import Structure, find_structure, keep_structure
+from elsewise.workflows.training import fingerprint
 
 if TYPE_CHECKING:
     from elsewise.report.exhibits import Exhibits
@@ -94,19 +92,6 @@ def _train(
         )
         trainer.cut_short |= hurried.cut_short
         return with_causes(learned, plain, episodes, split, trainer) if learned else plain
-
-
-def fingerprint(description: str, episodes: Episodes, earlier: WorldModel | None = None) -> str:
-    """Identify a fit, so that it never resumes from another's checkpoint."""
-    digest = hashlib.sha256(description.encode())
-    for array in (
-        episodes.values,
-        episodes.run_lengths,
-        *(earlier._arrays.values() if earlier else ()),
-    ):
-        digest.update(np.ascontiguousarray(array).tobytes())
-    digest.update("".join(ascii(footage.identity) for footage in episodes.footage).encode())
-    return digest.hexdigest()
 
 
 def _series(episodes: Episodes) -> Series:

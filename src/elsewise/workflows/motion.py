@@ -22,12 +22,13 @@ from elsewise.model.folder import Arrays
 from elsewise.model.keypoint_model import KeypointModel
 from elsewise.model.manifest import DynamicsSummary, Manifest
 from elsewise.model.parts import pack, unpack_graph
-from elsewise.model.restager import Restager, pack_network
+from elsewise.model.restager import Restager
 from elsewise.queries.assessment import assess
 from elsewise.queries.calibration import calibrate, noise_stretches, window_spread
 from elsewise.recordings import twins
 from elsewise.report.exhibits import Exhibits, held_out_forecasts
 from elsewise.training.loop import Trainer, seeded
+from elsewise.training.networks import pack_network
 from elsewise.workflows.learning import LEAST_HORIZON
 
 

@@ -19,7 +19,7 @@ from elsewise.model.parts import pack, unpack_recordings
 from elsewise.model.perceiver import Perceiver
 from elsewise.model.world_model import WorldModel
 from elsewise.training.progress import progress_bar
-from elsewise.workflows.fitting import load
+from elsewise.workflows.loading import load_world
 
 _UNIT = re.compile(r"(?P<name>.+?)\s*[\[(\uff08](?P<unit>[^\[\]()]+)[\])\uff09]")
 _LEAST = 3
@@ -55,7 +55,7 @@ def name(
     from elsewise.training.loop import Trainer
     from elsewise.workflows.modelling import build_model
 
-    model = model if isinstance(model, WorldModel) else load(model)
+    model = load_world(model)
     if model._manifest.keypoints:
         raise ElsewiseError("This model's states are keypoints, in pixels. They take no names.")
     if not isinstance(perceiver := model._perceiver, Perceiver):
@@ -141,7 +141,7 @@ def _renamed(
     layout, encoder, perception = perceiver.layout, perceiver.encoder, perceiver.perception
     names, checks = layout.states, list(perception.identification.states)
     gain, offset = np.ones(len(names)), np.zeros(len(names))
-    seconds = layout.seconds or layout.interval
+    seconds = layout.period
     # In order of position, so that a rate's own measurements have the last word.
     for position, (heading, slope, intercept) in sorted(lines.items()):
         form = _UNIT.fullmatch(heading)

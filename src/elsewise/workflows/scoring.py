@@ -16,7 +16,7 @@ from elsewise.model.parts import unpack_graph
 from elsewise.model.results import Result
 from elsewise.model.world_model import WorldModel
 from elsewise.workflows import cause_scoring, state_scoring
-from elsewise.workflows.fitting import load
+from elsewise.workflows.loading import load_world
 from elsewise.workflows.video_scoring import score_experiments
 from elsewise.worlds import Truth, holds_experiments, read_truth
 
@@ -25,7 +25,7 @@ Row = tuple[str, float, float | None]
 
 def score(model: WorldModel | PathLike, folder: PathLike) -> Result:
     """Score a model against the ground truth in `folder`, beside a trivial baseline."""
-    model = model if isinstance(model, WorldModel) else load(model)
+    model = load_world(model)
     _check_pairing(isinstance(model, KeypointModel), folder)
     if isinstance(model, KeypointModel):
         return score_experiments(model._restager, folder)

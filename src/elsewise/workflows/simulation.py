@@ -11,13 +11,16 @@ from elsewise.workflows.scoring import score
 from elsewise.worlds import (
     HIDDEN_WORLDS,
     PAIRED_WORLDS,
+    TASKS,
     WORLDS,
     holds_experiments,
     remove_experiments,
     write_experiments,
     write_hidden_world,
+    write_logs,
     write_world,
 )
+from elsewise.worlds.manifest import TEACHER
 
 _DEMO_WORLD = "greenhouse"
 
@@ -41,25 +44,29 @@ def simulate(
     Args:
         world: network, greenhouse, thermostat or unrelated; with hidden causes, dual-particle,
             local-particle, springs, bounce or wind; with hidden states, mixture (channels), fall,
-            arm or walker (video); as pairs of videos, blocktower, balls or collision.
+            arm or walker (video); as pairs of videos, blocktower, balls or collision; to act in,
+            point-wind, cheetah-wind-episode, cheetah-wind-step, cheetah-speed, ant-direction or
+            point-maze.
         out: The folder to write.
         episodes: How many episodes to record, or how many pairs.
         steps: The rows or frames in each episode.
         size: For pairs of videos, the picture's side in pixels.
         seed: Picks the episodes. Change it alone for held-out episodes of the same system.
-        system_seed: Picks the system's equations.
-        resume: For pairs of videos, keep those that are in `out` and record the rest.
+        system_seed: Picks the system's equations, or the teacher of a legged world.
+        resume: Keep the pairs of videos, or the teacher, that are in `out`, and do the rest.
         overwrite: Replace the recordings in `out`.
     """
-    known = [*WORLDS, *HIDDEN_WORLDS, *PAIRED_WORLDS]
+    known = [*WORLDS, *HIDDEN_WORLDS, *PAIRED_WORLDS, *TASKS]
     world, out = match_name(world, known, "simulate", "the list of worlds"), Path(out)
     _refuse_idle_flags(world, size, system_seed, resume, overwrite)
-    resumable = resume and holds_experiments(out)
+    resumable = resume and ((out / TEACHER).is_file() if world in TASKS else holds_experiments(out))
     check_destination(out, overwrite or resumable, ("data.csv", "truth"))
     if world in PAIRED_WORLDS:
         write_experiments(PAIRED_WORLDS[world](), out, episodes, seed, steps, size, resume=resume)
         return out
-    if world in HIDDEN_WORLDS:
+    if world in TASKS:
+        write_logs(TASKS[world](), out, episodes, seed, steps, system_seed, resume)
+    elif world in HIDDEN_WORLDS:
         write_hidden_world(HIDDEN_WORLDS[world](system_seed), out, episodes, seed, steps)
     else:
         write_world(WORLDS[world](system_seed), out, episodes, seed, steps)
@@ -88,11 +95,14 @@ def demo(*, out: PathLike, overwrite: bool = False) -> Result:
 def _refuse_idle_flags(
     world: str, size: int | None, system_seed: int, resume: bool, overwrite: bool
 ) -> None:
-    if world not in PAIRED_WORLDS and (resume or size is not None):
-        raise ElsewiseError(
-            f"{'--resume' if resume else '--size'} serves only {listing(PAIRED_WORLDS)}, not "
-            f"'{world}'. Leave it out."
-        )
+    for flag, given, served in (
+        ("--resume", resume, [*PAIRED_WORLDS, *TASKS]),
+        ("--size", size is not None, [*PAIRED_WORLDS]),
+    ):
+        if given and world not in served:
+            raise ElsewiseError(
+                f"{flag} serves only {listing(served, len(served))}, not '{world}'. Leave it out."
+            )
     if world in PAIRED_WORLDS and system_seed != 0:
         raise ElsewiseError(
             f"--system-seed has nothing to pick in '{world}', whose physics is fixed. Pass --seed "

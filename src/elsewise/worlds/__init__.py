@@ -21,6 +21,8 @@ from elsewise.worlds.paired.world import PairedWorld
 from elsewise.worlds.paired.writing import write_experiments
 from elsewise.worlds.particles import ParticleWorld
 from elsewise.worlds.springs import Springs
+from elsewise.worlds.tasks.catalogue import TASKS, make_environment
+from elsewise.worlds.tasks.logs import write_logs
 from elsewise.worlds.truth import Counterfactual, HiddenCauses, Response, Truth, counterfactuals
 from elsewise.worlds.unrelated import Unrelated
 from elsewise.worlds.walker import Walker
@@ -45,6 +47,7 @@ __all__ = [
     "HIDDEN_WORLDS",
     "PAIRED_WORLDS",
     "PARTICLE_WORLDS",
+    "TASKS",
     "WORLDS",
     "Arm",
     "Balls",
@@ -78,11 +81,13 @@ __all__ = [
     "counterfactuals",
     "hidden_causes",
     "holds_experiments",
+    "make_environment",
     "read_experiments",
     "read_truth",
     "remove_experiments",
     "to_frame",
     "write_experiments",
     "write_hidden_world",
+    "write_logs",
     "write_world",
 ]

@@ -106,6 +106,11 @@ def read_truth(folder: PathLike) -> Truth:
         edges = _read_edges(folder / "truth.csv", states, states)
         return Truth(data, states, (), edges, independent=states)
     manifest = read_manifest(folder)
+    if manifest.task:
+        raise ElsewiseError(
+            f"{folder} holds logs of {manifest.name}, which has no true graph. Score a planner "
+            f"with `elsewise planner evaluate MODEL --env {manifest.name}`."
+        )
     answers, causes = _read_answers(folder / COUNTERFACTUALS, manifest), None
     if manifest.parameters:
         hidden = manifest.parameters + manifest.context

@@ -21,6 +21,7 @@ PARAMETERS = "truth/parameters.csv"
 CONTEXT = "truth/context.csv"
 CONTACTS = "truth/contacts.csv"
 HIDDEN_GRAPH = "truth/hidden_graph.csv"
+TEACHER = "truth/teacher.safetensors"
 
 
 class Comparison(Question):
@@ -55,6 +56,8 @@ class Manifest(Record):
     borrowings: tuple[Question, ...] = ()
     # How many of the first episodes have counterfactuals, if not all.
     answered: int | None = None
+    # Logs of a world to act in, which have no true graph.
+    task: bool = False
 
     def files(self) -> Iterator[str]:
         """Name the files that some recordings have and others lack."""
@@ -66,6 +69,7 @@ class Manifest(Record):
             HIDDEN_GRAPH: self.parameters,
             CONTEXT: self.context,
             CONTACTS: self.contacts,
+            TEACHER: self.task,
         }
         yield from (name for name, present in optional.items() if present)
         yield from map(video_name, range(self.episodes * self.filmed))

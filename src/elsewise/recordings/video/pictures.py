@@ -57,7 +57,7 @@ class Pictures:
 
     def read(self, picks: Picks, size: Size) -> Iterator[Frame]:
         for position, still in zip(picks, self.fetch(picks), strict=True):
-            yield _resized(self._pixels(still, position), size)
+            yield resized(self._pixels(still, position), size)
 
     def _pixels(self, still: Still, position: int) -> Frame:
         if isinstance(still, np.ndarray):
@@ -99,7 +99,7 @@ def _as_rgb(pixels: np.ndarray) -> Frame:
     return pixels if pixels.shape[2] == 3 else pixels.repeat(3, axis=2)
 
 
-def _resized(frame: Frame, size: Size) -> Frame:
+def resized(frame: Frame, size: Size) -> Frame:
     from PIL import Image
 
     if frame.shape[:2] == size:

@@ -1,0 +1,19 @@
+"""Gymnasium and its robots, which are imported only when they are needed."""
+
+import io
+from contextlib import redirect_stderr
+from importlib import import_module
+from typing import Any
+
+from elsewise.core.errors import ElsewiseError
+
+
+def import_gymnasium(package: str = "gymnasium") -> Any:
+    try:
+        # gymnasium-robotics prints news of its releases.
+        with redirect_stderr(io.StringIO()):
+            return import_module(package)
+    except ModuleNotFoundError as error:
+        raise ElsewiseError(
+            f"This needs {error.name}. Install it with: pip install 'elsewise[sim]'"
+        ) from error
