@@ -4,7 +4,7 @@ import pytest
 
 import elsewise
 from elsewise import metrics
-from tests.scenes import brief_training, mixed_channels
+from tests.scenes import brief_training, mixed_channels, shortened
 
 
 def learn(quick_fit, table, steps=200, **options):
@@ -75,6 +75,7 @@ def test_a_row_with_an_empty_cell_has_empty_states_and_the_rest_are_untouched(mo
     assert found.drop_nulls().equals(pl.concat([whole[:7], whole[8:]]))
 
 
+@shortened(0.2)
 def test_a_fit_that_was_cut_off_resumes_to_the_same_states(quick_fit, tmp_path, monkeypatch):
     table = mixed_channels(episodes=8)[1]
     unbroken = learn(quick_fit, table, 60, states=3, graph_only=False)

@@ -6,6 +6,7 @@ import pytest
 
 import elsewise
 from elsewise import ElsewiseError
+from tests.scenes import shortened
 from tests.systems import chain, edges, effect, series, simulate
 
 CHAIN = {("u", "a"), ("a", "b"), ("v", "c")}
@@ -91,6 +92,7 @@ def test_tiny_recordings_fit_and_answer(rows, episodes, columns):
     assert len(answer) == episodes * 3 * columns and np.isfinite(answer["mean"].to_numpy()).all()
 
 
+@shortened(0.1)
 def test_switches_counters_and_rare_events_fit_with_all_parts():
     rng = np.random.default_rng(0)
     frame = chain(episodes=1, rows=1200).with_columns(

@@ -11,6 +11,7 @@ import torch
 
 import elsewise
 from elsewise import ElsewiseError
+from tests.scenes import shortened
 from tests.systems import chain, effect, simulate
 
 
@@ -40,6 +41,7 @@ def interrupted_at(stage):
         yield
 
 
+@shortened(0.4)
 def test_a_resumed_fit_equals_an_unbroken_one(tmp_path):
     unbroken = elsewise.fit(DATA, controls="u", seed=3)
     assert "training on free runs" in repr(unbroken)
@@ -65,6 +67,7 @@ def test_the_cap_returns_a_working_model_that_can_be_resumed(tmp_path):
     elsewise.fit(DATA, controls="u", minutes=1e-6, out=tmp_path, resume=True)
 
 
+@shortened(0.3)
 def test_fine_tuning_follows_a_changed_mechanism(chain_model):
     changed = chain(seed=2, gain=0.4, rows=120)
     tuned = elsewise.fit(changed, init=chain_model, controls="u,v")
