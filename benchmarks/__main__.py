@@ -42,19 +42,19 @@ def run(
     Parameters
     ----------
     suites
-        Any of graphs, null, systems, whatif, speed, states, choices, real, video_speed, hidden
-        and counterfactual. The default is all.
+        Any of graphs, null, systems, whatif, speed, states, choices, real, video_speed, hidden,
+        counterfactual and planning. The default is all.
     methods
         Run only these. The tables still show every cached outcome.
     families
         Run only these data sets or worlds.
     seeds
         Seeds for each method that has randomness. The default is 3 for elsewise in systems,
-        states, hidden and counterfactual, else 1.
+        states, hidden and counterfactual and for planning on the point mass, else 1.
     cap
         CPU seconds per thread for one run. A method that reaches it skips the rest of the family.
-        The default is 150, 900 where states are learned, 1,800 for hidden causes, and 7,200 for
-        counterfactual video.
+        The default is 150, 900 where states are learned, 1,800 for hidden causes and planning, and
+        7,200 for counterfactual video.
     jobs
         Runs at a time. A suite that times several threads runs alone, after the others.
     threads
@@ -66,7 +66,8 @@ def run(
     paper_scale
         Run states on as many videos as the ConDA paper, with five seeds for every method,
         hidden on 10,000 episodes, with eight, or counterfactual on 14,000 experiments at 112 px,
-        with the large networks. Its outcomes are cached apart.
+        with the large networks, or planning on ten times the logs, with the large networks and
+        five seeds. Its outcomes are cached apart.
     fresh
         Forget the chosen methods' outcomes on the chosen families first.
     write
@@ -77,8 +78,8 @@ def run(
     if paper_scale:
         if len(chosen) > 1 or not chosen[0].paper_seeds or write:
             raise ElsewiseError(
-                "--paper-scale is for one of the suites counterfactual, hidden or states alone, "
-                "and without --write."
+                "--paper-scale is for one of the suites counterfactual, hidden, planning or states "
+                "alone, and without --write."
             )
         results, cap = results / "paper-scale", cap or PAPER_CAP
         seeds = seeds or chosen[0].paper_seeds
@@ -130,8 +131,9 @@ def _batches(
         if method.needs and find_spec(method.needs) is None:
             _note(f"Skipped {method_name}, which needs {method.needs}: pip install -e '.[bench]'")
             continue
-        repeats = (seeds or method.seeds or suite.seeds) if method.random else 1
         for family in filter(suite.families.__contains__, families):
+            usual = method.seeds or suite.family_seeds.get(family, suite.seeds)
+            repeats = (seeds or usual) if method.random else 1
             if method.enters(family) and (instances := suite.instances(family, data)):
                 yield [
                     Job(name, method_name, family, instance, seed)

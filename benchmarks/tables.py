@@ -33,7 +33,13 @@ def render(name: str, cache: Cache, data: Path) -> str:
                 continue
             for variant, label in enumerate(method.labels):
                 cells = [
-                    cell(outcomes[method_name, head.family], head, variant, counts[head.family])
+                    cell(
+                        outcomes[method_name, head.family],
+                        head,
+                        variant,
+                        counts[head.family],
+                        [outcomes[other, head.family] for other in head.against],
+                    )
                     for head in headings
                 ]
                 lines.append(_row(label, cells))
@@ -46,7 +52,13 @@ def render(name: str, cache: Cache, data: Path) -> str:
     return "\n".join([*lines, note])
 
 
-def cell(outcomes: Sequence[Outcome], heading: Heading, variant: int, instances: int) -> str:
+def cell(
+    outcomes: Sequence[Outcome],
+    heading: Heading,
+    variant: int,
+    instances: int,
+    against: Sequence[Sequence[Outcome]] = (),
+) -> str:
     """Sum up one method on one family, and say so if the figure leaves runs out."""
     finished = [outcome.scores[variant] for outcome in outcomes if outcome.status == "finished"]
     stops = [
@@ -59,6 +71,12 @@ def cell(outcomes: Sequence[Outcome], heading: Heading, variant: int, instances:
     if heading.metric not in finished[0]:
         return "none given"
     values = np.array([scores[heading.metric] for scores in finished])
+    if against:
+        marks = [[o.scores[0][heading.metric] for o in runs if o.scores] for runs in against]
+        if not all(marks):
+            return _NOT_RUN
+        one, zero, *_ = *map(np.mean, marks), 0.0
+        values = (values - zero) / (one - zero)
     if not np.isfinite(values).all():
         return "diverged"
     text = format(heading.summary(values), heading.form)

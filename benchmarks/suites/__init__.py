@@ -5,6 +5,7 @@ from typing import Any
 from benchmarks.suites.counterfactual import COUNTERFACTUAL
 from benchmarks.suites.graphs import GRAPHS, NULL, SPEED
 from benchmarks.suites.hidden import HIDDEN
+from benchmarks.suites.planning import PLANNING
 from benchmarks.suites.real import REAL
 from benchmarks.suites.states import CHOICES, STATES
 from benchmarks.suites.suite import Suite
@@ -24,4 +25,5 @@ SUITES: dict[str, Suite[Any]] = {
     "video_speed": VIDEO_SPEED,
     "hidden": HIDDEN,
     "counterfactual": COUNTERFACTUAL,
+    "planning": PLANNING,
 }

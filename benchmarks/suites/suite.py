@@ -70,6 +70,8 @@ class Heading(NamedTuple):
     # Off for a yes-or-no metric, whose mean says it all.
     spread: bool = True
     summary: Callable[[np.ndarray], float] = np.mean
+    # The methods whose means count as 1 and as 0. Without the second, 0 stays 0.
+    against: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,8 @@ class Suite(Generic[Entry]):
     # The methods that a table shows, by caption, if not all that enter its families.
     rows: Mapping[str, Sequence[str]] = field(default_factory=dict)
     seeds: int = 1
+    # The families that get another number.
+    family_seeds: Mapping[str, int] = field(default_factory=dict)
     # CPU seconds per thread for one run, and its threads, unless the command line says.
     cap: int = 150
     threads: int = 1
