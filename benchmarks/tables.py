@@ -81,7 +81,7 @@ def cell(
         return "diverged"
     text = format(heading.summary(values), heading.form)
     if heading.spread and len(values) > 1:
-        text += f" ± {values.std(ddof=1):{heading.form}}"
+        text += f" ± {values.std(ddof=1):{heading.form.lstrip('+')}}"
     if stops:
         return f"{text} ({len(values)} finished, then {stops[0]})"
     return text if len(values) >= instances else f"{text} ({len(values)} of {instances})"

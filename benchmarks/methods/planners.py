@@ -19,7 +19,12 @@ from elsewise.worlds import TASKS
 from elsewise.worlds.manifest import CONTEXT
 
 _TIMED_STEPS = 200
-_SAMPLINGS: list[dict[str, Any]] = [{}, {"aim": 0.75}, {"temperature": 0, "warm": False}]
+_SAMPLINGS: list[dict[str, Any]] = [
+    {},
+    {"aim": 0.75},
+    {"aim": 0.5},
+    {"temperature": 0, "warm": False},
+]
 
 
 class Told(gymnasium.Wrapper):

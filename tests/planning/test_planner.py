@@ -159,15 +159,18 @@ def test_a_planner_of_format_5_still_gives_its_actions():
     np.testing.assert_allclose(levels, pl.read_csv(STORED / "levels.csv")["level"], atol=0.02)
 
 
-def test_a_fit_that_was_cut_off_resumes_to_the_whole_one(tmp_path):
+@pytest.mark.parametrize("cut", [6, 10, 18], ids=["context", "critic", "plans"])
+def test_a_fit_that_was_cut_off_resumes_to_the_whole_one(tmp_path, cut):
     log, options, calls = tank(15), TANK | {"steps": 10}, iter(range(10**6))
 
     def late(trainer):
-        trainer.cut_short = trainer.cut_short or next(calls) > 16
+        trainer.cut_short = trainer.cut_short or next(calls) == cut
         return trainer.cut_short
 
     with mock.patch.object(Trainer, "out_of_time", late):
-        assert "--resume" in brief_planner(log, out=tmp_path, **options)._manifest.warnings[0]
+        capped = brief_planner(log, out=tmp_path, **options)
+    assert "--resume" in capped._manifest.warnings[0]
+    assert capped._arrays["planner.log_spread"].std() > 0, "The plans got no share of the time."
     with pytest.raises(ElsewiseError, match="other data or settings"):
         brief_planner(log, out=tmp_path, resume=True, seed=1, **options)
     resumed = brief_planner(log, out=tmp_path, resume=True, **options)

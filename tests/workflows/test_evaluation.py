@@ -1,4 +1,5 @@
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import polars as pl
@@ -110,6 +111,26 @@ def test_nested_observations_discrete_actions_and_early_ends():
     planner = brief_planner(log, steps=150, controls="lever", context=0, horizon=1)
     result = elsewise.planner.evaluate(planner, env=Lever, episodes=4)
     assert result.returns == (1, 2, 3, 4) and measures(result.table)["success"] == 1
+
+
+@pytest.mark.parametrize(
+    ("columns", "expected"),
+    [
+        (
+            "observation.desired_goal.0 observation.achieved_goal.0 observation.observation.0",
+            [2, 1, 3],
+        ),
+        ("observation.observation observation.desired_goal", [3, 2]),
+        ("a b c", [1, 2, 3]),
+        ("a", [3]),
+    ],
+)
+def test_the_parts_of_an_observation_follow_the_logs_columns(folder, columns, expected):
+    seen = {"achieved_goal": [1], "desired_goal": [2], "observation": [3]}
+    env = elsewise.planner.environment("point-wind")
+    env.observation_space = spaces.Dict({key: spaces.Box(0, 9, (1,)) for key in seen})
+    with mock.patch.object(elsewise.Planner, "observed", columns.split()):
+        assert Coupling(elsewise.load(folder), env, "").observation(env, seen).tolist() == expected
 
 
 @pytest.mark.skipif(not DOOR.is_dir(), reason="needs the Minari door demonstrations")

@@ -16,6 +16,7 @@ from elsewise.planning.logs import Logs
 from elsewise.planning.network import Networks
 from elsewise.planning.stages import CriticStage, Lessons, PlanStage
 from elsewise.planning.units import Units
+from elsewise.training.checkpoint import Checkpoint
 from elsewise.training.loop import Trainer, seeded
 from elsewise.training.networks import filled, pack_network
 from elsewise.training.soap import LayerSoap
@@ -50,15 +51,19 @@ def learn_brain(
 ) -> tuple[PlannerTraining, Arrays]:
     units = Units(interface)
     logs = Logs.of(episodes, units, settings, trainer.device)
-    lessons = _with_context(logs, trainer)
+    early = trainer.sooner(0.35)
+    lessons, later = _with_context(logs, early), _following(trainer, early)
     n_context, tracker = lessons.prior.mean.shape[1], lessons.tracker
     networks = _new_networks(settings, units, n_context, episodes.layout).to(trainer.device)
     plans, aim = PlanStage(networks, lessons), 0.5
     if settings.ambition:
-        _train(trainer, 0.15, CriticStage(networks, lessons))
+        early = later.sooner(0.15)
+        early.train(CriticStage(networks, lessons), LayerSoap)
+        later = _following(later, early)
         merits = plans.merits(*lessons.draw(False, 10_000, np.random.default_rng(0)))
         aim = float(merits.quantile(settings.ambition))
-    trainer.train(plans, LayerSoap)
+    later.train(plans, LayerSoap)
+    trainer.cut_short = later.cut_short or later is not trainer
     arrays = pack_network("planner", networks)
     if tracker:
         arrays |= pack_network("response", tracker.response)
@@ -77,10 +82,9 @@ def learn_brain(
     return training, arrays
 
 
-def _train(trainer: Trainer, share: float, stage: CriticStage) -> None:
-    early = trainer.sooner(share)
-    early.train(stage, LayerSoap)
-    trainer.cut_short |= early.cut_short
+def _following(trainer: Trainer, early: Trainer) -> Trainer:
+    """What is built on an unfinished stage is not kept, since resuming will change that stage."""
+    return replace(trainer, checkpoint=Checkpoint()) if early.cut_short else trainer
 
 
 def _with_context(logs: Logs, trainer: Trainer) -> Lessons:
@@ -88,12 +92,8 @@ def _with_context(logs: Logs, trainer: Trainer) -> Lessons:
     # Candidates are ranked by the rewards that the response expects.
     if not settings.context and settings.candidates == 1:
         return Lessons(logs, Belief(*torch.zeros(2, len(logs.ahead), 0, device=device)), None)
-    sizes, early = (
-        (settings.context, _response_units(settings), settings.steps),
-        trainer.sooner(0.3),
-    )
-    tracker = learn_tracker(logs.steps, logs.ahead > 0, logs.runs, logs.held, *sizes, early)
-    trainer.cut_short |= early.cut_short
+    sizes = settings.context, _response_units(settings), settings.steps
+    tracker = learn_tracker(logs.steps, logs.ahead > 0, logs.runs, logs.held, *sizes, trainer)
     trainer.progress("inferring the context", 0, 1)
     before = np.column_stack([logs.runs[:, 0], np.arange(len(logs.runs))])
     prior = tracker.prior(tracker.track(logs.steps, logs.ahead > 0), before)

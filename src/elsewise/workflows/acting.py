@@ -1,6 +1,7 @@
 """A planner in Gymnasium environments: whether the two fit, and episodes played side by side."""
 
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -67,14 +68,9 @@ class Coupling:
         columns = self.planner.observed
         sizes = {key: int(np.prod(own.shape or ())) for key, own in _leaves(space).items()}
         # Logs of a nested space name their columns by its keys, in an order of their own.
-        place = {
-            key: [k for k, name in enumerate(columns) if f"{key}." in f".{name}."]
-            for key in sizes
-            if key and len(sizes) > 1
-        }
-        named = sorted(filter(place.get, place), key=place.__getitem__)
+        named = list(dict.fromkeys(_key_of(name, sizes) for name in columns))
         bare = [key for key in sizes if key.startswith(".observation")] * self.has_goal
-        for parts in (named, list(sizes), bare):
+        for parts in (named if all(named) else [], list(sizes), bare):
             if sum(map(sizes.__getitem__, parts)) == len(columns):
                 return parts
         raise ElsewiseError(
@@ -106,7 +102,8 @@ class Coupling:
         logged = self.planner._manifest.interface.scaling.variables[-len(names) :]
         for name, own, least, most in zip(names, logged, low, high, strict=True):
             # Logs often hold a command as it was before clipping, which is a little outside.
-            if not least - 1e-6 <= own.centre <= most + 1e-6 or own.scale > 2 * (most - least):
+            spread = 0 if own.constant else own.scale
+            if not least - 1e-6 <= own.centre <= most + 1e-6 or spread > 2 * (most - least):
                 raise ElsewiseError(
                     f"'{self.name}' takes '{name}' from {least:g} to {most:g}, but the logs have "
                     f"it from {own.low:g} to {own.high:g}. Check the columns' units and order."
@@ -158,6 +155,13 @@ def play_at_random(env: Any, seed: int, steps: int) -> Played:
         if ended or cut:
             break
     return played
+
+
+def _key_of(column: str, keys: Collection[str]) -> str:
+    """Return the key that a column such as `observation.goal.0` is named by, if any."""
+    names = re.sub(r"\.\d+$", "", f".{column}"), f".{column}"
+    longest = sorted(filter(None, keys), key=len, reverse=True)
+    return next((key for name in names for key in longest if name.endswith(key)), "")
 
 
 def _leaves(nested: Any, path: str = "") -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Plays a planner in a Gymnasium environment, and sums up how it did."""
 
+import gc
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,7 @@ from elsewise.training.progress import progress_bar
 from elsewise.workflows.acting import Coupling, Played, play, play_at_random
 from elsewise.workflows.loading import load_planner
 from elsewise.worlds import make_environment
+from elsewise.worlds.camera import share_opengl
 from elsewise.worlds.world import require
 
 if TYPE_CHECKING:
@@ -37,6 +39,8 @@ def environment(name: str, *, steps: int | None = None, render: bool = False) ->
     """
     if steps is not None:
         require("--steps", steps, 1, MAX_STEPS)
+    if render:
+        share_opengl()
     return make_environment(name, steps, render)
 
 
@@ -68,7 +72,21 @@ def evaluate(
         Evaluation._suffix_of(out)
     if video is not None and Path(video).suffix.lower() not in VIDEOS:
         raise ElsewiseError(f"--video {video} names no format. End it in {' or '.join(VIDEOS)}.")
-    planner, reused = load_planner(model), hasattr(env, "step") and not callable(env)
+    planner = load_planner(model)
+    if video is not None or planner._manifest.frame_size:
+        share_opengl()
+    result = _played(planner, env, episodes, steps, seed, video)
+    # Left to the interpreter's exit, Gymnasium's renderer would print an error.
+    gc.collect()
+    if out is not None:
+        result.save(out)
+    return result
+
+
+def _played(
+    planner: Planner, env: Any, episodes: int, steps: int | None, seed: int, video: PathLike | None
+) -> Evaluation:
+    reused = hasattr(env, "step") and not callable(env)
     if not (reused or isinstance(env, str) or callable(env)):
         raise ElsewiseError(f"env should be a name or a Gymnasium environment, not {env!r}.")
     sees = planner._manifest.frame_size is not None
@@ -100,10 +118,7 @@ def evaluate(
         aimless = [play_at_random(envs[-1], seed + k, limit) for k in range(episodes)]
         if video is not None:
             write_video(frames, video, envs[0].metadata.get("render_fps", 25))
-    result = _summary(planner, name, played, aimless, limit)
-    if out is not None:
-        result.save(out)
-    return result
+    return _summary(planner, name, played, aimless, limit)
 
 
 def _limit(env: Any) -> int | None:
@@ -128,14 +143,13 @@ def _summary(
     planner: Planner, name: str, played: list[Played], aimless: list[Played], limit: int
 ) -> Evaluation:
     found, notes = planner._manifest.training, []
-    both = {"planner": played, "random actions": aimless}
-    returns = {who: [own.total for own in runs] for who, runs in both.items()}
-    rows: dict[str, Interval] = {"return": mean_interval(returns["planner"])}
+    returns, chance = ([own.total for own in runs] for runs in (played, aimless))
+    rows: dict[str, Interval] = {"return": mean_interval(returns)}
     if found.mean_return is not None:
         rows["return of the logs"] = found.mean_return, None, None
         if limit != found.longest:
             notes.append(f"The logs' episodes have up to {found.longest} steps, and these {limit}.")
-    rows["return of random actions"] = mean_interval(returns["random actions"])
+    rows["return of random actions"] = mean_interval(chance)
     if any(own.success is not None for own in played):
         for measure, runs in (("success", played), ("success of random actions", aimless)):
             rows[measure] = share_interval([bool(own.success) for own in runs])
@@ -156,8 +170,11 @@ def _summary(
     def draw() -> "Figure":
         from elsewise.figures.returns import draw_returns
 
-        return draw_returns(name, returns, found.mean_return, shown)
+        title = f"{name}, where random actions get {np.mean(chance):,.4g}"
+        return draw_returns(
+            title, returns, found.mean_return if limit == found.longest else None, shown
+        )
 
     schema = {"measure": pl.String} | dict.fromkeys(("value", "low", "high"), pl.Float64)
     table = pl.DataFrame([(key, *own) for key, own in rows.items()], schema, orient="row")
-    return Evaluation(table, (), tuple(notes), tuple(returns["planner"]), draw)
+    return Evaluation(table, (), tuple(notes), tuple(returns), draw)

@@ -1,6 +1,7 @@
 """From logs with controls, and perhaps rewards, to a planner."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,8 @@ Names = str | Sequence[str]
 
 _LEAST_STEPS, _ENOUGH_STEPS = 200, 5000
 _CANDIDATES = 16
+# Narrower networks gain nothing from more threads.
+_SHARED_UNITS = 256
 # Training steps: this many for each variable, or one for this many rows, within bounds.
 _STEPS_PER_VARIABLE, _ROWS_PER_STEP, STEPS = 80, 100, (600, 5000)
 # Above this share of the mean action's error, the logs' actions are as good as random.
@@ -155,7 +158,7 @@ def learn_planner(
     from elsewise.planning.brain import learn_brain
     from elsewise.planning.logs import complete_steps
     from elsewise.planning.units import measure
-    from elsewise.training.threads import without_denormals
+    from elsewise.training.threads import one_thread, without_denormals
 
     if (steps := int(complete_steps(episodes).sum())) < _LEAST_STEPS:
         raise ElsewiseError(
@@ -165,14 +168,14 @@ def learn_planner(
     settings = settings.model_copy(update={"steps": settings.steps or step_budget(episodes)})
     trainer = training.trainer_for(fingerprint(f"{settings!r} {episodes.layout!r}", episodes))
     interface = measure(episodes)
-    with without_denormals():
+    with without_denormals(), one_thread() if settings.units < _SHARED_UNITS else nullcontext():
         found, arrays = learn_brain(episodes, interface, settings, trainer)
     warnings = [*episodes.warnings, *trainer.pause_if_late()]
     if steps < _ENOUGH_STEPS:
         warnings.append(
             f"{steps:,} steps are few to learn to act from. Test the planner with care."
         )
-    if found.action_error > _AIMLESS:
+    if found.action_error > _AIMLESS and not trainer.cut_short:
         warnings.append(
             "The logs' actions hardly follow from their states or outcomes, so there is little to "
             "learn from. Check --controls, or record a better controller."

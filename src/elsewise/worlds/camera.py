@@ -5,7 +5,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from typing import Any
 
@@ -83,8 +83,21 @@ def camera(model: Any, side: int = SIDE) -> Iterator[Film]:
         del opengl
 
 
+def share_opengl() -> None:
+    """Point Gymnasium's renderer to the OpenGL that works without a display, if MuJoCo has one.
+
+    Call it before any environment is made: the import keeps its callers' variables alive.
+    """
+    with suppress(Exception):
+        if name := _backend().__name__.partition(".")[2]:
+            os.environ["MUJOCO_GL"] = name
+
+
 def _backend() -> Any:
     """Return MuJoCo's own choice of OpenGL, unless that would need a display that is absent."""
+    # MuJoCo reads this only as it is imported, and `share_opengl` may have set it since.
+    if (chosen := os.environ.get("MUJOCO_GL")) in ("osmesa", "egl"):
+        return import_module(f"mujoco.{chosen}")
     settled = any(os.environ.get(name) for name in ("MUJOCO_GL", "DISPLAY", "WAYLAND_DISPLAY"))
     if settled or sys.platform != "linux":
         return import_mujoco()
