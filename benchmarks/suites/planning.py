@@ -149,11 +149,11 @@ _TABLES: dict[str, tuple[Sequence[str], list[Heading]]] = {
         _MAIN[:1],
         [Heading(world, world, "return", **_GAP) for world in COMPARED[1:]],
     ),
-    "Return over diffusion forcing's; for a cheetah a cost (paper: 0.72, 0.54, 0.65, 1.46)": (
+    "Cost over that of memoryless diffusion forcing (paper: 0.72, 0.54, 0.65)": (
         _MAIN[:1],
-        [Heading(world, world, "return", against=("memoryless",)) for world in REWARDED[1:]],
+        [Heading(world, world, "return", against=("memoryless",)) for world in REWARDED[1:-1]],
     ),
-    "Trivial baselines: the return of the logs, and that of random actions": (
+    "The return of the logs and of random actions, which is the same beside every method": (
         _MAIN[1:2],
         [
             Heading(f"{world}, {title}", world, f"return of {metric}", ".0f", spread=False)
