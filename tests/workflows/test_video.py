@@ -7,6 +7,7 @@ import pytest
 import elsewise
 from elsewise import metrics
 from elsewise.cli import main
+from tests.acting import brief_planner
 from tests.scenes import RATE, brief_causes, brief_training, disc, film_puck, where_disc
 
 
@@ -219,9 +220,6 @@ def test_a_hidden_parameter_is_found_behind_learned_states(quick_fit, tmp_path):
 
 
 def test_a_planner_acts_on_frames_through_a_world_model(puck, tmp_path):
-    from tests.acting import brief_planner
-    from tests.scenes import disc
-
     logs = shutil.copytree(puck.root / "train", tmp_path / "logs")
     rightwards = puck.fitted[..., 0].ravel()
     pl.read_csv(logs / "log.csv").with_columns(right=rightwards).write_csv(logs / "log.csv")
@@ -240,5 +238,5 @@ def test_a_planner_acts_on_frames_through_a_world_model(puck, tmp_path):
         speed, reward = 0.85 * speed - 0.06 * place[-1] + 0.5 * push, 24 + place[-1]
         place.append(place[-1] + speed)
     assert np.mean(place[5:]) > 2
-    with pytest.raises(ElsewiseError, match=r"shaped \(40, 48, 3\)"):
+    with pytest.raises(elsewise.ElsewiseError, match=r"shaped \(40, 48, 3\)"):
         planner.act(np.zeros((20, 24, 3), np.uint8), 0)
