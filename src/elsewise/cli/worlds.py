@@ -39,17 +39,17 @@ def simulate(
             local-particle, springs, bounce or wind; with hidden states, mixture (channels), fall,
             arm or walker (video); as pairs of videos, blocktower, balls or collision; to act in,
             point-wind, cheetah-wind-episode, cheetah-wind-step, cheetah-speed, ant-direction or
-            point-maze.
+            point-maze; as pictures before and after an action, one-object or many-objects.
         out: The folder for the recordings and truth/.
         episodes: How many episodes to record, or how many pairs.
         steps: The rows or frames in each episode.
-        size: For pairs of videos, the picture's side in pixels.
+        size: For pairs of videos or pictures, the picture's side in pixels.
         seed: Picks the episodes. Change it alone for held-out episodes of the same system.
         system_seed: Picks the system's equations, or the teacher of a legged world.
         resume: Keep the pairs of videos, or the teacher, that are in --out, and do the rest.
         overwrite: Replace the recordings in --out.
     """
-    from elsewise.worlds import PAIRED_WORLDS, TASKS, read_truth
+    from elsewise.worlds import HOUSEHOLDS, PAIRED_WORLDS, TASKS, read_truth
 
     path = elsewise.simulate(
         world,
@@ -65,6 +65,9 @@ def simulate(
     tell("wrote", path)
     if world.strip().casefold() in PAIRED_WORLDS:
         tell("note", "Fit it with --perception keypoints")
+        return
+    if world.strip().casefold() in HOUSEHOLDS:
+        tell("note", "Give it to `actions fit`")
         return
     if task := TASKS.get(world.strip().casefold()):
         aim = f"--goal {','.join(task.goal)}" if task.goal else "--reward reward"

@@ -10,6 +10,7 @@ from elsewise.workflows.fitting import fit
 from elsewise.workflows.scoring import score
 from elsewise.worlds import (
     HIDDEN_WORLDS,
+    HOUSEHOLDS,
     PAIRED_WORLDS,
     TASKS,
     WORLDS,
@@ -18,8 +19,10 @@ from elsewise.worlds import (
     write_experiments,
     write_hidden_world,
     write_logs,
+    write_pairs,
     write_world,
 )
+from elsewise.worlds.household.writing import PICTURES, TABLE
 from elsewise.worlds.manifest import TEACHER
 
 _DEMO_WORLD = "greenhouse"
@@ -39,26 +42,30 @@ def simulate(
 ) -> Path:
     """Record a simulated world in `out`, with its ground truth apart in `out/truth/`.
 
-    Returns what `fit` takes: `out/data.csv`, or `out` itself for hidden states and pairs.
+    Returns what a fit takes: the table in `out`, or `out` itself for hidden states and videos.
 
     Args:
         world: network, greenhouse, thermostat or unrelated; with hidden causes, dual-particle,
             local-particle, springs, bounce or wind; with hidden states, mixture (channels), fall,
             arm or walker (video); as pairs of videos, blocktower, balls or collision; to act in,
             point-wind, cheetah-wind-episode, cheetah-wind-step, cheetah-speed, ant-direction or
-            point-maze.
+            point-maze; as pictures before and after an action, one-object or many-objects.
         out: The folder to write.
         episodes: How many episodes to record, or how many pairs.
         steps: The rows or frames in each episode.
-        size: For pairs of videos, the picture's side in pixels.
+        size: For pairs of videos or pictures, the picture's side in pixels.
         seed: Picks the episodes. Change it alone for held-out episodes of the same system.
         system_seed: Picks the system's equations, or the teacher of a legged world.
         resume: Keep the pairs of videos, or the teacher, that are in `out`, and do the rest.
         overwrite: Replace the recordings in `out`.
     """
-    known = [*WORLDS, *HIDDEN_WORLDS, *PAIRED_WORLDS, *TASKS]
+    known = [*WORLDS, *HIDDEN_WORLDS, *PAIRED_WORLDS, *TASKS, *HOUSEHOLDS]
     world, out = match_name(world, known, "simulate", "the list of worlds"), Path(out)
-    _refuse_idle_flags(world, size, system_seed, resume, overwrite)
+    _refuse_idle_flags(world, steps, size, system_seed, resume, overwrite)
+    if world in HOUSEHOLDS:
+        check_destination(out, overwrite, (TABLE, PICTURES, "truth"))
+        write_pairs(HOUSEHOLDS[world](system_seed), out, episodes, seed, size)
+        return out / TABLE
     resumable = resume and ((out / TEACHER).is_file() if world in TASKS else holds_experiments(out))
     check_destination(out, overwrite or resumable, ("data.csv", "truth"))
     if world in PAIRED_WORLDS:
@@ -93,11 +100,11 @@ def demo(*, out: PathLike, overwrite: bool = False) -> Result:
 
 
 def _refuse_idle_flags(
-    world: str, size: int | None, system_seed: int, resume: bool, overwrite: bool
+    world: str, steps: int | None, size: int | None, system_seed: int, resume: bool, overwrite: bool
 ) -> None:
     for flag, given, served in (
         ("--resume", resume, [*PAIRED_WORLDS, *TASKS]),
-        ("--size", size is not None, [*PAIRED_WORLDS]),
+        ("--size", size is not None, [*PAIRED_WORLDS, *HOUSEHOLDS]),
     ):
         if given and world not in served:
             raise ElsewiseError(
@@ -108,5 +115,7 @@ def _refuse_idle_flags(
             f"--system-seed has nothing to pick in '{world}', whose physics is fixed. Pass --seed "
             "for other experiments."
         )
+    if world in HOUSEHOLDS and steps is not None:
+        raise ElsewiseError(f"'{world}' gives two pictures of each scene. Leave --steps out.")
     if resume and overwrite:
         raise ElsewiseError("--resume keeps what --overwrite would replace. Pass one of them.")

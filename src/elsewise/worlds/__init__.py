@@ -9,6 +9,8 @@ from elsewise.worlds.files import read_truth, to_frame, write_world
 from elsewise.worlds.greenhouse import Greenhouse, Thermostat
 from elsewise.worlds.hidden import HiddenWorld
 from elsewise.worlds.hidden_files import write_hidden_world
+from elsewise.worlds.household.world import HOUSEHOLDS
+from elsewise.worlds.household.writing import write_pairs
 from elsewise.worlds.local_particle import LocalParticle
 from elsewise.worlds.mixture import Mixture
 from elsewise.worlds.network import Network
@@ -45,6 +47,7 @@ PAIRED_WORLDS: dict[str, type[PairedWorld]] = {
 
 __all__ = [
     "HIDDEN_WORLDS",
+    "HOUSEHOLDS",
     "PAIRED_WORLDS",
     "PARTICLE_WORLDS",
     "TASKS",
@@ -89,5 +92,6 @@ __all__ = [
     "write_experiments",
     "write_hidden_world",
     "write_logs",
+    "write_pairs",
     "write_world",
 ]

@@ -44,11 +44,9 @@ def import_mujoco() -> Any:
 def camera(model: Any, side: int = SIDE) -> Iterator[Film]:
     """Yield a function that films poses, a frame at a time, through the model's first camera."""
     mujoco = import_mujoco()
-    model.vis.global_.offwidth = model.vis.global_.offheight = side
     data, scene = mujoco.MjData(model), mujoco.MjvScene(model, maxgeom=model.ngeom)
     view, shown = mujoco.MjvCamera(), mujoco.MjvOption()
     view.type, view.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, 0
-    window = mujoco.MjrRect(0, 0, side, side)
 
     def film(poses: Poses) -> Iterator[Frame]:
         for pose in poses:
@@ -57,10 +55,24 @@ def camera(model: Any, side: int = SIDE) -> Iterator[Film]:
             mujoco.mjv_updateScene(
                 model, data, shown, None, view, mujoco.mjtCatBit.mjCAT_ALL, scene
             )
-            mujoco.mjr_render(window, scene, context)
-            upside_down = np.empty((side, side, 3), np.uint8)
-            mujoco.mjr_readPixels(upside_down, None, window, context)
-            yield np.ascontiguousarray(upside_down[::-1])
+            yield draw(scene)
+
+    with canvas(model, side) as draw:
+        yield film
+
+
+@contextmanager
+def canvas(model: Any, side: int) -> Iterator[Callable[[Any], Frame]]:
+    """Yield a function that draws an `MjvScene` of this model."""
+    mujoco = import_mujoco()
+    model.vis.global_.offwidth = model.vis.global_.offheight = side
+    window = mujoco.MjrRect(0, 0, side, side)
+
+    def draw(scene: Any) -> Frame:
+        mujoco.mjr_render(window, scene, context)
+        upside_down = np.empty((side, side, 3), np.uint8)
+        mujoco.mjr_readPixels(upside_down, None, window, context)
+        return np.ascontiguousarray(upside_down[::-1])
 
     # Small frames are drawn fastest on the calling thread.
     os.environ.setdefault("LP_NUM_THREADS", "0")
@@ -76,7 +88,7 @@ def camera(model: Any, side: int = SIDE) -> Iterator[Film]:
         raise _no_opengl(error) from error
     try:
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, context)
-        yield film
+        yield draw
     finally:
         context.free()
         # Dropping it frees it. Left to the interpreter's exit, that would print an error.

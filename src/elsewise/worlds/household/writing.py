@@ -1,0 +1,103 @@
+"""Writes pairs of pictures, on every core."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from elsewise.core.actions import NONE
+from elsewise.core.errors import ElsewiseError
+from elsewise.core.limits import MAX_PAIRS
+from elsewise.core.storage import atomic_file
+from elsewise.training.progress import progress_bar
+from elsewise.worlds.household.studio import in_picture, studio
+from elsewise.worlds.household.world import OneObject, Scene
+from elsewise.worlds.world import require
+
+TABLE, PICTURES = "pairs.csv", "pictures"
+UNCHANGED, PLACES = "truth/unchanged.csv", "truth/places.csv"
+EDGES = ("left", "top", "right", "bottom")
+_PAIRS, _SIZE = 2000, 112
+# For so many pairs there is one more in which only the camera shook.
+_PER_UNCHANGED = 10
+_BATCH = 100
+
+
+def write_pairs(
+    world: OneObject, folder: Path, count: int | None, seed: int, size: int | None
+) -> None:
+    """Simulate, and write `pairs.csv`, its pictures and `truth/`. None takes the default."""
+    import joblib  # type: ignore[import-untyped]
+
+    count, size = _PAIRS if count is None else count, _SIZE if size is None else size
+    require("--episodes", count, 1, MAX_PAIRS)
+    require("--seed", seed, 0)
+    require("--system-seed", world.system_seed, 0)
+    require("--size", size, 16, 1024)
+    # Starting the camera first spares earlier pairs where MuJoCo or OpenGL is missing.
+    with studio(size):
+        pass
+    wanted = [(k, True) for k in range(count)]
+    wanted += [(k, False) for k in range(-(-count // _PER_UNCHANGED))]
+    batches = [wanted[first : first + _BATCH] for first in range(0, len(wanted), _BATCH)]
+    parallel = joblib.Parallel(min(joblib.cpu_count(), len(batches)), return_as="generator")
+    rows = []
+    try:
+        # A table never stays beside the pictures of another recording.
+        for name in (TABLE, UNCHANGED, PLACES):
+            (folder / name).unlink(missing_ok=True)
+        (folder / PICTURES).mkdir(parents=True, exist_ok=True)
+        with progress_bar() as progress:
+            work = joblib.delayed(_photograph)
+            for done in parallel(work(world, folder.absolute(), seed, size, b) for b in batches):
+                rows += done
+                progress(f"Simulating {world.name}", len(rows), len(wanted))
+    except OSError as error:
+        raise ElsewiseError(
+            f"Cannot write {folder}: {error.strerror or error}. Free some space, or pick another "
+            "--out."
+        ) from error
+    table = pl.DataFrame(rows, ["before", "after", "action", "object", *EDGES], orient="row")
+    for name, part in {
+        PLACES: table[:count].select(EDGES),
+        UNCHANGED: table[count:]
+        .drop(EDGES)
+        .with_columns(pl.col("before", "after").str.replace("^", "../")),
+        TABLE: table[:count].drop(EDGES),
+    }.items():
+        with atomic_file(folder / name) as draft:
+            part.write_csv(draft, float_precision=3)
+
+
+def _photograph(
+    world: OneObject, folder: Path, seed: int, size: int, wanted: Sequence[tuple[int, bool]]
+) -> list[tuple[str | float, ...]]:
+    from PIL import Image
+
+    rows: list[tuple[str | float, ...]] = []
+    with studio(size) as photograph:
+        for number, changes in wanted:
+            # Every pair has a scene of its own, so none is another reversed.
+            rng = np.random.default_rng([seed, number, changes])
+            before, action = world.draw(rng)
+            after = replace(before.under(action, changes), view=before.view.shaken(rng))
+            stem = f"{PICTURES}/{'' if changes else 'unchanged_'}{number}"
+            names = f"{stem}_before.png", f"{stem}_after.png"
+            for name, scene in zip(names, (before, after), strict=True):
+                Image.fromarray(photograph(scene)).save(folder / name, compress_level=1)
+            label = action if changes else NONE
+            rows.append((*names, label, before.things[0].name, *_bounds(before, after)))
+    return rows
+
+
+def _bounds(*scenes: Scene) -> list[float]:
+    """Return the `EDGES` around the first object in these scenes."""
+    signs, seen = np.array(list(product((-1, 1), repeat=3))), []
+    for scene in scenes:
+        corners = [s.place + (signs * s.size) @ s.axes.T for s in scene.things[0].shapes]
+        seen.append(in_picture(scene.view, np.vstack(corners)))
+    points = np.vstack(seen).clip(0, 1)
+    return [*points.min(axis=0), *points.max(axis=0)]
