@@ -43,18 +43,18 @@ def run(
     ----------
     suites
         Any of graphs, null, systems, whatif, speed, states, choices, real, video_speed, hidden,
-        counterfactual and planning. The default is all.
+        counterfactual, planning and actions. The default is all.
     methods
         Run only these. The tables still show every cached outcome.
     families
         Run only these data sets or worlds.
     seeds
         Seeds for each method that has randomness. The default is 3 for elsewise in systems,
-        states, hidden and counterfactual and for planning on the point mass, else 1.
+        states, hidden and counterfactual and for planning on the point mass, 5 for actions, else 1.
     cap
         CPU seconds per thread for one run. A method that reaches it skips the rest of the family.
-        The default is 150, 900 where states are learned, 1,800 for hidden causes and planning, and
-        7,200 for counterfactual video.
+        The default is 150, 900 where states are learned, 1,800 for hidden causes, planning and
+        actions, and 7,200 for counterfactual video.
     jobs
         Runs at a time. A suite that times several threads runs alone, after the others.
     threads

@@ -7,7 +7,8 @@ from typing import Any
 
 import elsewise
 from elsewise.model.restager import Restager
-from elsewise.training.loop import Trainer, choose_device
+from elsewise.training.devices import choose_device
+from elsewise.training.loop import Trainer
 from elsewise.training.threads import one_thread, without_denormals
 from elsewise.workflows.keypoints import held_rows, learn_objects
 from elsewise.workflows.motion import learn_motion

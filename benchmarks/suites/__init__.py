@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from benchmarks.suites.actions import ACTIONS
 from benchmarks.suites.counterfactual import COUNTERFACTUAL
 from benchmarks.suites.graphs import GRAPHS, NULL, SPEED
 from benchmarks.suites.hidden import HIDDEN
@@ -26,4 +27,5 @@ SUITES: dict[str, Suite[Any]] = {
     "hidden": HIDDEN,
     "counterfactual": COUNTERFACTUAL,
     "planning": PLANNING,
+    "actions": ACTIONS,
 }

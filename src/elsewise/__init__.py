@@ -4,9 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from elsewise import planner
+    from elsewise import actions, planner
     from elsewise.core.episodes import Episodes
     from elsewise.core.errors import ElsewiseError, ElsewiseWarning
+    from elsewise.deltas.model import ActionModel
     from elsewise.model.world_model import WorldModel
     from elsewise.planning.planner import Planner
     from elsewise.recordings import read
@@ -17,11 +18,13 @@ if TYPE_CHECKING:
     from elsewise.workflows.simulation import demo, simulate
 
 __all__ = [
+    "ActionModel",
     "ElsewiseError",
     "ElsewiseWarning",
     "Episodes",
     "Planner",
     "WorldModel",
+    "actions",
     "demo",
     "fit",
     "load",
@@ -36,6 +39,7 @@ __all__ = [
 _HOMES = {
     "core.episodes": ["Episodes"],
     "core.errors": ["ElsewiseError", "ElsewiseWarning"],
+    "deltas.model": ["ActionModel"],
     "model.world_model": ["WorldModel"],
     "recordings": ["read"],
     "planning.planner": ["Planner"],
@@ -48,8 +52,8 @@ _HOMES = {
 
 
 def __getattr__(wanted: str) -> Any:
-    if wanted == "planner":
-        return import_module("elsewise.planner")
+    if wanted in ("actions", "planner"):
+        return import_module(f"elsewise.{wanted}")
     for home, names in _HOMES.items():
         if wanted in names:
             return getattr(import_module(f"elsewise.{home}"), wanted)

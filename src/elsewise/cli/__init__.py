@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
-from elsewise.cli import fitting, planner, queries, worlds
+from elsewise.cli import actions, fitting, planner, queries, worlds
 from elsewise.cli.printing import tell
 from elsewise.core.errors import ElsewiseError, ElsewiseWarning
 
@@ -35,6 +35,7 @@ _COMMANDS: list[Callable[..., None]] = [
 ]
 for order, command in enumerate(_COMMANDS):
     app.command(command, sort_key=order)
+app.command(actions.app)
 app.command(planner.app)
 
 

@@ -22,5 +22,5 @@ def show(result: "Result", saved_to: Path | None) -> None:
         print(result._text(-1))
     else:
         print(text := repr(result))
-        if text.count("\n") < len(result):
-            tell("note", f"There are {len(result):,} rows. --out FILE writes them all.")
+        if text.count("\n") < result._printed_rows:
+            tell("note", f"There are {result._printed_rows:,} rows. --out FILE writes them all.")

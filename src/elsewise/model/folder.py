@@ -16,7 +16,7 @@ from safetensors import numpy as safetensors
 
 from elsewise.core.errors import ElsewiseError
 from elsewise.core.storage import atomic_file, write_text
-from elsewise.model.manifest import FORMAT_VERSION, AnyManifest, Manifest, PlannerManifest
+from elsewise.model.manifest import FORMAT_VERSION, KINDS, AnyManifest, Manifest
 
 MANIFEST, REPORT, CHECKPOINT = "model.json", "report.html", "checkpoint.safetensors"
 Arrays = dict[str, np.ndarray]
@@ -70,8 +70,8 @@ def read_model(folder: Path) -> tuple[AnyManifest, Arrays, str | None]:
                 f"{folder} has format version {version}, and this elsewise reads up to "
                 f"{FORMAT_VERSION}. Upgrade elsewise."
             )
-        planner = version is not None and stored.get("kind") == "planner"
-        manifest = (PlannerManifest if planner else Manifest).model_validate(stored)
+        kind = "" if version is None else str(stored.get("kind"))
+        manifest = KINDS.get(kind, Manifest).model_validate(stored)
         weights = _weights_path(folder, manifest)
         content = weights.read_bytes()
         if hashlib.sha256(content).hexdigest() != manifest.weights_sha256:

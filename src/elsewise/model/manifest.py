@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from elsewise.core.actions import ActionSettings, ActionTraining
 from elsewise.core.assessment import Assessment, StateFit
 from elsewise.core.channels import Scaling
 from elsewise.core.episodes import Layout, Record
@@ -15,9 +16,9 @@ from elsewise.core.planning import Interface, PlannerSettings, PlannerTraining
 from elsewise.core.settings import Settings
 from elsewise.perception.spec import BackboneSpec
 
-# Format 2 adds `perception`, 3 `hidden`, 4 `keypoints`, and 5 planners. A model is written in the
-# earliest that holds it.
-FORMAT_VERSION = 5
+# Format 2 adds `perception`, 3 `hidden`, 4 `keypoints`, 5 planners, and 6 models of actions.
+# A model is written in the earliest that holds it.
+FORMAT_VERSION = 6
 NO_DYNAMICS = (
     "This model was fitted with --graph-only, so it has no dynamics. "
     "Fit it again without that flag."
@@ -114,4 +115,17 @@ class PlannerManifest(Record):
     weights_sha256: str = Field(default="", pattern="^[0-9a-f]*$")
 
 
-AnyManifest = Manifest | PlannerManifest
+class ActionManifest(Record):
+    format_version: Literal[6] = 6
+    kind: Literal["actions"] = "actions"
+    settings: ActionSettings
+    backbone: BackboneSpec
+    # The last is none.
+    actions: tuple[str, ...] = Field(min_length=2)
+    training: ActionTraining
+    warnings: tuple[str, ...]
+    weights_sha256: str = Field(default="", pattern="^[0-9a-f]*$")
+
+
+AnyManifest = Manifest | PlannerManifest | ActionManifest
+KINDS: dict[str, type[AnyManifest]] = {"planner": PlannerManifest, "actions": ActionManifest}

@@ -85,6 +85,10 @@ class Result:
             )
             return "\n".join(line.rstrip() for line in str(shown).splitlines())
 
+    @property
+    def _printed_rows(self) -> int:
+        return len(self)
+
     def _figure(self) -> "Figure":
         raise NotImplementedError
 

@@ -6,7 +6,8 @@ from typing import Literal
 from elsewise.perception.spec import Tap
 from elsewise.perception.weights import Weights, refusal
 
-_VITS = ("dinov2", "dinov2_with_registers", "dinov3_vit", "vit", "vit_mae", "deit")
+CLIPS = ("clip", "clip_vision_model")
+_VITS = ("dinov2", "dinov2_with_registers", "dinov3_vit", "vit", "vit_mae", "deit", *CLIPS)
 _DIFFUSERS = {
     "vae": ("AutoencoderKL", "AutoencoderTiny"),
     "unet": ("UNet2DModel", "UNet2DConditionModel"),

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, cast, get_args
 
 from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError, listing
+from elsewise.core.footage import Size, fitted_size
 from elsewise.perception.architectures import Architecture, recognise
 from elsewise.perception.pixels import Pixels, frame_size
 from elsewise.perception.spec import Arrays, Backbone, BackboneSpec, Tap
@@ -16,10 +17,15 @@ from elsewise.perception.weights import Weights, find_weights, refusal
 if TYPE_CHECKING:
     import torch
 
+    from elsewise.perception.patches import PatchBackbone
     from elsewise.training.loop import Trainer
 
 _PLAIN = ("colours", "pixels", "flow")
-_SHORT_NAMES = {"dinov2": "facebook/dinov2-small"}
+_SHORT_NAMES = {
+    "dinov2": "facebook/dinov2-small",
+    "mae": "facebook/vit-mae-base",
+    "clip": "laion/CLIP-ViT-B-32-laion2B-s34B-b79K",
+}
 
 
 def check_backbone(name: str) -> None:
@@ -74,6 +80,10 @@ def restore_backbone(spec: BackboneSpec, arrays: Arrays, device: str = "cpu") ->
         return Colours(spec, **arrays)
     if spec.kind == "pixels":
         return Pixels(spec)
+    if spec.kind == "patches" and not spec.source:
+        from elsewise.perception.patches import PixelPatches
+
+        return PixelPatches(spec)
     if spec.kind == "flow":
         from elsewise.perception.flow import Flow
 
@@ -94,6 +104,35 @@ def restore_backbone(spec: BackboneSpec, arrays: Arrays, device: str = "cpu") ->
     return load_pretrained(spec, weights, architecture, _device(device))
 
 
+def create_patches(name: str, shape: Size, side: int | None, device: str) -> "PatchBackbone":
+    """Return a backbone of patches for pictures of this `shape`, at about `side` squared pixels."""
+    from elsewise.perception.patches import PATCHES_A_SIDE, PIXEL_PATCH
+    from elsewise.perception.pretrained import load_pretrained, patches_size
+
+    source, tap = _parse(name)
+    if source == "pixels":
+        size = fitted_size(shape, (side or PATCHES_A_SIDE * PIXEL_PATCH) ** 2, PIXEL_PATCH)
+        return restore_patches(BackboneSpec(kind="patches", size=size), {})
+    if source in (*_PLAIN, "diffusion") or (found := _locate(source, tap))[1].kind != "vit":
+        raise refusal(source, "actions need patches. Use dinov2, mae, clip, pixels or another ViT.")
+    weights, architecture = found
+    spec = BackboneSpec(
+        kind="patches",
+        size=patches_size(weights, shape, side),
+        source=source,
+        revision=weights.revision,
+        digest=weights.digest(architecture.parts.values()),
+    )
+    return cast("PatchBackbone", load_pretrained(spec, weights, architecture, _device(device)))
+
+
+def restore_patches(spec: BackboneSpec, tuned: Arrays) -> "PatchBackbone":
+    """Return the backbone that had this `spec`, with any `tuned` parameters of its blocks."""
+    backbone = cast("PatchBackbone", restore_backbone(spec, {}, "auto"))
+    backbone.retune(tuned)
+    return backbone
+
+
 def _parse(name: str) -> tuple[str, Tap | None]:
     """Split a name into its source, with a folder made absolute, and its tap."""
     source, _, tap = name.rpartition(":")
@@ -108,8 +147,9 @@ def _parse(name: str) -> tuple[str, Tap | None]:
     elif not re.fullmatch(r"\w[\w.-]*/[\w.-]+", source):
         raise ElsewiseError(
             f"--backbone '{name}' is not a known name or a folder. Use colours, flow, pixels, "
-            "diffusion, dinov2, a hub name such as google/ddpm-cifar10-32, or a model's folder. "
-            f"A diffusion model may end in one of {listing(f':{t}' for t in get_args(Tap))}."
+            "diffusion, dinov2, mae, clip, a hub name such as google/ddpm-cifar10-32, or a "
+            f"model's folder. A diffusion model may end in one of "
+            f"{listing(f':{t}' for t in get_args(Tap))}."
         )
     return source, cast(Tap, tap) or None
 
@@ -130,8 +170,6 @@ def _require_extra(source: str) -> None:
 
 
 def _device(name: str) -> "torch.device":
-    import torch
+    from elsewise.training.devices import choose_device
 
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    return torch.device(name)
+    return choose_device(name, heavy=True)

@@ -91,7 +91,9 @@ def extract_together(
 
 
 def _file(folder: Path, backbone: Backbone, clip: Footage) -> FeatureFile:
-    key = ascii((_VERSION, backbone.spec.model_dump(), clip.identity, len(clip)))
+    key = (
+        ascii((_VERSION, backbone.spec.model_dump(), clip.identity, len(clip))) + backbone.precision
+    )
     name = hashlib.sha256(key.encode()).hexdigest()[:32] + SUFFIX
     return FeatureFile(folder / name, len(clip), in_bytes=backbone.spec.kind == "pixels")
 

@@ -7,8 +7,9 @@ import numpy as np
 import torch
 
 from elsewise.core.episodes import Episodes
-from elsewise.core.footage import Size
-from elsewise.perception.architectures import Architecture
+from elsewise.core.footage import Size, fitted_size
+from elsewise.perception.architectures import CLIPS, Architecture
+from elsewise.perception.patches import PATCHES_A_SIDE, VitPatches, depth_read
 from elsewise.perception.pixels import frame_size
 from elsewise.perception.spec import Backbone, BackboneSpec
 from elsewise.perception.weights import Weights, refusal
@@ -24,7 +25,7 @@ def input_size(weights: Weights, architecture: Architecture, episodes: Episodes)
     configs = {role: weights.config(part) for role, part in parts.items()}
     with weights.loading():
         if "vit" in configs:
-            patch = configs["vit"]["patch_size"]
+            patch = _vision_config(weights).patch_size
             return frame_size(episodes, _PATCHES_A_SIDE * patch, patch)
         shrink = {"vae": 1, "unet": 1}
         for role, config in configs.items():
@@ -36,11 +37,18 @@ def input_size(weights: Weights, architecture: Architecture, episodes: Episodes)
         return frame_size(episodes, max(min(side, _LARGEST_SIDE), multiple), multiple)
 
 
+def patches_size(weights: Weights, shape: Size, side: int | None) -> Size:
+    """Return `shape` in whole patches, with about `side` squared pixels."""
+    with weights.loading():
+        patch = _vision_config(weights).patch_size
+    return fitted_size(shape, (side or PATCHES_A_SIDE * patch) ** 2, patch)
+
+
 def load_pretrained(
     spec: BackboneSpec, weights: Weights, architecture: Architecture, device: torch.device
 ) -> Backbone:
     library, load = (
-        ("transformers", _load_vit) if spec.kind == "vit" else ("diffusers", _load_diffusers)
+        ("diffusers", _load_diffusers) if spec.kind == "diffusers" else ("transformers", _load_vit)
     )
     with weights.loading(import_module(f"{library}.utils.logging")):
         backbone = load(spec, weights, architecture.parts, device)
@@ -52,13 +60,27 @@ def load_pretrained(
 def _load_vit(
     spec: BackboneSpec, weights: Weights, parts: dict[str, str], device: torch.device
 ) -> Backbone:
-    from transformers import AutoModel
+    from transformers import AutoModel, CLIPVisionModel
 
     from elsewise.perception.vit import Vit
 
+    config = _vision_config(weights)
+    if config.model_type == "vit_mae":
+        config.mask_ratio = 0.0
+    if spec.kind == "patches":
+        config.num_hidden_layers = depth_read(config.num_hidden_layers)
+    kind = CLIPVisionModel if config.model_type in CLIPS else AutoModel
     # Left open, a config could name an attention kernel to download and run.
-    network = _load(AutoModel, weights, "", trust_remote_code=False, attn_implementation="eager")
-    return Vit(spec, network.to(device), weights.preprocessor)
+    options = {"trust_remote_code": False, "attn_implementation": "sdpa"}
+    network = _load(kind, weights, "", config=config, **options).to(device)
+    return (VitPatches if spec.kind == "patches" else Vit)(spec, network, weights.preprocessor)
+
+
+def _vision_config(weights: Weights) -> Any:
+    from transformers import AutoConfig
+
+    config = AutoConfig.from_pretrained(weights.folder, trust_remote_code=False)
+    return getattr(config, "vision_config", config)
 
 
 def _load_diffusers(

@@ -20,7 +20,8 @@ class BackboneSpec(Record):
     """Equal specs give equal features."""
 
     # `diffusion` is trained on the user's clips; `diffusers` and `vit` are pretrained.
-    kind: Literal["colours", "pixels", "flow", "diffusion", "diffusers", "vit"]
+    # `patches` are those of a pretrained `source`, or without one of the pixels.
+    kind: Literal["colours", "pixels", "flow", "diffusion", "diffusers", "vit", "patches"]
     # The height and width that frames are brought to.
     size: tuple[PositiveInt, PositiveInt]
     # A hub name or a folder.
@@ -44,6 +45,8 @@ class Backbone(Protocol):
     spec: BackboneSpec
     # How many earlier frames a frame's features depend on.
     looks_back: int = 0
+    # What it computes in, if that is less than float32.
+    precision: str = ""
 
     @property
     def size(self) -> tuple[int, int]:

@@ -25,7 +25,11 @@ _SAMPLE_CHARACTERS = 3000
 _ROWS_AT_ONCE = 2000
 
 
-def file_tables(path: Path, notes: list[str]) -> list[Table]:
+# Finds the table in a grid of text, given its name, line numbers, notes and any separator.
+Finder = Callable[..., Table]
+
+
+def file_tables(path: Path, notes: list[str], finder: Finder = grid_table) -> list[Table]:
     """Read a file by its suffix."""
     try:
         size = path.stat().st_size
@@ -37,7 +41,7 @@ def file_tables(path: Path, notes: list[str]) -> list[Table]:
         check_bytes(path, size)
         if size == 0:
             raise ElsewiseError(f"{path} is empty. Export it again.")
-        tables = _READERS[path.suffix.lower()](path, notes)
+        tables = _READERS[path.suffix.lower()](path, notes, finder)
     except OSError as error:
         raise ElsewiseError(
             f"Cannot read {path}: {error.strerror or error}. Check the path."
@@ -69,7 +73,7 @@ def _check_archive(path: Path, kind: str) -> None:
         raise damaged(path, kind, error) from error
 
 
-def _delimited(path: Path, notes: list[str]) -> list[Table]:
+def _delimited(path: Path, notes: list[str], finder: Finder) -> list[Table]:
     import charset_normalizer
     import clevercsv
 
@@ -98,7 +102,7 @@ def _delimited(path: Path, notes: list[str]) -> list[Table]:
         columns = enumerate(zip_longest(*(row or [""] for _, row in chunk)))
         chunks.append(pl.DataFrame([pl.Series(str(k), cells, pl.String) for k, cells in columns]))
     grid = pl.concat(chunks or [pl.DataFrame()], how="diagonal")
-    return [grid_table(str(path), grid, np.array(numbers), notes, separator)]
+    return [finder(str(path), grid, np.array(numbers), notes, separator)]
 
 
 def _sample(lines: Iterator[str]) -> str:
@@ -123,7 +127,7 @@ def _rows(lines: Iterator[str], separator: str, path: Path) -> Iterator[tuple[in
         ) from error
 
 
-def _workbook(path: Path, notes: list[str]) -> list[Table]:
+def _workbook(path: Path, notes: list[str], finder: Finder) -> list[Table]:
     """Read the first sheet that holds a table, and any others with the same columns."""
     import fastexcel
 
@@ -149,7 +153,7 @@ def _workbook(path: Path, notes: list[str]) -> list[Table]:
             name = f"{path} (sheet '{sheet}')" if len(book.sheet_names) > 1 else str(path)
             said: list[str] = []
             try:
-                table = grid_table(name, grid, np.arange(len(grid)) + 1, said)
+                table = finder(name, grid, np.arange(len(grid)) + 1, said)
             except ElsewiseError as refusal:
                 refusals.append(refusal)
                 skipped.append(sheet)
@@ -168,7 +172,7 @@ def _workbook(path: Path, notes: list[str]) -> list[Table]:
     return tables if len(tables) > 1 else [replace(tables[0], label=None)]
 
 
-def _parquet(path: Path, notes: list[str]) -> list[Table]:
+def _parquet(path: Path, notes: list[str], finder: Finder) -> list[Table]:
     try:
         scan = pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False)
         check_size(str(path), scan.select(pl.len()).collect().item(), len(scan.collect_schema()))
@@ -178,7 +182,7 @@ def _parquet(path: Path, notes: list[str]) -> list[Table]:
     return [frame_table(frame.get_columns(), str(path), notes)]
 
 
-def _npz(path: Path, notes: list[str]) -> list[Table]:
+def _npz(path: Path, notes: list[str], finder: Finder) -> list[Table]:
     return [arrays_table(load_arrays(path), str(path), notes)]
 
 
@@ -195,7 +199,7 @@ def load_arrays(path: Path) -> dict[str, np.ndarray]:
         ) from error
 
 
-_READERS: dict[str, Callable[[Path, list[str]], list[Table]]] = {
+_READERS: dict[str, Callable[[Path, list[str], Finder], list[Table]]] = {
     ".csv": _delimited,
     ".tsv": _delimited,
     ".txt": _delimited,

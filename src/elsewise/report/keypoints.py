@@ -1,6 +1,5 @@
 """What a report shows of keypoints: what each follows, and held-out runs as predicted."""
 
-import base64
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
@@ -20,6 +19,7 @@ from elsewise.dynamics.cody.runs import LEAST_OBSERVED, LEAST_ROWS
 from elsewise.model.restager import Restager
 from elsewise.perception.keypoints.tracking import Track
 from elsewise.recordings import twins, write_video
+from elsewise.report.templates import embedded, photo
 
 _RUNS, _STILLS, _ZOOM, _GAP = 3, 6, 3, 2
 _UNTIMED_RATE = 10.0
@@ -116,9 +116,7 @@ def _still(restager: Restager, run: _Run) -> str:
             stroke_width=1,
             stroke_fill="black",
         )
-    with TemporaryDirectory() as folder:
-        picture.save(path := Path(folder, "still.png"))
-        return _embedded(path)
+    return photo(picture)
 
 
 def _counterfactual(restager: Restager, observed: _Run, true: _Run) -> tuple[str, Frames]:
@@ -153,8 +151,4 @@ def _joined(parts: list[np.ndarray], axis: int) -> np.ndarray:
 def _gif(frames: Iterable[Frame], rate: float) -> str:
     with TemporaryDirectory() as folder:
         write_video(frames, path := Path(folder, "run.gif"), rate)
-        return _embedded(path)
-
-
-def _embedded(path: Path) -> str:
-    return f"data:image/{path.suffix[1:]};base64,{base64.b64encode(path.read_bytes()).decode()}"
+        return embedded(path.read_bytes(), "gif")

@@ -1,22 +1,15 @@
 """The report: one HTML file with no scripts and nothing to fetch."""
 
-import base64
-import shlex
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-import jinja2
 import numpy as np
 import polars as pl
-from matplotlib.figure import Figure
 
 from elsewise.core.episodes import Episodes
-from elsewise.core.errors import counted
 from elsewise.core.graph import Graph, Kind
 from elsewise.figures.graph import MOST_VARIABLES, draw_graph
 from elsewise.figures.hidden import draw_context, draw_parameters, draw_timeline
-from elsewise.figures.style import render
 from elsewise.figures.trajectories import draw_answer, draw_held_out
 from elsewise.model.folder import Arrays
 from elsewise.model.manifest import Manifest
@@ -26,6 +19,7 @@ from elsewise.model.world_model import WorldModel
 from elsewise.report.causes import MOST_EACH, gather_examples
 from elsewise.report.exhibits import Curve, Exhibits
 from elsewise.report.states import state_section
+from elsewise.report.templates import drawn, fill, number
 from elsewise.report.verdict import verdict
 
 _MOST_LISTED = 300
@@ -51,7 +45,7 @@ def render_report(
         "model": manifest,
         "names": manifest.causes,
         "verdict": verdict(manifest, graph, exhibits.trials if exhibits else []),
-        "graph": _picture(lambda: draw_graph(edges, layout.states, layout.controls, hidden)),
+        "graph": drawn(lambda: draw_graph(edges, layout.states, layout.controls, hidden)),
         "matrix": _matrix(graph) if 6 < len(manifest.causes) <= MOST_VARIABLES else None,
         "edges": listed.head(_MOST_LISTED).to_dicts(),
         "edge_count": len(listed),
@@ -65,48 +59,27 @@ def render_report(
     if exhibits is not None:
         content |= {
             "curves": [_curve(curve, manifest, graph) for curve in exhibits.curves],
-            "forecasts": _picture(lambda: draw_held_out(exhibits.forecasts, exhibits.recorded)),
+            "forecasts": drawn(lambda: draw_held_out(exhibits.forecasts, exhibits.recorded)),
             "trials": exhibits.trials,
         }
         if exhibits.trials:
-            content["whatif"] = _picture(lambda: draw_answer(exhibits.trials[0].reply.table))
+            content["whatif"] = drawn(lambda: draw_answer(exhibits.trials[0].reply.table))
     if manifest.hidden is not None:
         content |= _hidden_section(WorldModel(manifest, arrays), episodes)
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("elsewise.report", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters |= {
-        "number": _number,
-        "percent": "{:.0%}".format,
-        "shell": shlex.quote,
-        "counted": counted,
-    }
-    return templates.get_template("report.html").render(content)
+    return fill("report.html", content)
 
 
 def _hidden_section(model: WorldModel, episodes: Episodes) -> dict[str, Any]:
     examples, pictures = gather_examples(model, episodes), {}
     if model._hidden.parameters:
-        pictures["parameters"] = _picture(lambda: draw_parameters(examples.parameters))
+        pictures["parameters"] = drawn(lambda: draw_parameters(examples.parameters))
     if model._hidden.context:
-        pictures["context"] = _picture(lambda: draw_context(examples.smoothed, examples.online))
+        pictures["context"] = drawn(lambda: draw_context(examples.smoothed, examples.online))
     if (timeline := examples.timeline) is not None:
-        pictures["timeline"] = _picture(lambda: draw_timeline(timeline))
+        pictures["timeline"] = drawn(lambda: draw_timeline(timeline))
     if trial := examples.trial:
-        pictures["borrowed"] = _picture(lambda: draw_answer(trial.reply.table))
+        pictures["borrowed"] = drawn(lambda: draw_answer(trial.reply.table))
     return {"examples": examples, "pictures": pictures, "most_each": MOST_EACH}
-
-
-def _number(value: float, sign: str = "") -> str:
-    return f"{value:{sign},.0f}" if 1000 <= abs(value) < 1e7 else f"{value:{sign}.3g}"
-
-
-def _picture(draw: Callable[[], Figure]) -> str:
-    return "data:image/svg+xml;base64," + base64.b64encode(render(draw, "svg")).decode()
 
 
 def _matrix(graph: Graph) -> list[list[dict[str, Any] | None]]:
@@ -140,7 +113,7 @@ def _curve(curve: Curve, manifest: Manifest, graph: Graph) -> dict[str, Any]:
         return " ".join(f"{x:.1f},{y:.1f}" for x, y in zip(xs, ys, strict=True))
 
     column, edge = manifest.layout.columns[curve.cause], (curve.cause, curve.effect)
-    ends = column.categories or [_number(level) for level in curve.levels]
+    ends = column.categories or [number(level) for level in curve.levels]
     return {
         "cause": column.name,
         "effect": manifest.layout.states[curve.effect],
@@ -149,5 +122,5 @@ def _curve(curve: Curve, manifest: Manifest, graph: Graph) -> dict[str, Any]:
         "line": points(xs, ys[1]),
         "band": points(np.r_[xs, xs[::-1]], np.r_[ys[0], ys[2, ::-1]]),
         "x": (ends[0], ends[-1]),
-        "y": (_number(low, "+"), _number(high, "+")),
+        "y": (number(low, "+"), number(high, "+")),
     }

@@ -1,7 +1,5 @@
 """What a report shows of learned states: how each is identified, and how it looks."""
 
-import base64
-import io
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -58,6 +56,8 @@ def _strip(
     """
     from PIL import Image
 
+    from elsewise.report.templates import photo
+
     levels, shown = np.quantile(states[:, varied], _QUANTILES), states[:, : len(painter.centre)]
     oddness = np.square((shown - np.median(shown, axis=0)) / painter.spread).sum(axis=1)
     moments = np.tile(shown[oddness.argmin()], (len(levels), 1))
@@ -68,9 +68,5 @@ def _strip(
         now = painter.paint(moments)
         moments[:, moved] -= levels / states[:, varied].std() * states[:, moved].std() * _TRAIL
         frames = ((1 - _GHOST) * now + _GHOST * painter.paint(moments)).astype(np.uint8)
-    strip = []
-    for level, frame in zip(levels.tolist(), frames, strict=True):
-        Image.fromarray(frame).save(picture := io.BytesIO(), "jpeg", quality=90)
-        encoded = base64.b64encode(picture.getvalue()).decode()
-        strip.append((level, f"data:image/jpeg;base64,{encoded}"))
-    return strip
+    pictures = (photo(Image.fromarray(frame), "jpeg") for frame in frames)
+    return list(zip(levels.tolist(), pictures, strict=True))

@@ -12,7 +12,6 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from elsewise.core.errors import ElsewiseError
 from elsewise.core.storage import under
 from elsewise.training.checkpoint import Checkpoint
 from elsewise.training.progress import Progress
@@ -122,15 +121,6 @@ def seeded(seed: int) -> Iterator[None]:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield
-
-
-def choose_device(name: str) -> torch.device:
-    """Return the device to train on. Mechanisms are small, so `auto` is the processor."""
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    offered = ["auto", "cpu", *["cuda"][: len(gpus)], *gpus]
-    if name not in offered:
-        raise ElsewiseError(f"--device '{name}' is not available here. Use {' or '.join(offered)}.")
-    return torch.device("cpu" if name == "auto" else name)
 
 
 def _validate(stage: Stage) -> Tensor:

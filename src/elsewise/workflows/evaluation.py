@@ -18,7 +18,7 @@ from elsewise.planning.planner import Planner
 from elsewise.recordings import write_video
 from elsewise.training.progress import progress_bar
 from elsewise.workflows.acting import Coupling, Played, play, play_at_random
-from elsewise.workflows.loading import load_planner
+from elsewise.workflows.loading import load_as
 from elsewise.worlds import make_environment
 from elsewise.worlds.camera import share_opengl
 from elsewise.worlds.world import require
@@ -72,7 +72,7 @@ def evaluate(
         Evaluation._suffix_of(out)
     if video is not None and Path(video).suffix.lower() not in VIDEOS:
         raise ElsewiseError(f"--video {video} names no format. End it in {' or '.join(VIDEOS)}.")
-    planner = load_planner(model)
+    planner = load_as(Planner, model)
     if video is not None or planner._manifest.frame_size:
         share_opengl()
     result = _played(planner, env, episodes, steps, seed, video)

@@ -1,40 +1,50 @@
 """Opens a model folder as whatever it holds."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from elsewise.core.errors import ElsewiseError
 from elsewise.core.storage import PathLike
+from elsewise.deltas.model import ActionModel
 from elsewise.model.folder import read_model
 from elsewise.model.keypoint_model import world_model_of
-from elsewise.model.manifest import PlannerManifest
+from elsewise.model.manifest import ActionManifest, PlannerManifest
 from elsewise.model.world_model import WorldModel
 from elsewise.planning.planner import Planner
 
+Kind = TypeVar("Kind")
+# What each is called, and the command that writes it.
+_KINDS = {
+    WorldModel: ("a world model, which does not act or name actions", "fit"),
+    Planner: ("a planner, which only acts", "planner fit"),
+    ActionModel: ("a model of actions, which only names them", "actions fit"),
+}
+
 
 def load(folder: PathLike) -> Any:
-    """Open a saved `WorldModel` or `Planner`. Nothing in the folder is run as code."""
+    """Open a saved `WorldModel`, `Planner` or `ActionModel`. Nothing in it is run as code."""
     manifest, arrays, report = read_model(Path(folder))
     if isinstance(manifest, PlannerManifest):
         return Planner(manifest, arrays)
+    if isinstance(manifest, ActionManifest):
+        return ActionModel(manifest, arrays, report)
     return world_model_of(manifest, arrays, report)
 
 
-def load_world(model: PathLike | WorldModel) -> WorldModel:
-    found = model if isinstance(model, WorldModel | Planner) else load(model)
-    if not isinstance(found, WorldModel):
+def opened(model: Any) -> Any:
+    """Return a model of any kind, given itself or its folder."""
+    return model if isinstance(model, tuple(_KINDS)) else load(model)
+
+
+def load_as(kind: type[Kind], model: Any) -> Kind:
+    if not isinstance(found := opened(model), kind):
+        called = next(called for other, (called, _) in _KINDS.items() if isinstance(found, other))
         raise ElsewiseError(
-            f"{'This' if found is model else model} is a planner, which only acts. Give a model "
-            "that `elsewise fit` wrote."
+            f"{'This' if found is model else model} is {called}. Give a model that "
+            f"`elsewise {_KINDS[kind][1]}` wrote."
         )
     return found
 
 
-def load_planner(model: PathLike | Planner) -> Planner:
-    found = model if isinstance(model, WorldModel | Planner) else load(model)
-    if not isinstance(found, Planner):
-        raise ElsewiseError(
-            f"{'This' if found is model else model} is a world model, which does not act. Give "
-            "one that `elsewise planner fit` wrote."
-        )
-    return found
+def load_world(model: Any) -> WorldModel:
+    return load_as(WorldModel, model)

@@ -11,21 +11,25 @@ from elsewise import metrics
 from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError, ElsewiseWarning, counted, listing
 from elsewise.core.storage import PathLike
+from elsewise.deltas.model import ActionModel
 from elsewise.model.keypoint_model import KeypointModel
 from elsewise.model.parts import unpack_graph
 from elsewise.model.results import Result
 from elsewise.model.world_model import WorldModel
 from elsewise.workflows import cause_scoring, state_scoring
-from elsewise.workflows.loading import load_world
+from elsewise.workflows.action_scoring import score_actions
+from elsewise.workflows.loading import load_world, opened
 from elsewise.workflows.video_scoring import score_experiments
 from elsewise.worlds import Truth, holds_experiments, read_truth
 
 Row = tuple[str, float, float | None]
 
 
-def score(model: WorldModel | PathLike, folder: PathLike) -> Result:
+def score(model: WorldModel | ActionModel | PathLike, folder: PathLike) -> Result:
     """Score a model against the ground truth in `folder`, beside a trivial baseline."""
-    model = load_world(model)
+    if isinstance(found := opened(model), ActionModel):
+        return score_actions(found, folder)
+    model = load_world(found if isinstance(found, WorldModel) else model)
     _check_pairing(isinstance(model, KeypointModel), folder)
     if isinstance(model, KeypointModel):
         return score_experiments(model._restager, folder)

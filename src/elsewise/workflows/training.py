@@ -28,17 +28,18 @@ class Training:
     checkpoint: Path | None
     resume: bool
     progress: Progress
+    # Whether a GPU would pay.
+    heavy: bool = False
     trainer: "Trainer | None" = None
 
     def trainer_for(self, fingerprint: str) -> "Trainer":
         from elsewise.training.checkpoint import Checkpoint
-        from elsewise.training.loop import Trainer, choose_device
+        from elsewise.training.devices import choose_device
+        from elsewise.training.loop import Trainer
 
         if self.trainer is None:
-            device, checkpoint = (
-                choose_device(self.device),
-                Checkpoint(self.checkpoint, fingerprint),
-            )
+            device = choose_device(self.device, self.heavy)
+            checkpoint = Checkpoint(self.checkpoint, fingerprint)
             if self.resume:
                 checkpoint.resume()
             self.trainer = Trainer(self.seed, device, self.deadline, checkpoint, self.progress)

@@ -63,11 +63,11 @@ class Pictures:
         if isinstance(still, np.ndarray):
             return _as_rgb(still)
         if isinstance(still, Path):
-            return _decoded(still, str(still))
-        return _decoded(io.BytesIO(still), f"Frame {position} of {self.name}")
+            return decoded(still, str(still))
+        return decoded(io.BytesIO(still), f"Frame {position} of {self.name}")
 
 
-def _decoded(file: Path | io.BytesIO, name: str) -> Frame:
+def decoded(file: Path | io.BytesIO, name: str) -> Frame:
     from PIL import Image, ImageOps
 
     try:

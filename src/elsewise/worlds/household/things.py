@@ -91,7 +91,11 @@ class Thing:
             joint, swing = part.joint, swings[part.joint]
             place = swing @ np.subtract(part.place, joint.pivot) + joint.pivot
             place = (place + np.multiply(joint.slide, amount)) * stretch
-            size, kind, stain = part.size * stretch, str(part.shape), count >= len(parts)
+            size, kind, stain = (
+                np.multiply(part.size, stretch),
+                str(part.shape),
+                count >= len(parts),
+            )
             if kind == "tube":
                 kind, size, axes = "cylinder", size[[0, 2, 1]], _rotation(X, 90)
             yield Shape(

@@ -53,7 +53,7 @@ class OneObject:
         """The chance of each class with each action."""
         order = np.random.default_rng([self.system_seed, 7]).permutation(list(CLASSES)).tolist()
         shares = np.linspace(1.5, 0.5, len(order)) / len(order)
-        chances = {}
+        chances: dict[tuple[str, str], float] = {}
         for rank, (name, share) in enumerate(zip(order, shares, strict=True)):
             chances |= {(name, action): share * (1 - _FALLS) / 2 for action in _OPPOSITES[rank % 3]}
             chances[name, "knock over"] = share * _FALLS

@@ -1,0 +1,41 @@
+"""The usual ways to name an action: a classifier on both pictures' features, or on the first's."""
+
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from elsewise.deltas.reader import pair_features
+from elsewise.perception.backbones import create_patches
+from elsewise.recordings.pairs import PairFootage, Pairs
+
+_PIXELS = 28
+
+
+def pooled(pairs: Pairs, trained_on: Pairs, hasten: bool) -> np.ndarray:
+    """Return (pair, 2, feature): our own backbone's class token, and the mean of its patches."""
+    backbone = create_patches("dinov2", PairFootage(trained_on).size, None, "auto")
+    backbone.hasten(hasten)
+    parts = []
+    for rows in pair_features(backbone, pairs, lambda *_: None).chunks(128):
+        tokens = rows.reshape(len(rows), 1 + np.prod(backbone.grid), -1)
+        parts.append(np.hstack([tokens[:, 0], tokens[:, 1:].mean(1)]))
+    return np.vstack(parts).reshape(len(pairs), 2, -1)
+
+
+def inputs(kind: str, pairs: Pairs, trained_on: Pairs) -> np.ndarray:
+    if kind == "pixels":
+        small = np.stack([*PairFootage(pairs).frames((_PIXELS, _PIXELS))]).astype(np.float32)
+        return (small[1::2] - small[::2]).reshape(len(pairs), -1)
+    both = pooled(pairs, trained_on, hasten=pairs is trained_on)
+    return both[:, 0] if kind == "before" else both.reshape(len(pairs), -1)
+
+
+def classifier(rows: np.ndarray, labels: np.ndarray, seed: int) -> Callable[..., np.ndarray]:
+    network = MLPClassifier((256,), alpha=1e-2, max_iter=30, random_state=seed)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return make_pipeline(StandardScaler(), network).fit(rows, labels).predict

@@ -1,0 +1,181 @@
+"""Naming an action from pictures before and after it, on objects that training never saw."""
+
+import time
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import elsewise
+from benchmarks import workshop
+from benchmarks.suites.suite import (
+    FIRST_SYSTEM_SEED,
+    HIDDEN_CAP,
+    Bench,
+    Heading,
+    Job,
+    Method,
+    Scores,
+    Suite,
+)
+from elsewise.core.actions import NONE, label_key
+from elsewise.deltas import splits
+from elsewise.metrics.actions import action_cosines, calibration_error
+from elsewise.recordings.pairs import Pairs, read_pairs
+
+ONE, COMBINED, MANY, MANY_COMBINED = SIMULATED = (
+    "one-object-systematic",
+    "one-object-compositional",
+    "many-objects-systematic",
+    "many-objects-compositional",
+)
+ROBOT, ROBOT_PAIRS = "robot", "pairs/robot_before_after"
+# The systematic split leaves about 5,000 of these to train on.
+TRAINING_PAIRS, TEST_PAIRS = 8000, 1500
+
+# The options of `actions fit`, or the name of a classifier's inputs.
+Contestant = dict[str, Any] | str
+
+
+def _instances(family: str, data: Path) -> list[str]:
+    return [str(FIRST_SYSTEM_SEED)] * (family != ROBOT or (data / ROBOT_PAIRS).is_dir())
+
+
+def measure(contestant: Contestant, job: Job, bench: Bench) -> list[Scores]:
+    with warnings.catch_warnings(action="ignore", category=elsewise.ElsewiseWarning):
+        if job.family == ROBOT:
+            return [_by_episode(contestant, read_pairs(bench.data / ROBOT_PAIRS, True), job.seed)]
+        return [_simulated(contestant, job, bench)]
+
+
+def _simulated(contestant: Contestant, job: Job, bench: Bench) -> Scores:
+    world, _, split = job.family.rpartition("-")
+    counts = TRAINING_PAIRS, TEST_PAIRS
+    folder = workshop.recordings(bench.workshop, world, int(job.instance), counts)
+    train, test = (read_pairs(folder / part, True) for part in workshop.PARTS)
+    labels, objects = train.table["action"].to_numpy(), train.table["object"].to_list()
+    if split == "systematic":
+        held, names = splits.systematic(objects)
+        unseen = np.isin(test.table["object"], names)
+    else:
+        held, names = splits.compositional(labels.tolist(), objects, job.seed)
+        unseen = np.isin(test.table["action"] + " " + test.table["object"], names)
+    truth, scores = test.table["action"].to_numpy(), {}
+    if isinstance(contestant, str):
+        named = _classify(contestant, train, ~held, test, job.seed)
+    else:
+        clock = time.process_time()
+        model = elsewise.actions.fit(train, split=split, seed=job.seed, **contestant)
+        scores["fit_cpu_seconds"] = time.process_time() - clock
+        model.save(bench.workshop / "actions" / f"{job.method}-{job.family}", overwrite=True)
+        reading = model._read(test)[1]
+        named, confidence = (column.to_numpy() for column in model._named(reading.logits))
+        scores |= _extras(model, folder / "test", reading.take(unseen), truth[unseen], unseen)
+        for title, rows in ("familiar", ~unseen), ("unseen", unseen):
+            error = calibration_error(confidence[rows], (named == truth)[rows])
+            scores[f"calibration, {title}"] = error
+    familiar, unfamiliar = ((named == truth)[rows].mean() for rows in (~unseen, unseen))
+    return scores | {"familiar": familiar, "unseen": unfamiliar, "gap": familiar - unfamiliar}
+
+
+def _extras(model: Any, folder: Path, reading: Any, truth: np.ndarray, unseen: Any) -> Scores:
+    import polars as pl
+
+    from elsewise.deltas.reader import peaks
+    from elsewise.worlds.household.writing import PLACES, UNCHANGED
+
+    keys = list(map(label_key, model.actions))
+    labels = np.array([keys.index(label_key(action)) for action in truth])
+    cosines = action_cosines(reading.embeddings, labels, len(keys))
+    opposed = [cosines[keys.index(a), keys.index(b)] for a, b in splits.OPPOSITES]
+    boxes, points = pl.read_csv(folder / PLACES).to_numpy()[unseen], peaks(reading.evidence)
+    return {
+        "cosine": np.nanmax(opposed),
+        "none": (model.predict(folder / UNCHANGED)["action"] == NONE).mean(),
+        "placed": ((boxes[:, :2] <= points) & (points <= boxes[:, 2:])).all(1).mean(),
+    }
+
+
+def _classify(kind: str, train: Pairs, used: np.ndarray, test: Pairs, seed: int) -> np.ndarray:
+    labels = train.table["action"].filter(used)
+    if kind == "commonest":
+        return np.full(len(test), labels.mode().min())
+    from benchmarks.methods.classifiers import classifier, inputs
+
+    rows = inputs(kind, train, train)
+    name = classifier(rows[used], labels.to_numpy(), seed)
+    return name(rows if test is train else inputs(kind, test, train))
+
+
+def _by_episode(contestant: Contestant, pairs: Pairs, seed: int) -> Scores:
+    truth, right = pairs.table["action"].to_numpy(), []
+    for group in np.unique(pairs.groups):
+        held = pairs.groups == group
+        if isinstance(contestant, str):
+            named = _classify(contestant, pairs, ~held, pairs, seed)[held]
+        else:
+            rest, own = (pairs.select(np.flatnonzero(rows)) for rows in (~held, held))
+            named = elsewise.actions.fit(rest, seed=seed, **contestant).predict(own)["action"]
+        right += list(truth[held] == np.asarray(named))
+    return {"unseen": np.mean(right)}
+
+
+def _method(
+    label: str, contestant: Contestant, families: tuple[str, ...], seeds: int | None = None
+) -> Method[Contestant]:
+    return Method((label,), contestant, "mujoco", True, seeds, families)
+
+
+_ALL = (*SIMULATED, ROBOT)
+METHODS = {
+    "elsewise": _method("elsewise", {}, _ALL),
+    "concatenation": _method("both pictures' features, concatenated", "both", _ALL),
+    "global": _method("--pooling global", {"pooling": "global"}, (ONE, MANY)),
+    "no_contrast": _method("no contrastive loss", {"contrast": 0}, (ONE,)),
+    "no_sparsity": _method("no sparsity loss", {"sparsity": 0}, (ONE,)),
+    "patch_pixels": _method("--backbone pixels", {"backbone": "pixels"}, (ONE,)),
+    "finetuned": _method("--finetune 2", {"finetune": 2}, (ONE,), seeds=1),
+    "pixel_differences": _method("pixel differences", "pixels", (ONE, MANY)),
+    "before": _method("the before picture alone", "before", (ONE, MANY, ROBOT)),
+    "commonest": _method("the commonest action", "commonest", _ALL),
+}
+_OURS = [name for name, method in METHODS.items() if not isinstance(method.entry, str)]
+
+
+def _accuracies(systematic: str, compositional: str) -> list[Heading]:
+    return [
+        Heading("seen classes", systematic, "familiar"),
+        Heading("unseen classes", systematic, "unseen"),
+        Heading("gap", systematic, "gap"),
+        Heading("seen combinations", compositional, "familiar"),
+        Heading("unseen combinations", compositional, "unseen"),
+    ]
+
+
+_DETAILS = "One object, systematic split: embeddings, confidence and cost"
+ACTIONS = Suite(
+    _ALL,
+    _instances,
+    METHODS,
+    measure,
+    tables={
+        "Accuracy with one object": _accuracies(ONE, COMBINED),
+        "Accuracy with three to five objects": _accuracies(MANY, MANY_COMBINED),
+        _DETAILS: [
+            Heading("worst cosine of opposites, unseen", ONE, "cosine"),
+            Heading("calibration error, seen", ONE, "calibration, familiar"),
+            Heading("unseen", ONE, "calibration, unseen"),
+            Heading("unchanged pairs called none", ONE, "none"),
+            Heading("change placed on its object", ONE, "placed"),
+            Heading("CPU seconds to fit", ONE, "fit_cpu_seconds", ".0f", False, np.median),
+        ],
+        "Real robot pairs, leaving out one episode at a time": [
+            Heading("accuracy", ROBOT, "unseen")
+        ],
+    },
+    rows={_DETAILS: _OURS},
+    seeds=5,
+    family_seeds={ROBOT: 1},
+    cap=HIDDEN_CAP,
+)

@@ -1,0 +1,77 @@
+"""Which networks are fitted to which pairs, so that one is kept and its trials are fair."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from elsewise.core.actions import ActionTraining, Trial
+from elsewise.deltas import splits
+from elsewise.deltas.fitting import Course
+from elsewise.deltas.judging import fit_temperature, judge
+from elsewise.deltas.reader import Reader, joined
+from elsewise.training.loop import Trainer
+
+_MOST_TESTED = 1000
+
+
+class Learned(NamedTuple):
+    reader: Reader
+    training: ActionTraining
+    # The pairs that the network did not train on, or all if there are none.
+    unseen: np.ndarray
+
+
+def learn(course: Course, held: splits.Held, trainer: Trainer) -> Learned:
+    """`held` is what --split leaves out."""
+    settings, pairs, usable = course.settings, course.pairs, ~held[0]
+    labels, tuned = course.labels[course.real], bool(settings.finetune)
+    folds = [
+        np.isin(np.arange(len(pairs)), np.flatnonzero(usable)[fold])
+        for fold in splits.folds(labels[usable], pairs.groups[usable], settings.seed, once=tuned)
+    ]
+    trained = usable & ~folds[0] if len(folds) == 1 else usable
+    # Under a cap, the network that is kept comes first.
+    reader = course.train("actions", trained, trainer)
+    commonest = int(np.bincount(labels[trained]).argmax())
+
+    def trial(judged: Reader, tested: splits.Held, temperature: float, tuned: bool) -> Trial:
+        rows = np.flatnonzero(tested[0][course.origin])
+        rows = rows[:: -(-len(rows) // _MOST_TESTED)]
+        reading = course.read(judged, rows, tuned)
+        truth = course.labels[rows], course.real[rows]
+        return judge(reading, *truth, temperature, commonest, tested[1])
+
+    others = [
+        course.train(f"check {k + 1}", usable & ~fold, trainer)
+        for k, fold in enumerate(folds * (len(folds) > 1))
+    ]
+    objects = pairs.table["object"].to_list()
+    probed, probe = splits.systematic(objects), None
+    if folds and not held[1] and probed[1]:
+        probe = course.train("unseen objects", trained & ~probed[0], trainer)
+    # A network that the cap cut off says nothing of the one that is kept.
+    if trainer.cut_short:
+        probe, folds = None, folds * (len(folds) == 1)
+    if tuned:
+        course.finetune(reader, trained, trainer)
+
+    temperature, familiar, unfamiliar = 1.0, None, None
+    if folds:
+        parts = [np.flatnonzero(fold[course.origin]) for fold in folds]
+        readers = zip(others or [reader], parts, strict=True)
+        reading = joined([course.read(own, rows, tuned) for own, rows in readers])
+        rows = np.concatenate(parts)
+        temperature = fit_temperature(reading.logits, course.labels[rows])
+        familiar = judge(reading, course.labels[rows], course.real[rows], temperature, commonest)
+    if held[1]:
+        unfamiliar = trial(reader, held, temperature, tuned)
+    elif probe:
+        unfamiliar = trial(probe, probed, temperature, False)
+    training = ActionTraining(
+        pairs=len(pairs),
+        commonest=course.actions[commonest],
+        temperature=temperature,
+        familiar=familiar,
+        unfamiliar=unfamiliar,
+    )
+    return Learned(reader, training, np.flatnonzero(trained if trained.all() else ~trained))

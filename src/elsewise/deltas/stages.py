@@ -1,0 +1,81 @@
+"""Training: cross-entropy, a supervised contrast that groups each action, and an L1 penalty."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+from torch.nn import functional
+
+from elsewise.core.actions import ActionSettings
+from elsewise.deltas.network import Changes, DeltaNetwork
+
+_CONTRAST_TEMPERATURE = 0.3
+_DROPOUT = 0.5
+_JUDGED = 160
+_FROZEN = {"batch": 96, "epochs": 12, "least": 200, "most": 2000}
+_TUNED = {"batch": 24, "epochs": 1.5, "least": 40, "most": 5000}
+
+
+def supervised_contrast(
+    embeddings: Float[Tensor, "pair width"], labels: Int[Tensor, " pair"]
+) -> Tensor:
+    """The loss of Khosla et al. (2020). A pair that is alone of its action adds nothing."""
+    unit = functional.normalize(embeddings, dim=1, eps=1e-6)
+    itself = torch.eye(len(unit), dtype=torch.bool, device=unit.device)
+    chances = (unit @ unit.T / _CONTRAST_TEMPERATURE).masked_fill(itself, -1e4).log_softmax(1)
+    alike = (labels[:, None] == labels) & ~itself
+    return -((chances * alike).sum(1) / alike.sum(1).clamp(min=1)).sum() / max(len(unit), 1)
+
+
+class DeltaStage:
+    """Fits the network to the `rows`, with any `tuned` parameters of the backbone."""
+
+    def __init__(
+        self,
+        name: str,
+        network: DeltaNetwork,
+        read: Callable[[Tensor], Changes],
+        labels: Int[Tensor, " pair"],
+        rows: np.ndarray,
+        settings: ActionSettings,
+        tuned: dict[str, Tensor] | None = None,
+    ) -> None:
+        self.name, self.network, self.read, self.settings = name, network, read, settings
+        self.labels, self.rows = labels, rows
+        self.parameters: dict[str, Tensor] = {**dict(network.named_parameters()), **(tuned or {})}
+        plan = _TUNED if tuned else _FROZEN
+        self.batch, self.learning_rate = int(plan["batch"]), 1e-4 if tuned else 2e-3
+        self.steps = int(
+            np.clip(plan["epochs"] * len(rows) / self.batch, plan["least"], plan["most"])
+        )
+
+    def loss(self, rng: np.random.Generator) -> Tensor:
+        rows = torch.tensor(rng.choice(self.rows, min(self.batch, len(self.rows)), replace=False))
+        tokens, patches, sizes = self.read(rows)
+        # Both pictures lose the same channels, so that what did not change still cancels.
+        kept = rng.random((len(rows), 1, 1, tokens.shape[-1]), np.float32) >= _DROPOUT
+        mask = torch.tensor(kept, device=tokens.device) / (1 - _DROPOUT)
+        deltas = self.network.deltas(Changes(tokens * mask, patches, sizes))
+        labels, logits = (
+            self.labels[rows].to(tokens.device),
+            self.network.votes(deltas, sizes).mean(1),
+        )
+        embeddings, done = deltas.mean(1), labels < logits.shape[1] - 1
+        return (
+            functional.cross_entropy(logits, labels)
+            + self.settings.contrast * supervised_contrast(embeddings[done], labels[done])
+            + self.settings.sparsity * embeddings.abs().mean()
+        )
+
+    def validate(self) -> Tensor:
+        """Judge by training pairs, so that held-out ones are left to calibrate and to test."""
+        rows = torch.tensor(self.rows[:: -(-len(self.rows) // _JUDGED)])
+        batches = map(self.read, rows.split(32))
+        parts = [self.network.votes(self.network.deltas(part), part.sizes) for part in batches]
+        logits = torch.cat(parts).mean(1)
+        return functional.cross_entropy(logits, self.labels[rows].to(logits.device))
+
+    def hopeless(self, progress: float, best: Tensor) -> bool:
+        return False

@@ -1,0 +1,48 @@
+"""What all pages share: templates that escape everything, and pictures that need no files."""
+
+import base64
+import io
+import shlex
+from collections.abc import Callable
+from typing import Any
+
+import jinja2
+from matplotlib.figure import Figure
+from PIL import Image
+
+from elsewise.core.errors import counted
+from elsewise.figures.style import render
+
+
+def fill(template: str, content: dict[str, Any]) -> str:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("elsewise.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {
+        "number": number,
+        "percent": "{:.0%}".format,
+        "shell": shlex.quote,
+        "counted": counted,
+    }
+    return templates.get_template(template).render(content)
+
+
+def number(value: float, sign: str = "") -> str:
+    return f"{value:{sign},.0f}" if 1000 <= abs(value) < 1e7 else f"{value:{sign}.3g}"
+
+
+def embedded(content: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def drawn(draw: Callable[[], Figure]) -> str:
+    return embedded(render(draw, "svg"), "svg+xml")
+
+
+def photo(picture: Image.Image, kind: str = "png") -> str:
+    picture.save(content := io.BytesIO(), kind, quality=90)
+    return embedded(content.getvalue(), kind)

@@ -1,0 +1,26 @@
+"""Which processor does the work, and in what precision."""
+
+import torch
+
+from elsewise.core.errors import ElsewiseError
+
+
+def choose_device(name: str, heavy: bool = False) -> torch.device:
+    """Return the device of this name. For `heavy` work, `auto` is a GPU if there is one.
+
+    Light work is thousands of tiny steps, each of which costs more to launch than to do.
+    """
+    numbered = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    gpus = [*["cuda"][: len(numbered)], *numbered, *["mps"] * torch.backends.mps.is_available()]
+    if name not in (offered := ["auto", "cpu", *gpus]):
+        raise ElsewiseError(f"--device '{name}' is not available here. Use {' or '.join(offered)}.")
+    if name == "auto":
+        name = gpus[0] if heavy and gpus else "cpu"
+    return torch.device(name)
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Say whether the hardware multiplies in bfloat16. Emulating it is several times slower."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()

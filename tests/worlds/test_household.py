@@ -1,0 +1,30 @@
+import numpy as np
+import polars as pl
+import pytest
+
+import elsewise
+from elsewise.recordings.pairs import read_pairs
+from elsewise.worlds import HOUSEHOLDS
+
+
+def test_each_class_meets_one_pair_of_opposites_and_falls():
+    habits = HOUSEHOLDS["one-object"](3).habits
+    assert sum(habits.values()) == pytest.approx(1)
+    done = {name: {a for n, a in habits if n == name} - {"knock over"} for name, _ in habits}
+    assert len(done) == 16
+    assert set(map(frozenset, done.values())) == {
+        frozenset(pair) for pair in (("open", "close"), ("turn on", "turn off"), ("dirty", "clean"))
+    }
+
+
+@pytest.mark.usefixtures("opengl")
+@pytest.mark.parametrize("world", HOUSEHOLDS)
+def test_pairs_change_where_the_truth_says_and_share_no_picture(world, tmp_path):
+    pairs = read_pairs(elsewise.simulate(world, out=tmp_path, episodes=20, size=48), True)
+    pictures = np.array([[pairs.picture(k, side) for side in (0, 1)] for k in range(20)], int)
+    assert len({picture.tobytes() for both in pictures for picture in both}) == 40
+    boxes = (pl.read_csv(tmp_path / "truth/places.csv").to_numpy() * 48).round().astype(int)
+    changes = np.abs(pictures[:, 1] - pictures[:, 0]).mean(-1)
+    inside = [c[t:b, a:r].mean() / c.mean() for c, (a, t, r, b) in zip(changes, boxes, strict=True)]
+    assert np.median(inside) > 1.5
+    assert set(read_pairs(tmp_path / "truth/unchanged.csv", True).table["action"]) == {"none"}
