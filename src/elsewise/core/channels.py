@@ -93,7 +93,7 @@ class Scaling(Record):
         return all(v.width == 1 and not v.categories for v in self.variables)
 
     def standardise(self, values: Float[np.ndarray, "... variable"]) -> np.ndarray:
-        return (values - self.centre) / self.scale
+        return np.divide(centred := values - self.centre, self.scale, out=centred)
 
     def channels(self, row: Any, previous: Any, xp: Any = np) -> Any:
         """Turn standardised rows (..., variable) into (..., channel), in NumPy or torch (`xp`)."""
@@ -130,6 +130,8 @@ class Series:
 
     @cached_property
     def channels(self) -> Float[np.ndarray, "row channel"]:
+        if self.scaling.plain:
+            return self.values
         previous = np.roll(self.values, 1, axis=0)
         # An angle's change is unknown on a run's first row, and counts as none.
         previous = np.where(self.run_lengths[:, None] >= 2, previous, self.values)
@@ -143,4 +145,6 @@ class Series:
     def responses(self, rows: Int[np.ndarray, " sample"]) -> Float[np.ndarray, "sample state"]:
         """Return what each state's mechanism must give on `rows`."""
         states = self.values[:, : self.scaling.n_states]
+        if not self.scaling.carried.any():
+            return states[rows]
         return states[rows] - self.scaling.carried * states[rows - 1]

@@ -10,13 +10,22 @@ from elsewise.core.channels import Series
 from elsewise.core.episodes import Layout
 from elsewise.core.graph import ControlUse
 from elsewise.graph import same_step
-from elsewise.graph.evidence import winsorise
 from elsewise.graph.features import Features
 from elsewise.graph.feedback import control_use
-from elsewise.graph.lagged import CauseTests, PairTests, fit_regressions, side_by_side
+from elsewise.graph.forms import Regressions
+from elsewise.graph.lagged import CauseTests, PairTests
+from elsewise.graph.regression import Form
+from elsewise.graph.search import MOST_TERMS
+from elsewise.training.progress import Progress
+from elsewise.training.team import team
 
-# The rows, and rows times channels, that the tests take. Longer recordings are thinned evenly.
-_MOST_ROWS, _MOST_CELLS = 70_000, 3_000_000
+# The rows, and rows times channels, that the tests take. More would add nothing: at this many, the
+# weakest edge that may be selected already stands ten standard errors clear.
+_MOST_ROWS, _MOST_CELLS = 100_000, 50_000_000
+# The innovations that are compared within the step.
+_MOST_COMPARED = 5_000_000
+# The time that a state's search takes, over that of its tests.
+_SEARCH_COST = 4
 # Keeps a state from explaining away a near twin's causes along with its noise.
 _TWIN_RIDGE = 0.05
 
@@ -45,7 +54,7 @@ class Evidence:
 
     @property
     def innovation_size(self) -> Float[np.ndarray, " state"]:
-        return self.innovations.std(axis=1).clip(1e-12)
+        return self.innovations.std(axis=1).astype(float).clip(1e-12)
 
 
 def gather_evidence(
@@ -54,6 +63,7 @@ def gather_evidence(
     reach: int,
     sums: Sequence[int] = (),
     redundant: Sequence[int] = (),
+    progress: Progress = lambda *_: None,
 ) -> Evidence:
     """Test every variable against every state, at lags up to `reach` and within the step.
 
@@ -61,54 +71,84 @@ def gather_evidence(
     `redundant` ones are functions of the others, and cause nothing.
     """
     n_states, n_variables = len(layout.states), len(layout.variables)
-    rows = series.rows_after(reach)
-    most = max(
-        min(_MOST_ROWS, _MOST_CELLS // series.channels.shape[1]), 20 * series.channels.shape[1]
-    )
-    features = Features(series, rows[:: int(np.ceil(len(rows) / most))], redundant)
-    controls = control_use(features, reach, n_states, layout.controls)
+    channels, members = series.channels.shape[1], team()
+    most = max(min(_MOST_ROWS, _MOST_CELLS // channels), 20 * channels)
+    features = Features(series, reach, most, redundant)
+    controls = control_use(features, n_states, layout.controls)
     # Under feedback, a control that goes with the current states is their effect.
     immediate = np.array([False] * n_states + [not control.reacts for control in controls])
-    fits = fit_regressions(series, features, reach, immediate)
+    regressions = Regressions(series, features, immediate)
+
+    # Each member of a team fills in its own states, and the zeros add nothing.
+    forms, own = dict[int, Form](), members.share(list(range(n_states)))
+    innovations, summaries = (
+        np.zeros((n_states, len(features)), np.float32),
+        np.zeros((4, n_states)),
+    )
+    for state, form, fit in regressions.settle(own):
+        forms[state], innovations[state] = form, fit.residual[features.places]
+        tamed, size = features.tame(fit.residual), np.linalg.norm(fit.residual)
+        level = tamed @ tamed / len(features) / fit.noise_floor
+        summaries[:, state] = size / len(features) ** 0.5, level, fit.degrees, form.reach
+        progress("graph", len(forms) * _SEARCH_COST, len(own) * (_SEARCH_COST + 1))
+    innovations = members.total(innovations)
+    size, noise_level, degrees, exact_reach = members.total(summaries)
 
     distinct = np.isin(np.arange(n_variables), features.owner)
-    innovations = np.stack([regression.residual for regression, _ in fits])
-    size = innovations.std(axis=1)
-    noise_level = winsorise(innovations).var(axis=1) / [
-        regression.noise_floor for regression, _ in fits
-    ]
     noisy = distinct[:n_states] & (noise_level > 1) & ~np.isin(np.arange(n_states), sums)
+    stride = -(-innovations.size // _MOST_COMPARED)
     found = same_step.analyse(
-        innovations * noisy[:, None], min(regression.degrees for regression, _ in fits)
+        innovations[:, ::stride] * noisy[:, None].astype(float), int(degrees.min() // stride)
     )
 
     precision = np.linalg.inv(found.correlation + _TWIN_RIDGE * np.eye(n_states))
     size = size.clip(1e-12)
     weights = precision / precision.diagonal()[:, None] * size[:, None] / size
-    responses = np.stack([regression.response for regression, _ in fits])
-    plain, given_present = [], []
-    for (regression, search), remainder in zip(fits, weights @ responses, strict=True):
-        tests = CauseTests(regression, search, n_variables)
-        plain.append(tests.run(regression.response))
-        given_present.append(tests.run(remainder))
+    fields = _test_causes(regressions, forms, weights, n_variables, progress)
+    plain, given_present = map(PairTests.of, members.total(fields))
     return Evidence(
-        side_by_side(plain),
-        side_by_side(given_present),
+        plain,
+        given_present,
         found,
         features.rows,
         innovations,
         noise_level,
         controls,
         distinct,
-        [
-            [
-                (int(features.owner[channel]), lag)
-                for term in regression.terms
-                if term.shape != "line"
-                for channel, lag in term.inputs
-            ]
-            for regression, _ in fits
-        ],
+        _curved(forms, features.owner, n_states),
         reach,
-        [search.reach for _, search in fits],
+        exact_reach.astype(int).tolist(),
     )
+
+
+def _test_causes(
+    regressions: Regressions,
+    forms: dict[int, Form],
+    weights: Float[np.ndarray, "state state"],
+    n_variables: int,
+    progress: Progress,
+) -> Float[np.ndarray, "2 field variable state"]:
+    """`weights` mix the states into what same-step links leave of each."""
+    responses, fields = regressions.responses, np.zeros((2, 5, n_variables, len(weights)))
+    done = len(forms) * _SEARCH_COST
+    for order in {form.order for form in forms.values()}:
+        tests = CauseTests(regressions.past, order, n_variables)
+        for states in regressions.batches([k for k, form in forms.items() if form.order == order]):
+            both = np.stack([responses[states], np.matmul(weights[states], responses)], axis=1)
+            floors = regressions.noise_floors[states]
+            fields[..., states] = tests.run([forms[state] for state in states], both, floors)
+            progress("graph", done := done + len(states), len(forms) * (_SEARCH_COST + 1))
+    return fields
+
+
+def _curved(
+    forms: dict[int, Form], owner: np.ndarray, n_states: int
+) -> list[list[tuple[int, int]]]:
+    """Gather every member's `Evidence.curved`."""
+    table = np.zeros((n_states, 2 * MOST_TERMS, 3), int)
+    for state, form in forms.items():
+        inputs = [pair for term in form.terms if term.shape != "line" for pair in term.inputs]
+        for place, (channel, lag) in enumerate(inputs):
+            table[state, place] = 1, owner[channel], lag
+    rows = team().total(table).tolist()
+    return [[(variable, lag) for filled, variable, lag in own if filled] for own in rows]

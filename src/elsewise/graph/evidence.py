@@ -33,8 +33,18 @@ def discoveries(p_values: Float[np.ndarray, " test"], rate: float) -> Bool[np.nd
     return p_values <= passing.max(initial=-1.0)
 
 
+def tail_limit(series: Float[np.ndarray, "... sample"], count: int) -> np.ndarray:
+    """Return the size that 2% of each series' `count` entries exceed. Any further ones are zero."""
+    beyond, part = divmod(0.02 * (count - 1), 1)
+    place = series.shape[-1] - 1 - int(beyond)
+    sizes = np.abs(series)
+    sizes.partition(max(place - 1, 0), axis=-1)
+    above, below = sizes[..., place:].min(-1, keepdims=True), sizes[..., max(place - 1, 0), None]
+    return above + part * (below - above)
+
+
 def winsorise(residuals: Float[np.ndarray, "... sample"]) -> np.ndarray:
     """Clip the largest 2% of each series, so that no test hangs on a few rows."""
-    limit = np.quantile(np.abs(residuals), 0.98, axis=-1, keepdims=True)
+    limit = tail_limit(residuals, residuals.shape[-1])
     clipped = residuals.clip(-limit, limit)
     return clipped - clipped.mean(axis=-1, keepdims=True)

@@ -1,27 +1,29 @@
-"""Tests whether each variable's past tells of each state, given the past of all the others."""
+"""Tests whether each variable's past tells of each state, given the past of all the others.
 
-from dataclasses import dataclass, fields
+They are Wald tests, robust to uneven noise. Each is run on two responses at once: the state, and
+what same-step links leave of it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from elsewise.core.channels import Series
-from elsewise.graph.evidence import deviate, log_tail, winsorise
-from elsewise.graph.features import Features, Term
-from elsewise.graph.regression import LinearPast, Regression
-from elsewise.graph.search import Search
+from elsewise.graph.evidence import deviate, log_tail
+from elsewise.graph.features import blocks
+from elsewise.graph.past import LinearPast
+from elsewise.graph.regression import Form, orthonormal
+from elsewise.graph.search import tries
 
-_LONGEST_ORDER = 6
-_ROWS_PER_COLUMN = 10
-# Shares of the variance of a state's change per step. A fit that leaves less than the first
-# is exact, and the second is the least noise that a test assumes.
-_EXACT = 1e-3
-_NOISE_FLOOR = 3e-4
+# One step of Huber's estimator, and its variance: 98% of rows keep their full pull.
+_PULL = 0.98
 
 
 @dataclass(frozen=True)
 class PairTests:
-    """Evidence for each cause (first axis) of one or more effects (second axis)."""
+    """Evidence for each cause (first axis) of each effect (second axis)."""
 
     deviate: Float[np.ndarray, "cause effect"]
     # The share of the effect's otherwise unexplained variance that the cause explains.
@@ -32,127 +34,170 @@ class PairTests:
     # The cause is a control that also acts within the step.
     at_once: Bool[np.ndarray, "cause effect"]
 
+    @classmethod
+    def of(cls, fields: Float[np.ndarray, "field cause effect"]) -> "PairTests":
+        deviates, shares, strengths, lags, at_once = fields
+        return cls(deviates, shares, strengths, lags.astype(int), at_once > 0)
 
-def fit_regressions(
-    series: Series, features: Features, reach: int, immediate: Bool[np.ndarray, " variable"]
-) -> list[tuple[Regression, Search]]:
-    """Fit each state from the shortest history that serves. `immediate` marks lag-0 causes."""
-    rows, n_states = features.rows, series.scaling.n_states
-    responses = series.responses(rows).T
-    responses = responses - responses.mean(axis=1, keepdims=True)
-    steps = series.values[rows, :n_states] - series.values[rows - 1, :n_states]
-    # A steady ramp's steps vary by rounding alone, which is no yardstick.
-    changes = steps.var(axis=0) + 1e-3 * steps.mean(axis=0) ** 2 + 1e-30
-    affordable = len(rows) // (_ROWS_PER_COLUMN * len(features.owner))
-    past = LinearPast(features, max(1, min(reach, _LONGEST_ORDER, affordable)))
 
-    def fit(orders: dict[int, int], reach: int) -> dict[int, tuple[Regression, Search]]:
-        search = Search(features, reach, immediate[features.owner])
-        fits = {
-            state: Regression(
-                features, past, order, responses[state], _NOISE_FLOOR * changes[state]
-            )
-            for state, order in orders.items()
-        }
-        search.extend(list(fits.values()))
-        return {state: (regression, search) for state, regression in fits.items()}
+class _Estimate(NamedTuple):
+    """One state's coefficients: those of the linear past, then those of its terms."""
 
-    def left(state: int, fits: dict[int, tuple[Regression, Search]]) -> float:
-        return winsorise(fits[state][0].residual).var() / changes[state]
-
-    fits = fit(dict(enumerate(past.best_orders(responses))), reach)
-    # Without noise, a longer history of almost anything can stand in for the true causes.
-    doubtful = [state for state in fits if left(state, fits) < 10 * _EXACT]
-    for order in range(1, min(past.order, 3) + 1):
-        short = fit(dict.fromkeys(doubtful, order), order)
-        fits |= {state: short[state] for state in doubtful if left(state, short) < _EXACT}
-        doubtful = [state for state in doubtful if fits[state] is not short[state]]
-    return list(fits.values())
+    coefficients: Float[np.ndarray, "column 2"]
+    variance: Float[np.ndarray, " 2"]
+    degrees: int
+    # Their covariance, for unit noise, is the linear past's own plus spread @ spread.T.
+    spread: Float[np.ndarray, "column added"]
+    # The terms' columns' coordinates on the axes: those of the linear past, then the added ones.
+    loadings: Float[np.ndarray, "axis term_column"]
+    # How much larger the noise is where each of the terms' columns varies.
+    unevenness: Float[np.ndarray, "term_column 2"]
 
 
 class CauseTests:
-    """Wald tests of each cause's columns in one regression, robust to uneven noise."""
+    """The tests of the states whose linear past has this `order`."""
 
-    def __init__(self, regression: Regression, search: Search, n_variables: int) -> None:
-        features, past, width = regression.features, regression.past, len(regression.basis)
-        self.regression, self.search, self.n_variables = regression, search, n_variables
-        blocks = [features.columns(term) for term in regression.terms]
-        extra = np.concatenate([regression.added[:0], *blocks])
-        self.axes = np.concatenate([regression.basis, regression.added])
-        # Column k of `loadings` holds the coordinates of regressor k on the axes.
-        self.loadings = np.hstack([np.zeros((len(self.axes), width)), self.axes @ extra.T])
-        self.loadings[:width, :width] = past.mix[:width, :width].T
-        # Row k of `duals` maps coordinates on the axes to the coefficient of column k.
-        lower = past.unmix[:width, :width].T
-        own = np.linalg.pinv(self.loadings[width:, width:], rcond=1e-7)
-        self.duals = np.block(
-            [
-                [lower, -lower @ self.loadings[:width, width:] @ own],
-                [np.zeros((len(extra), width)), own],
-            ]
-        )
-        self.dual_series = self.duals @ self.axes
-        self.groups: dict[Term, np.ndarray] = {}
-        edges = width + np.cumsum([0, *map(len, blocks)])
-        for term, first, stop in zip(regression.terms, edges, edges[1:], strict=False):
-            self.groups[term] = np.arange(first, stop)
-        self.owner = np.tile(features.owner, regression.order)
-        self.lag = np.repeat(np.arange(1, regression.order + 1), len(features.owner))
+    def __init__(self, past: LinearPast, order: int, n_variables: int) -> None:
+        self.past, self.features, self.order = past, past.features, order
+        self.n_variables, self.width = n_variables, order * past.n_channels
+        self.duals = past.unmix[: self.width, : self.width].T
+        self.inverse = np.matmul(self.duals, self.duals.T)
+        owner = np.tile(self.features.owner, order)
+        self.linear = {cause: np.flatnonzero(owner == cause) for cause in np.unique(owner).tolist()}
+        # Causes with equally many columns are tested in one go.
+        alike = [
+            [cause for cause, own in self.linear.items() if len(own) == size]
+            for size in {len(own) for own in self.linear.values()}
+        ]
+        self.groups = [(causes, np.array([self.linear[k] for k in causes])) for causes in alike]
+        self.leverage = self._leverage()
 
-    def run(self, response: Float[np.ndarray, " sample"]) -> PairTests:
-        """Test each cause against `response`: the state, or what same-step links leave of it."""
-        coordinates = self.axes @ response
-        residual = response - coordinates @ self.axes
-        tamed = winsorise(residual)
-        # One step of Huber's estimator, and its variance: 98% of rows keep their full pull.
-        coordinates = coordinates + self.axes @ tamed / 0.98
-        coefficients = self.duals @ coordinates
-        variance = self.regression.variance(tamed) / 0.98**2
-        degrees, power = self.regression.degrees, tamed**2 / (np.mean(tamed**2) + 1e-300)
+    def run(
+        self,
+        forms: Sequence[Form],
+        responses: Float[np.ndarray, "state 2 place"],
+        floors: np.ndarray,
+    ) -> Float[np.ndarray, "2 field cause state"]:
+        """Return the fields of `PairTests` for each response. This uses up `responses`."""
+        past, features, n = self.past, self.features, len(self.features)
+        columns = features.columns([term for form in forms for term in form.terms])
+        edges = np.cumsum([sum(term.width for term in form.terms) for form in forms])[:-1]
+        loadings = past.coordinates(columns, self.order)
+        news = np.split(past.remove(columns, loadings), edges)
+        flat = responses.reshape(-1, features.length)
+        coordinates = past.coordinates(flat, self.order)
+        past.remove(flat, coordinates)
+        added = [orthonormal(new, n) for new in news]
+        further = [axes @ own.T for axes, own in zip(added, responses, strict=True)]
+        for own, axes, along in zip(responses, added, further, strict=True):
+            own[:] = features.tame(own - along.T @ axes)
+        coordinates += past.coordinates(flat, self.order) / _PULL
+        energy = np.einsum("srp,srp->sr", responses, responses)
+        powers = (np.square(responses) * (n / (energy[..., None] + 1e-300))).astype(np.float32)
+        uneven = np.matmul(self.leverage, powers.reshape(len(flat), -1).T)
+        linear = np.matmul(self.duals, coordinates.T)
 
-        def wald(columns: np.ndarray) -> tuple[float, float]:
-            sizes, axes = np.linalg.eigh(self.duals[columns] @ self.duals[columns].T)
-            real = sizes > 1e-12 * sizes[-1]
-            whiten = (axes[:, real] / np.sqrt(sizes[real])).T
-            gain = np.sum((whiten @ coefficients[columns]) ** 2) / variance
-            leverage = np.sum((whiten @ self.dual_series[columns]) ** 2, axis=0)
-            gain /= max(1.0, leverage @ power / len(whiten))
-            # The likelihood-ratio form keeps to its chi-square on few rows too.
-            statistic = (degrees + len(whiten) / 2 - 1) * np.log1p(gain / degrees)
-            return float(log_tail(statistic, len(whiten))), gain / (gain + degrees)
+        fields = []
+        for k, (form, known) in enumerate(zip(forms, np.split(loadings, edges), strict=True)):
+            both, on_added = slice(2 * k, 2 * k + 2), added[k] @ news[k].T
+            own = np.linalg.pinv(on_added, rcond=1e-7)
+            spread = np.vstack([-self.duals @ known.T @ own, own])
+            coefficients = spread @ (further[k] + added[k] @ responses[k].T / _PULL)
+            coefficients[: self.width] += linear[:, both]
+            degrees = max(n - self.width - len(added[k]) - 1, 1)
+            leverage = np.square(own @ added[k], dtype=np.float32)
+            estimate = _Estimate(
+                coefficients,
+                variance=(energy[k] / degrees + floors[k]) / _PULL**2,
+                degrees=degrees,
+                spread=spread,
+                loadings=np.vstack([known.T, on_added]),
+                unevenness=leverage @ powers[k].T / (leverage.sum(1, keepdims=True) + 1e-30),
+            )
+            fields.append(self._test(form, estimate, uneven[:, both]))
+        return np.stack(fields, axis=-1).transpose(2, 0, 1, 3)
 
-        deviates, shares, strengths = np.zeros((3, self.n_variables))
-        lags = np.ones(self.n_variables, dtype=int)
-        tests = PairTests(deviates, shares, strengths, lags, at_once=lags < 0)
-        owner = self.regression.features.owner
-        for cause in np.unique(owner):
-            linear = np.flatnonzero(self.owner == cause)
-            found = [t for t in self.groups if any(owner[c] == cause for c, _ in t.inputs)]
-            columns = np.concatenate([linear, *(self.groups[term] for term in found)])
-            added = self.loadings[:, columns] @ coefficients[columns]
-            tests.strength[cause] = np.linalg.norm(added) / np.sqrt(len(response))
-            log_p, share = wald(linear)
-            if found:
-                joint, joint_share = wald(columns)
-                # The search chose these terms among many, which the p-value pays for.
-                joint += sum(np.log(self.search.tries(term)) for term in found)
-                log_p, share = min(log_p, joint), max(share, joint_share)
-            tests.deviate[cause], tests.share[cause] = deviate(log_p, 2), share
-            parts = [(lag, linear[self.lag[linear] == lag]) for lag in np.unique(self.lag)]
-            parts += [
-                (lag, self.groups[term])
-                for term in found
-                for channel, lag in term.inputs
-                if owner[channel] == cause
-            ]
-            tests.at_once[cause] = any(lag == 0 for lag, _ in parts)
-            if len(parts) > 1:
-                parts.sort(key=lambda part: wald(part[1])[0])
-            tests.lag[cause] = parts[0][0]
-        return tests
+    def _test(self, form: Form, estimate: _Estimate, uneven: np.ndarray) -> np.ndarray:
+        """Return (field, cause, response)."""
+        fields = np.zeros((5, self.n_variables, 2))
+        log_p, shares, strengths, lags, at_once = fields
+        strongest, coefficients = np.zeros_like(log_p), estimate.coefficients
+        lags += 1
+        for causes, columns in self.groups:
+            log_p[causes], shares[causes] = self._wald(estimate, columns, uneven[causes])
+            gram, own = self.past.gram[columns[..., None], columns[:, None]], coefficients[columns]
+            strengths[causes] = np.sum(own * (gram @ own), axis=1).clip(0) ** 0.5
+            by_lag = columns.reshape(len(causes), self.order, -1)
+            parts = self._wald(estimate, by_lag, uneven[causes, None])[0]
+            lags[causes], strongest[causes] = 1 + parts.argmin(axis=1), parts.min(axis=1)
+
+        # For each cause, the terms that read it, their columns, and at which lags.
+        found: dict[int, dict[int, tuple[np.ndarray, list[int]]]] = {}
+        edges = self.width + np.cumsum([0, *(term.width for term in form.terms)])
+        for k, term in enumerate(form.terms):
+            for channel, lag in term.inputs:
+                terms = found.setdefault(int(self.features.owner[channel]), {})
+                terms.setdefault(k, (np.arange(*edges[k : k + 2]), []))[1].append(lag)
+        for cause, terms in found.items():
+            linear, extra = self.linear[cause], np.concatenate([own for own, _ in terms.values()])
+            columns, beyond = np.concatenate([linear, extra]), extra - self.width
+            blend = (len(linear) * uneven[cause] + estimate.unevenness[beyond].sum(0)) / len(
+                columns
+            )
+            joint, share = self._wald(estimate, columns, blend)
+            # The search chose these terms among many, which the p-value pays for.
+            chances = [tries(form.terms[k], form.reach, self.past.n_channels) for k in terms]
+            log_p[cause] = np.minimum(log_p[cause], joint + np.log(chances).sum())
+            shares[cause] = np.maximum(shares[cause], share)
+            part = estimate.loadings[:, beyond] @ coefficients[extra]
+            part[: self.width] += self.past.mix[linear, : self.width].T @ coefficients[linear]
+            strengths[cause] = np.linalg.norm(part, axis=0)
+            for own, its_lags in terms.values():
+                alone = self._wald(estimate, own, estimate.unevenness[own - self.width].mean(0))[0]
+                lags[cause, alone < strongest[cause]] = its_lags[0]
+                strongest[cause] = np.minimum(strongest[cause], alone)
+                at_once[cause] += 0 in its_lags
+        tested = list(self.linear)
+        log_p[tested] = deviate(log_p[tested], 2)
+        strengths /= len(self.features) ** 0.5
+        return fields
+
+    def _wald(
+        self, estimate: _Estimate, columns: Int[np.ndarray, "*group column"], uneven: np.ndarray
+    ) -> tuple[Float[np.ndarray, "*group 2"], Float[np.ndarray, "*group 2"]]:
+        """Return the log p-value of each group of columns, and the share that it explains."""
+        spread, linear = estimate.spread[columns], columns < self.width
+        places = columns * linear
+        own = self.inverse[places[..., None], places[..., None, :]]
+        covariance = own * (linear[..., None] & linear[..., None, :]) + spread @ spread.mT
+        whiten, rank = _whitening(covariance)
+        gain = np.sum((whiten @ estimate.coefficients[columns]) ** 2, axis=-2)
+        gain /= estimate.variance * np.maximum(uneven, 1)
+        # The likelihood-ratio form keeps to its chi-square on few rows too.
+        degrees, rank = estimate.degrees, rank[..., None]
+        statistic = (degrees + rank / 2 - 1) * np.log1p(gain / degrees)
+        return log_tail(statistic, rank), gain / (gain + degrees)
+
+    def _leverage(self) -> Float[np.ndarray, "cause place"]:
+        """Return the weight of each place in each cause's test. A row adds up to 1."""
+        features = self.features
+        leverage = np.zeros((self.n_variables, features.length), np.float32)
+        for causes, columns in self.groups:
+            whiten, rank = _whitening(self.inverse[columns[..., None], columns[:, None]])
+            weights = (whiten @ self.inverse[columns] / rank[:, None, None] ** 0.5).reshape(
+                -1, self.width
+            )
+            offset = weights @ self.past.means[: self.width, None]
+            for block in blocks(features.length, self.width, 1024):
+                series = np.matmul(weights, features.lagged(self.order, block))
+                series -= offset
+                series = series.reshape(*columns.shape, -1)
+                leverage[causes, block] = np.einsum("gcp,gcp->gp", series, series)
+        return leverage
 
 
-def side_by_side(columns: list[PairTests]) -> PairTests:
-    """Join single effects' tests into one matrix."""
-    parts = (field.name for field in fields(PairTests))
-    return PairTests(*(np.stack([getattr(one, part) for one in columns], axis=1) for part in parts))
+def _whitening(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return matrices that whiten, with rows of zeros beyond each one's rank, and those ranks."""
+    sizes, axes = np.linalg.eigh(covariance)
+    real = sizes > 1e-12 * sizes[..., -1:]
+    return (axes * (real / np.sqrt(sizes.clip(1e-300)))[..., None, :]).mT, real.sum(axis=-1)

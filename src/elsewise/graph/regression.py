@@ -1,110 +1,87 @@
 """One state's regression: every channel's recent past, plus the terms that a search adds."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from scipy import linalg
 
-from elsewise.graph.evidence import log_tail, winsorise
-from elsewise.graph.features import Features, Term
-
-_RIDGE = 1e-10
+from elsewise.graph.evidence import log_tail
+from elsewise.graph.features import Term
+from elsewise.graph.past import LinearPast, Stack
 
 
-class LinearPast:
-    """All channels at lags 1 to `order`, made orthonormal lag by lag.
+class Form(NamedTuple):
+    """What a search settled for one state. It is all that the tests need."""
 
-    A shorter history is then the leading rows of `basis`, so one factorisation serves every state.
-    """
-
-    def __init__(self, features: Features, order: int) -> None:
-        columns = features.lagged(order)
-        columns -= columns.mean(axis=1, keepdims=True)
-        self.n_channels, self.order = len(features.owner), order
-        gram = columns @ columns.T + _RIDGE * columns.shape[1] * np.eye(len(columns))
-        # columns = mix @ basis
-        self.mix = np.linalg.cholesky(gram)
-        self.unmix = linalg.solve_triangular(self.mix, np.eye(len(gram)), lower=True)
-        self.basis: Float[np.ndarray, "column sample"] = self.unmix @ columns
-
-    def best_orders(self, responses: Float[np.ndarray, "state sample"]) -> list[int]:
-        """Choose each state's history by the Bayesian information criterion."""
-        n = responses.shape[1]
-        widths = self.n_channels * np.arange(1, self.order + 1)
-        explained = np.cumsum((responses @ self.basis.T) ** 2, axis=1)[:, widths - 1]
-        total = (responses**2).sum(axis=1, keepdims=True)
-        left = np.maximum(total - explained, 1e-12 * total + 1e-300)
-        return (1 + np.argmin(n * np.log(left) + widths * np.log(n), axis=1)).tolist()
+    order: int
+    # The longest lag that was on offer.
+    reach: int
+    terms: tuple[Term, ...]
 
 
 @dataclass
 class Regression:
     """A least-squares fit that grows term by term."""
 
-    features: Features
     past: LinearPast
     order: int
-    response: Float[np.ndarray, " sample"]
+    residual: Float[np.ndarray, " place"]
     # Variance under this counts as none, so that rounding in exact data proves nothing.
     noise_floor: float
     terms: list[Term] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.basis = self.past.basis[: self.order * self.past.n_channels]
-        self.added = np.empty((0, len(self.response)))
-        self.residual = self.unexplained(self.response[None])[0]
+        # Orthonormal axes of what the terms add to the linear past.
+        self.added = np.empty((0, len(self.residual)))
 
     @property
     def degrees(self) -> int:
-        return max(len(self.response) - len(self.basis) - len(self.added) - 1, 1)
+        used = self.order * self.past.n_channels + len(self.added)
+        return max(len(self.past.features) - used - 1, 1)
 
-    def variance(self, residual: Float[np.ndarray, " sample"]) -> float:
+    def variance(self, residual: Float[np.ndarray, " place"]) -> float:
         return float(residual @ residual) / self.degrees + self.noise_floor
 
-    def unexplained(self, columns: Float[np.ndarray, "column sample"]) -> np.ndarray:
-        """Return the part of `columns` that the regression does not span yet."""
-        columns = columns - (columns @ self.basis.T) @ self.basis
-        return columns - (columns @ self.added.T) @ self.added
+    def grow(self, bars: Mapping[Term, float], columns: Stack, most: int) -> bool:
+        """Add terms, best first, while one has a log p-value under its own bar.
 
-    def grow(self, candidates: dict[Term, float], most: int) -> bool:
-        """Add candidates, best first, while one has a log p-value under its own bar."""
-        if not candidates:
-            return False
-        blocks = [self.features.columns(term) for term in candidates]
-        edges = np.cumsum([len(block) for block in blocks])[:-1]
-        parts = np.split(self.unexplained(np.concatenate(blocks)), edges)
-        waiting = dict(zip(candidates, parts, strict=True))
-        before = len(self.terms)
+        `columns` are theirs, less what the linear past explains.
+        """
+        features, before = self.past.features, len(self.terms)
+        if before:
+            columns -= (columns @ self.added.T) @ self.added
+        edges = np.cumsum([term.width for term in bars])
+        waiting = dict(zip(bars, np.split(columns, edges), strict=False))
         while waiting and len(self.terms) < most:
-            tamed = winsorise(self.residual)
-            axes = {term: orthonormal(part) for term, part in waiting.items()}
-            margin = {term: self._log_p(axes[term], tamed) - candidates[term] for term in waiting}
-            best = min(margin, key=margin.__getitem__)
-            if margin[best] > 0:
+            tamed = features.tame(self.residual)
+            axes = [orthonormal(part, len(features)) for part in waiting.values()]
+            margins = self._log_p(axes, tamed) - [bars[term] for term in waiting]
+            if margins[best := margins.argmin()] > 0:
                 break
             new = axes[best]
-            self.terms.append(best)
+            self.terms.append(list(waiting)[best])
             self.added = np.concatenate([self.added, new])
             self.residual = self.residual - (new @ self.residual) @ new
             waiting = {
-                term: part - (part @ new.T) @ new
-                for term, part in waiting.items()
+                term: part - np.dot(part @ new.T, new)
+                for (term, part), margin in zip(waiting.items(), margins, strict=True)
                 # One that is far from its bar now is left to the next search.
-                if term != best and margin[term] < -candidates[term] / 2
+                if term != self.terms[-1] and margin < -bars[term] / 2
             }
         return len(self.terms) > before
 
-    def _log_p(self, axes: Float[np.ndarray, "column sample"], residual: np.ndarray) -> float:
-        if not len(axes):
-            return 0.0
-        local = float(np.einsum("cs,cs->s", axes, axes) @ residual**2) / len(axes)
-        statistic = np.sum((axes @ residual) ** 2) / max(self.variance(residual), local)
-        return float(log_tail(statistic, len(axes)))
+    def _log_p(self, axes: list[Stack], residual: Float[np.ndarray, " place"]) -> np.ndarray:
+        power, variance, statistics = residual**2, self.variance(residual), []
+        for own in axes:
+            local = np.sum(own**2 @ power) / max(len(own), 1)
+            statistics.append(np.sum((own @ residual) ** 2) / max(variance, local))
+        return log_tail(statistics, [len(own) for own in axes])
 
 
-def orthonormal(columns: Float[np.ndarray, "column sample"]) -> Float[np.ndarray, "axis sample"]:
+def orthonormal(columns: Stack, samples: int | None = None) -> Stack:
     """Return orthonormal axes for the columns, without those that are all but zero."""
     sizes, axes = np.linalg.eigh(columns @ columns.T)
-    real = sizes > 1e-8 * columns.shape[1]
-    return (axes[:, real] / np.sqrt(sizes[real])).T @ columns
+    real = sizes > 1e-8 * (samples or columns.shape[1])
+    return np.dot((axes[:, real] / np.sqrt(sizes[real])).T, columns)

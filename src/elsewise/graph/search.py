@@ -1,115 +1,138 @@
 """Finds what a short linear history misses: long delays, curved responses and products."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-from elsewise.graph.evidence import log_tail, winsorise
-from elsewise.graph.features import N_CURVES, Features, Shape, Term
+from elsewise.graph.evidence import log_tail
+from elsewise.graph.features import N_CURVES, Shape, Term
+from elsewise.graph.past import LinearPast
 from elsewise.graph.regression import Regression
+from elsewise.graph.scans import Products, largest, scan_lags
 
 _PRODUCT_LAGS = 3
-# Multiplications that one scan of all products may take; past it, the scan thins its rows.
-_PRODUCT_WORK = 2e10
 _SHORTLIST = 8
 _ROUNDS = 4
-_MOST_TERMS = 24
+MOST_TERMS = 24
 # The chance that a regression takes in a term that it does not need, per shape and round.
 _FALSE_ENTRY = 0.01
+# A term is tried exactly if a rough test on so many spare rows gets this far towards its bar.
+_SPARE_ROWS, _NEAR = 500, 0.65
 
 
-@dataclass(frozen=True)
+def tries(term: Term, reach: int, n_channels: int) -> int:
+    """Count the terms of this shape that one channel had a chance to enter by."""
+    return min(reach, _PRODUCT_LAGS) ** 2 * n_channels if term.shape == "product" else reach + 1
+
+
 class Search:
     """The terms on offer: lags 1 to `reach`, and lag 0 for the channels in `immediate`."""
 
-    features: Features
-    reach: int
-    immediate: Bool[np.ndarray, " channel"]
-
-    @property
-    def product_lags(self) -> int:
-        return min(self.reach, _PRODUCT_LAGS)
-
-    def tries(self, term: Term) -> int:
-        """Count the terms of this shape that one channel had a chance to enter by."""
-        if term.shape == "product":
-            return self.product_lags**2 * len(self.immediate)
-        return self.reach + 1
+    def __init__(
+        self, past: LinearPast, reach: int, immediate: Bool[np.ndarray, " channel"], n_states: int
+    ) -> None:
+        self.past, self.features, self.reach, self.immediate = past, past.features, reach, immediate
+        self.products = Products(past.features, min(reach, _PRODUCT_LAGS), n_states)
+        self._sketches = {order: Sketch(past, order) for order in range(1, past.order + 1)}
 
     def extend(self, regressions: Sequence[Regression]) -> None:
         """Scan the residuals for promising terms, try these exactly, and repeat."""
-        for _ in range(_ROUNDS):
-            if not regressions:
-                return
-            residuals = winsorise(np.stack([regression.residual for regression in regressions]))
-            residuals /= residuals.std(axis=1, keepdims=True) + 1e-300
-            lines, curves = self._scan_lags(residuals)
-            products = self._scan_products(residuals)
-            regressions = [
-                regression
-                for k, regression in enumerate(regressions)
-                if regression.grow(
-                    self._shortlist(regression, lines[k], curves[k], products[k]),
-                    most=min(_MOST_TERMS, regression.degrees // (5 * N_CURVES)),
+        features = self.features
+        for turn in range(_ROUNDS):
+            orders = np.array([regression.order for regression in regressions])
+            tamed = features.tame(np.stack([regression.residual for regression in regressions]))
+            tamed = self.past.unexplained(tamed, orders)
+            tamed /= np.linalg.norm(tamed, axis=1, keepdims=True) / len(features) ** 0.5 + 1e-300
+            single = tamed.astype(np.float32)
+            offered = zip(
+                self._lags(single, orders),
+                self.products.likeliest(single, 2 * _SHORTLIST, turn),
+                strict=True,
+            )
+            shortlists = [
+                self._sketches[fit.order].screen(self._bars(fit, lags + products), fit, residual)
+                for fit, residual, (lags, products) in zip(
+                    regressions, single, offered, strict=True
                 )
             ]
-
-    def _scan_lags(self, residuals: Float[np.ndarray, "state sample"]) -> tuple[np.ndarray, ...]:
-        """Return rough log p-values (state, lag, channel) of straight and of curved terms."""
-        features, n = self.features, residuals.shape[1]
-        table = np.concatenate([features.lines[:, None], features.curves], axis=1)
-        table = np.ascontiguousarray(table.reshape(-1, table.shape[-1]).T, dtype=np.float32)
-        single = residuals.astype(np.float32)
-        sums = np.stack([single @ table[features.rows - lag] for lag in range(self.reach + 1)], 1)
-        squares = sums.reshape(*sums.shape[:2], -1, 1 + N_CURVES).astype(float) ** 2 / n
-        squares[:, 0, ~self.immediate] = 0
-        return log_tail(squares[..., 0], 1), log_tail(squares[..., 1:].sum(axis=-1), N_CURVES)
-
-    def _scan_products(self, residuals: Float[np.ndarray, "state sample"]) -> list[list[Term]]:
-        """Return, per state, the products of two inputs that go best with its residual."""
-        width = self.product_lags * len(self.immediate)
-        stride = int(np.ceil(residuals.size * width**2 / _PRODUCT_WORK))
-        rows = self.features.rows[::stride]
-        lags = range(1, self.product_lags + 1)
-        inputs = np.concatenate([self.features.clipped[:, rows - lag] for lag in lags])
-        inputs = inputs.astype(np.float32)
-        sizes = inputs**2 @ (inputs**2).T - (inputs @ inputs.T) ** 2 / len(rows)
-        upper = np.triu_indices(width, 1)
-        sizes, n_channels = sizes[upper].clip(1e-3), len(self.immediate)
-
-        def likeliest(residual: np.ndarray) -> list[Term]:
-            squares = ((inputs * residual) @ inputs.T)[upper] ** 2 / sizes
-            best = np.argsort(-squares)[: 2 * _SHORTLIST]
-            return [
-                Term("product", tuple((k % n_channels, 1 + k // n_channels) for k in pair))
-                for pair in zip(upper[0][best].tolist(), upper[1][best].tolist(), strict=True)
+            columns = features.columns([term for terms in shortlists for term in terms])
+            widths = [sum(term.width for term in terms) for terms in shortlists]
+            self.past.unexplained(columns, np.repeat(orders, widths))
+            parts = np.split(columns, np.cumsum(widths)[:-1])
+            regressions = [
+                regression
+                for regression, bars, part in zip(regressions, shortlists, parts, strict=True)
+                if regression.grow(
+                    bars, part, min(MOST_TERMS, regression.degrees // (5 * N_CURVES))
+                )
             ]
+            if not regressions:
+                return
 
-        return [likeliest(residual) for residual in residuals[:, ::stride].astype(np.float32)]
-
-    def _shortlist(
-        self, regression: Regression, lines: np.ndarray, curves: np.ndarray, products: list[Term]
-    ) -> dict[Term, float]:
-        """Return the most promising terms, each with the log p-value that it must beat."""
-        n_channels = len(self.immediate)
-        lines[1 : regression.order + 1] = 0
-        terms = []
+    def _lags(self, residuals: np.ndarray, orders: np.ndarray) -> list[list[Term]]:
+        """Return each state's most promising straight and curved terms."""
+        lines, curves = scan_lags(self.features, residuals, self.reach)
+        lines[:, 1:][np.arange(self.reach) < orders[:, None]] = 0
+        lines[:, 0, ~self.immediate] = curves[:, 0, ~self.immediate] = 0
+        found = [list[Term]() for _ in residuals]
         scans: dict[Shape, np.ndarray] = {"line": lines, "curve": curves}
         for shape, scan in scans.items():
-            for index in np.argsort(scan, axis=None)[:_SHORTLIST]:
-                lag, channel = divmod(int(index), n_channels)
-                if scan[lag, channel] < -1e-9:
-                    terms.append(Term(shape, ((channel, lag),)))
-        # A slow channel's lags look alike to the scan, so its nearest are always tried.
-        nearest = {(term.inputs[0][0], 1) for term in terms if term.shape == "curve"}
-        terms += [Term("curve", (inputs,)) for inputs in sorted(nearest)]
-        terms += products
-        immediate = np.flatnonzero(self.immediate).tolist()
-        terms += [Term("line", ((channel, 0),)) for channel in immediate]
+            flat = scan.reshape(len(scan), -1)
+            for terms, own, best in zip(found, flat, largest(flat, _SHORTLIST), strict=True):
+                places = (divmod(k, len(self.immediate)) for k in best[own[best] > 0].tolist())
+                terms += [Term(shape, ((channel, lag),)) for lag, channel in places]
+        for terms in found:
+            # A slow channel's lags look alike to the scan, so its nearest are always tried.
+            terms += [Term("curve", ((t.inputs[0][0], 1),)) for t in terms if t.shape == "curve"]
+            terms += [Term("line", ((k, 0),)) for k in np.flatnonzero(self.immediate).tolist()]
+        return found
+
+    def _bars(self, regression: Regression, terms: list[Term]) -> dict[Term, float]:
+        """Return the log p-value that each new term must beat."""
+        count = len(self.immediate)
         return {
-            term: np.log(_FALSE_ENTRY / (self.tries(term) * n_channels))
-            for term in terms
-            if term not in regression.terms
+            term: np.log(_FALSE_ENTRY / (tries(term, self.reach, count) * count))
+            for term in sorted(set(terms) - set(regression.terms))
         }
+
+
+class Sketch:
+    """Tells from a few rows how much of a term is new, which is the costly part of its test."""
+
+    def __init__(self, past: LinearPast, order: int) -> None:
+        self.features, self.order = past.features, order
+        stride = len(past.features) // (_SPARE_ROWS + 2 * order * past.n_channels)
+        self.places = past.features.places[:: max(stride, 1)]
+
+    @cached_property
+    def _axes(self) -> Float[np.ndarray, "place axis"]:
+        lagged = self.features.lagged(self.order, self.places)
+        return np.linalg.qr(np.vstack([np.ones(len(self.places)), lagged]).T)[0]
+
+    def screen(
+        self, bars: dict[Term, float], regression: Regression, residual: np.ndarray
+    ) -> dict[Term, float]:
+        """Keep the terms that may come near their bars. `residual` has unit variance."""
+        features, places = self.features, self.places
+        if len(places) == len(features) or not bars:
+            return bars
+        sums = np.concatenate([features.rough(term) @ residual for term in bars])
+        added = regression.added[:, places] * len(features) ** 0.5
+        columns = np.concatenate([added, *(features.raw(term, places) for term in bars)])
+        known = np.matmul(columns, self._axes)
+        grams, old = columns @ columns.T - known @ known.T, len(added)
+        if old:
+            bridge = np.linalg.pinv(grams[:old, :old], 1e-9, hermitian=True) @ grams[:old, old:]
+            grams = grams[old:, old:] - grams[old:, :old] @ bridge
+        grams *= len(features) / (len(places) - self._axes.shape[1] - old)
+        widths = np.array([term.width for term in bars])
+        starts, statistics = np.cumsum(widths) - widths, np.empty(len(bars))
+        for width in set(widths.tolist()):
+            own = starts[widths == width, None] + np.arange(width)
+            gram = grams[own[..., None], own[:, None]] + 1e-9 * len(features) * np.eye(width)
+            solved = np.linalg.solve(gram, sums[own, None])[..., 0]
+            statistics[widths == width] = np.sum(solved * sums[own], axis=1)
+        hopes = zip(bars.items(), log_tail(statistics, widths), strict=True)
+        return {term: bar for (term, bar), log_p in hopes if log_p < _NEAR * bar}

@@ -1,6 +1,6 @@
 """A fitted model. It holds the parts and answers questions, and never trains."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -40,8 +40,14 @@ class WorldModel:
     `out` also saves a result, in the format that its suffix names.
     """
 
-    def __init__(self, manifest: Manifest, arrays: Arrays, report: str | None = None) -> None:
-        self._manifest, self._arrays, self._report = manifest, arrays, report
+    def __init__(
+        self, manifest: Manifest, arrays: Arrays, report: str | Callable[[], str] | None = None
+    ) -> None:
+        self._manifest, self._arrays, self._page = manifest, arrays, report
+
+    @cached_property
+    def _report(self) -> str | None:
+        return self._page() if callable(self._page) else self._page
 
     def __repr__(self) -> str:
         return summarise(self._manifest, unpack_graph(self._arrays))

@@ -31,7 +31,7 @@ def render_report(
     manifest: Manifest,
     arrays: Arrays,
     exhibits: Exhibits | None,
-    episodes: Episodes,
+    episodes: Episodes | None,
     objects: dict[str, Any] | None = None,
 ) -> str:
     layout, graph = manifest.layout, unpack_graph(arrays)
@@ -64,7 +64,7 @@ def render_report(
         }
         if exhibits.trials:
             content["whatif"] = drawn(lambda: draw_answer(exhibits.trials[0].reply.table))
-    if manifest.hidden is not None:
+    if manifest.hidden is not None and episodes is not None:
         content |= _hidden_section(WorldModel(manifest, arrays), episodes)
     return fill("report.html", content)
 

@@ -1,7 +1,8 @@
 """From episodes whose columns are the states to a model and its report."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from elsewise.core.channels import Scaling, Series
 from elsewise.core.episodes import Episodes
@@ -12,7 +13,6 @@ from elsewise.model.manifest import Manifest
 from elsewise.model.parts import pack, pack_recordings
 from elsewise.model.perceiver import PARTS, Perceiver
 from elsewise.model.world_model import WorldModel
-from elsewise.report.page import render_report
 from elsewise.training.progress import Progress
 from elsewise.workflows.structure import Structure, find_structure, keep_structure
 from elsewise.workflows.training import fingerprint
@@ -43,7 +43,7 @@ def build_model(
 
         check_recordings(episodes, series, settings)
     if earlier is None:
-        structure = find_structure(series, episodes, settings, perception)
+        structure = find_structure(series, episodes, settings, perception, progress=progress)
     else:
         structure = keep_structure(series, episodes, earlier)
     manifest = Manifest(
@@ -65,8 +65,17 @@ def build_model(
     if perceiver is not None:
         arrays |= {k: array for k, array in perceiver.arrays.items() if k.split(".")[0] in PARTS}
         arrays |= pack_recordings(episodes)
+    if exhibits is None and not settings.hidden:
+        # Such a page needs no recordings, and takes longer to draw than the graph to find.
+        return WorldModel(manifest, arrays, partial(_render, manifest, arrays, None, None))
     progress("report", 0, 1)
-    return WorldModel(manifest, arrays, render_report(manifest, arrays, exhibits, episodes))
+    return WorldModel(manifest, arrays, _render(manifest, arrays, exhibits, episodes))
+
+
+def _render(*parts: Any) -> str:
+    from elsewise.report.page import render_report
+
+    return render_report(*parts)
 
 
 def _train(

@@ -9,7 +9,7 @@ from elsewise.core.graph import ControlUse, Graph
 from elsewise.core.settings import Settings
 from elsewise.graph.discovery import Evidence, gather_evidence
 from elsewise.graph.features import Features
-from elsewise.graph.feedback import control_use
+from elsewise.graph.feedback import control_use, most_rows
 from elsewise.graph.hints import describe_hints, suggest_hidden_causes
 from elsewise.graph.history import choose_reach
 from elsewise.graph.knowledge import Knowledge
@@ -18,6 +18,7 @@ from elsewise.model.manifest import Perception
 from elsewise.model.parts import unpack_graph
 from elsewise.model.world_model import WorldModel
 from elsewise.queries.caveats import control_caveats
+from elsewise.training.progress import Progress
 
 _FEW_ROWS_PER_VARIABLE = 30
 
@@ -39,6 +40,7 @@ def find_structure(
     settings: Settings,
     perception: Perception | None = None,
     hint: bool = True,
+    progress: Progress = lambda *_: None,
 ) -> Structure:
     # A mistyped edge is refused before the tests run.
     Knowledge.parse(episodes.layout, settings.forbid, settings.require)
@@ -48,7 +50,7 @@ def find_structure(
     # A longer history of a pose would only repeat its rate. The paper's form has one lag, too.
     one_lag = sums or (perception and perception.plain)
     reach = choose_reach(series, settings.lags or (1 if one_lag else None))
-    evidence = gather_evidence(series, episodes.layout, reach, sums, redundant)
+    evidence = gather_evidence(series, episodes.layout, reach, sums, redundant, progress)
     selection = select(evidence, episodes.layout, settings, perception)
     warnings = _warnings(series, episodes, reach, evidence.controls)
     if hint and not (settings.hidden or settings.graph_only):
@@ -71,8 +73,8 @@ def select(
 def keep_structure(series: Series, episodes: Episodes, earlier: WorldModel) -> Structure:
     """Keep an earlier model's graph. A control stays suspect if it reacted in either's logs."""
     reach = choose_reach(series, earlier._dynamics.slots - 1)
-    features = Features(series, series.rows_after(reach))
-    now = control_use(features, reach, series.scaling.n_states, episodes.layout.controls)
+    features = Features(series, reach, most_rows(series.channels.shape[1]))
+    now = control_use(features, series.scaling.n_states, episodes.layout.controls)
     controls = tuple(
         new if new.reacts else old for old, new in zip(earlier._manifest.controls, now, strict=True)
     )
