@@ -8,7 +8,7 @@ demo: .venv/.base
 	$(BIN)/elsewise demo --out demo
 
 test: lint
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 lint: .venv/.test
 	$(BIN)/ruff check .

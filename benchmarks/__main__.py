@@ -42,8 +42,8 @@ def run(
     Parameters
     ----------
     suites
-        Any of graphs, null, systems, whatif, speed, states, choices, real, video_speed, hidden,
-        counterfactual, planning and actions. The default is all.
+        Any of graphs, null, systems, whatif, states, choices, real, hidden, counterfactual,
+        planning and actions; or for speed, races, overheads, scale and teams. The default is all.
     methods
         Run only these. The tables still show every cached outcome.
     families
@@ -53,12 +53,12 @@ def run(
         states, hidden and counterfactual and for planning on the point mass, 5 for actions, else 1.
     cap
         CPU seconds per thread for one run. A method that reaches it skips the rest of the family.
-        The default is 150, 900 where states are learned, 1,800 for hidden causes, planning and
-        actions, and 7,200 for counterfactual video.
+        The default is 150, 900 where states are learned, 1,800 for hidden causes, planning,
+        actions and speed, and 7,200 for counterfactual video.
     jobs
-        Runs at a time. A suite that times several threads runs alone, after the others.
+        Runs at a time. A run that times several threads runs alone, after the others.
     threads
-        Threads per run. The default is 2 for video_speed, else 1.
+        Threads per run. The default is 1, but for the tables on two cores.
     data
         The folder with graphs/, systems/, videos/ and robots/. Absent data sets are skipped.
     results
@@ -71,7 +71,7 @@ def run(
     fresh
         Forget the chosen methods' outcomes on the chosen families first.
     write
-        Rewrite the tables in docs/results.md. A cell without a cached outcome stays as it is.
+        Rewrite the tables in the docs. A cell without a cached outcome stays as it is.
     """
     names = _choose(suites or (("states",) if paper_scale else ()), list(SUITES), "SUITE")
     chosen = [SUITES[name] for name in names]
@@ -96,10 +96,10 @@ def run(
     def run_family(batch: list[Job]) -> bool:
         suite = SUITES[batch[0].suite]
         limit = cap or suite.methods[batch[0].method].cap or suite.cap
-        runner = Runner(data, cache, limit, threads or suite.threads, paper_scale)
-        return runner.run_family(batch)
+        cores = threads or suite.threads_of(batch[0].method)
+        return Runner(data, cache, limit, cores, paper_scale).run_family(batch)
 
-    alone = [batch for batch in batches if SUITES[batch[0].suite].threads > 1]
+    alone = [batch for batch in batches if SUITES[batch[0].suite].threads_of(batch[0].method) > 1]
     with ThreadPoolExecutor(jobs) as pool:
         succeeded = list(pool.map(run_family, [batch for batch in batches if batch not in alone]))
     succeeded += map(run_family, alone)
@@ -111,7 +111,7 @@ def run(
             # Writing would replace measured figures with gaps.
             _note(f"{data} lacks {', '.join(absent)}: skipped, and the docs keep their {name}.")
         elif write:
-            tables.write(REPOSITORY / "docs/results.md", name, text)
+            tables.write(REPOSITORY / suite.page, name, text)
     return 0 if all(succeeded) else 1
 
 

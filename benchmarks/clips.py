@@ -28,12 +28,29 @@ def write_opening(path: Path, source: Path, frames: int) -> None:
         _encode(path, islice(video.decode(video=0), frames), rate, "libx264", qp="0")
 
 
-def write_swing(path: Path, seconds: int) -> None:
+def write_swing(path: Path, seconds: float) -> None:
     """Film a disc on two springs, shaken at random, against a speckled wall: 640x360 at 30/s."""
     import av
 
-    frames = (av.VideoFrame.from_ndarray(f, format="rgb24") for f in _swing(seconds * _RATE))
+    frames = (av.VideoFrame.from_ndarray(f, format="rgb24") for f in _swing(round(seconds * _RATE)))
     _encode(path, (f.reformat(format="yuv420p") for f in frames), Fraction(_RATE), "libx264")
+
+
+def write_loop(path: Path, source: Path, times: int) -> None:
+    """Copy a video's packets this many times over."""
+    import av
+
+    with av.open(path, "w") as video, av.open(source) as original:
+        own = original.streams.video[0]
+        stream = video.add_stream_from_template(own)
+        for turn in range(times):
+            original.seek(0)
+            for packet in original.demux(own):
+                if packet.size:
+                    packet.pts += turn * own.duration
+                    packet.dts += turn * own.duration
+                    packet.stream = stream
+                    video.mux(packet)
 
 
 def _swing(frames: int) -> Iterator[np.ndarray]:

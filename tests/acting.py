@@ -1,23 +1,32 @@
 """Small systems to act in, whose best actions are known."""
 
 import warnings
+from contextlib import contextmanager
 from unittest import mock
 
 import numpy as np
 import polars as pl
 
 import elsewise
+from elsewise.core.planning import PlannerSettings
 
 
-def brief_planner(*data, steps=150, **options):
-    """Fit small networks for a few steps."""
+@contextmanager
+def brief_planning(steps=150):
+    """Planners get small networks, and a few steps."""
+    checked, small = PlannerSettings.checked, {"steps": steps, "units": 60, "width": 16}
     with (
-        mock.patch("elsewise.workflows.planning.LARGE", {"steps": steps, "units": 60, "width": 16}),
+        mock.patch.object(PlannerSettings, "checked", lambda **given: checked(**given | small)),
+        mock.patch("elsewise.workflows.planning.LARGE", {}),
         mock.patch("elsewise.training.loop._VALIDATIONS", 2),
         mock.patch("elsewise.planning.stages._JUDGED", 300),
         mock.patch("elsewise.hidden.tracker._DRIFT_SHARE", 0),
-        warnings.catch_warnings(action="ignore"),
     ):
+        yield
+
+
+def brief_planner(*data, steps=150, **options):
+    with brief_planning(steps), warnings.catch_warnings(action="ignore"):
         return elsewise.planner.fit(*data, large=True, **options)
 
 

@@ -8,13 +8,25 @@ import pytest
 from hypothesis import settings
 
 import elsewise
-from elsewise.worlds import Greenhouse, to_frame
+from elsewise.core.errors import ElsewiseError
+from elsewise.worlds import Fall, Greenhouse, to_frame
+from elsewise.worlds.camera import camera, import_mujoco
 from tests.billiards import brief_keypoints, film_experiments
 from tests.scenes import brief_causes, brief_training, film_puck
 from tests.systems import chain, drives
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# The fixtures that take a minute to fit.
+_COSTLY = {"kicked": "causes", "windy": "causes", "billiards": "keypoints", "puck": "video"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker gets all of a file, and all the files that share a costly model."""
+    groups = {i.path: _COSTLY[name] for i in items for name in i.fixturenames if name in _COSTLY}
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(groups.get(item.path, str(item.path))))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -37,6 +49,12 @@ def _closed_form_only():
         mock.patch("elsewise.dynamics.fitting.MechanismFit.learn"),
         mock.patch("elsewise.workflows.learning.scout", lambda evidence, *_: evidence),
     ):
+        yield
+
+
+@pytest.fixture
+def closed_form_only():
+    with _closed_form_only():
         yield
 
 
@@ -96,3 +114,20 @@ def kicked(quick_fit):
 def windy(quick_fit):
     with brief_causes(450):
         return quick_fit(drives(windy=True).frame, controls="u", parameters=1, context=1)
+
+
+@pytest.fixture(scope="session")
+def mujoco():
+    try:
+        return import_mujoco()
+    except ElsewiseError as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def opengl(mujoco):
+    try:
+        with camera(Fall().model):
+            pass
+    except ElsewiseError as error:
+        pytest.skip(f"needs the system package libosmesa6. {error}")

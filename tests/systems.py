@@ -76,3 +76,15 @@ def drives(seed=0, episodes=250, rows=40, windy=False):
         **{"gain": gain, "kick": kick, "wind": wind, "u": u, "states": states},
         replay=lambda start, **other: run(start=start, earlier=states, **other),
     )
+
+
+def hidden_tank():
+    """u -> y through two unlogged stages, which only training on free runs models well."""
+
+    def advance(past, draw):
+        hidden = 0.9 * past["hidden"][-1] + 0.3 * past["u"][-1]
+        clean = 0.8 * past["clean"][-1] + np.tanh(2 * past["hidden"][-1])
+        return {"hidden": hidden, "clean": clean, "y": clean + draw()}
+
+    log = simulate(advance, ["hidden", "clean", "y"], "u", 20, noise=0.2, episodes=60)
+    return log.drop("hidden", "clean")

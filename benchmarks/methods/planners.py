@@ -14,7 +14,7 @@ import elsewise
 from elsewise.core.planning import IMITATING, LARGE, PlannerSettings
 from elsewise.recordings import read_with
 from elsewise.workflows.planning import learn_planner, step_budget
-from elsewise.workflows.training import Training
+from elsewise.workflows.training import Destination, Training
 from elsewise.worlds import TASKS
 from elsewise.worlds.manifest import CONTEXT
 
@@ -60,7 +60,7 @@ def fitted(
     if told:
         data = data.hstack(pl.read_csv(logs / CONTEXT).select(task.context))
         episodes = read_with((data,), columns, None, None, "none")
-    training = Training(settings.seed, _device(), math.inf, None, False, lambda *_: None)
+    training = Training(settings.seed, _device(), math.inf, Destination(), lambda *_: None)
     return learn_planner(episodes, settings, training)
 
 

@@ -1,4 +1,4 @@
-"""Finding the graph: on data with a known one, on data with none, and how long it takes."""
+"""Finding the graph: on data with a known one, and on data with none."""
 
 from dataclasses import asdict
 from functools import partial
@@ -86,20 +86,6 @@ NULL = Suite(
         "False edges among unrelated series": [
             Heading("runs with any edge", "unrelated", "any_edge", ".1%", spread=False),
             Heading("edges per run", "unrelated", "edges", ".2f"),
-        ]
-    },
-)
-
-SPEED = Suite(
-    ("network",),
-    lambda family, data: system_seeds(1),
-    {name: METHODS[name] for name in ("elsewise", "elsewise_graph_only", "correlation")},
-    _measure,
-    tables={
-        "One fit of 10,000 rows, 25 states and 2 controls, imports included": [
-            Heading("seconds", "network", "seconds", ".1f"),
-            Heading("CPU seconds", "network", "cpu_seconds", ".1f"),
-            Heading("peak MiB", "network", "peak_mib", ".0f"),
         ]
     },
 )

@@ -14,6 +14,7 @@ LEARNING_CAP = 900
 HIDDEN_CAP = 1800
 COUNTERFACTUAL_CAP = 7200
 PAPER_CAP = 6 * 3600
+RESULTS, PERFORMANCE = "docs/results.md", "docs/performance.md"
 
 Scores = dict[str, float]
 Entry = TypeVar("Entry")
@@ -33,8 +34,9 @@ class Method(Generic[Entry]):
     seeds: int | None = None
     # The families that it takes part in, if not all.
     families: tuple[str, ...] | None = None
-    # Its cap, if not the suite's.
+    # Its cap and threads, if not the suite's.
     cap: int | None = None
+    threads: int | None = None
 
     def enters(self, family: str) -> bool:
         return self.families is None or family in self.families
@@ -94,6 +96,10 @@ class Suite(Generic[Entry]):
     threads: int = 1
     # The seeds that every method gets with --paper-scale, where the suite has one.
     paper_seeds: int | None = None
+    page: str = RESULTS
+
+    def threads_of(self, method: str) -> int:
+        return self.methods[method].threads or self.threads
 
 
 def system_seeds(count: int) -> list[str]:

@@ -43,8 +43,8 @@ def test_elsewise_gets_three_seeds_and_each_choice_its_own_families(tmp_path):
 
 
 def test_every_suite_has_its_place_in_the_docs():
-    page = (REPOSITORY / "docs/results.md").read_text(encoding="utf-8")
-    assert [name for name in SUITES if f"<!-- begin {name} -->" not in page] == []
+    for name, suite in SUITES.items():
+        assert f"<!-- begin {name} -->" in (REPOSITORY / suite.page).read_text(encoding="utf-8")
 
 
 def test_paper_scale_is_refused_where_it_would_do_nothing(tmp_path):

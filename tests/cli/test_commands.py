@@ -115,5 +115,6 @@ def test_the_demo_scores_its_model_and_writes_a_report(tmp_path, capsys):
 
 
 def test_every_public_name_resolves():
-    for home in (elsewise, elsewise.planner):
-        assert all(callable(getattr(home, name)) for name in set(home.__all__) - {"planner"})
+    for home in (elsewise, elsewise.planner, elsewise.actions):
+        names = set(home.__all__) - {"planner", "actions"}
+        assert all(callable(getattr(home, name)) for name in names)

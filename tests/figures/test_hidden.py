@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from elsewise.figures.hidden import draw_context, draw_parameters, draw_timeline
+from elsewise.figures.hidden import draw_context, draw_parameters
 from elsewise.figures.style import render
-from elsewise.figures.timeline import MOST_ROWS
+from elsewise.figures.timeline import MOST_ROWS, draw_timeline
 
 
 def local(opened, steps=10, episode="0"):

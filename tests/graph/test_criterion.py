@@ -41,9 +41,9 @@ def common_parents(graphs, cause):
 @pytest.mark.parametrize("samples", [1, 1000])
 def test_overlapping_children_identify_and_nested_ones_do_not(samples):
     ring = always([[1, 1, 0], [0, 1, 1], [1, 0, 1]], samples)
-    assert all(one.identifiable and not one.entangled_globally for one in apply_criterion(ring))
+    assert all(one.children and not one.entangled_globally for one in apply_criterion(ring))
     inner, outer = apply_criterion(always([[1, 0], [1, 1]], samples))
-    assert inner == Identifiability((0,), 1.0, (1,), (1,)) and not inner.identifiable
+    assert inner == Identifiability((0,), 1.0, (1,), (1,))
     assert outer == Identifiability((0, 1), 1.0, (), ())
 
 
@@ -69,7 +69,7 @@ def test_a_stray_handful_gives_no_child(samples, strays):
     is_open[:strays, :, 1] = True
     busy, idle = apply_criterion(is_open)
     assert busy.children == (0,)
-    assert idle == Identifiability((), 0.0, (), ()) and not idle.identifiable
+    assert idle == Identifiability((), 0.0, (), ())
 
 
 def test_a_child_in_two_percent_of_the_rows_is_real():

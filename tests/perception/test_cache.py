@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from elsewise.core.errors import ElsewiseError
 from elsewise.perception import cache_folder
 from elsewise.perception.backbones import restore_backbone
-from elsewise.perception.cache import extract, extract_together
+from elsewise.perception.cache import extract
 from elsewise.perception.spec import BackboneSpec
 from tests.perception.clips import Clip, noise
 
@@ -39,13 +39,11 @@ def test_any_rows_come_back_exactly(rows):
     assert np.array_equal(taken, pixels_of(*clips)[rows])
 
 
-def test_footage_is_decoded_once_for_each_size_and_then_never():
+def test_footage_is_decoded_once_for_each_backbone_and_then_never():
     clip, seen = noise(70, (16, 16)), []
-    backbones = [backbone(size=(16, 16)), backbone("flow", (16, 16)), backbone()]
-    extract_together(backbones, [clip], lambda *report: seen.append(report))
-    features = extract_together(backbones, [clip])
-    assert clip.decodings == 2 and seen[-1] == ("features", 140, 140)
-    assert [part.width for part in features] == [768, 18, 192]
+    for own in [backbone(size=(16, 16)), backbone()] * 2:
+        extract(own, [clip], lambda *report: seen.append(report))
+    assert clip.decodings == 2 and seen[-1] == ("features", 70, 70)
 
 
 def test_flow_looks_back_across_batches_but_not_across_episodes():

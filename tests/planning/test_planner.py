@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import elsewise
 from elsewise import ElsewiseError, ElsewiseWarning
 from elsewise.cli import main
-from elsewise.model.watcher import Watcher
+from elsewise.planning.watcher import Watcher
 from elsewise.training.loop import Trainer
 from tests.acting import brief_planner, run_tank, tank
 from tests.billiards import draw, roll

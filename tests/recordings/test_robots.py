@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 from PIL import Image
 
-from elsewise import ElsewiseError
+from elsewise import ElsewiseError, fit
 from elsewise.recordings import read
 
 ROOT = Path(__file__).parents[2]
@@ -196,6 +196,8 @@ def test_outside_recordings(name, episodes, rows, states, controls, size):
     assert (len(found.layout.states), len(found.layout.controls)) == (states, controls)
     assert {footage.size for footage in found.footage} == ({size} if size else set())
     assert all(next(footage.frames((6, 8))).shape == (6, 8, 3) for footage in found.footage[:1])
+    if states:
+        assert len(fit(found, graph_only=True).graph(all=True)) == states * (states + controls)
 
 
 @outside

@@ -9,6 +9,7 @@ import pytest
 
 from elsewise import ElsewiseError
 from elsewise.recordings import describe, read, write_video
+from elsewise.recordings.video.decoding import open_video
 
 RED, BLUE = (220, 30, 40), (20, 60, 200)
 
@@ -179,3 +180,13 @@ def test_a_failed_write_leaves_the_old_file(save, frames, name, rate, message):
     with pytest.raises(ElsewiseError, match=message):
         write_video(frames, path, rate)
     assert [file.read_text() for file in path.parent.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.mts", "a.avi"])
+@pytest.mark.parametrize("spacing", [10, 1000])
+def test_frames_that_are_sought_are_those_that_are_played(clip, name, spacing):
+    frames = noise(400, (16, 16)) // 4 + np.arange(400, dtype=np.uint16)[:, None, None, None] % 190
+    video = open_video(clip(frames.astype(np.uint8), name, g=str(spacing), sc_threshold="0"))
+    played = np.stack([*video.read(np.arange(400), (16, 16))])
+    for picks in [0, 399], [170, 171, 171, 290, 398], [399, 3, 200]:
+        assert np.array_equal([*video.read(np.array(picks), (16, 16))], played[picks])

@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -11,18 +12,11 @@ import torch
 
 import elsewise
 from elsewise import ElsewiseError
+from elsewise.workflows.training import fingerprint
 from tests.scenes import shortened
-from tests.systems import chain, effect, simulate
+from tests.systems import chain, effect, hidden_tank
 
-
-def hidden_stage(past, draw):
-    hidden = 0.9 * past["hidden"][-1] + 0.3 * past["u"][-1]
-    clean = 0.8 * past["clean"][-1] + np.tanh(2 * past["hidden"][-1])
-    return {"hidden": hidden, "clean": clean, "y": clean + draw()}
-
-
-DATA = simulate(hidden_stage, ["hidden", "clean", "y"], "u", 20, noise=0.2, episodes=60)
-DATA = DATA.drop("hidden", "clean")
+DATA = hidden_tank()
 
 
 @contextmanager
@@ -90,3 +84,14 @@ def test_fine_tuning_a_closed_loop_model_keeps_both_of_its_fits():
     tuned = elsewise.fit(log, init=stored)
     assert "training on free runs" in repr(tuned) and tuned._answerer.single_step is not None
     assert tuned.whatif(log, 15, do="u+=1").confounded
+
+
+def test_a_loaded_model_has_one_fingerprint_whatever_the_order_of_its_arrays(chain_model):
+    turned = SimpleNamespace(_arrays=dict(reversed(chain_model._arrays.items())))
+    episodes = elsewise.read(DATA)
+    assert fingerprint("", episodes, turned) == fingerprint("", episodes, chain_model)
+
+
+def test_a_wrong_device_is_refused_even_where_nothing_trains():
+    with pytest.raises(ElsewiseError, match="--device 'tpu'"):
+        elsewise.fit(DATA, graph_only=True, device="tpu")

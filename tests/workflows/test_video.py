@@ -7,8 +7,7 @@ import pytest
 import elsewise
 from elsewise import metrics
 from elsewise.cli import main
-from tests.acting import brief_planner
-from tests.scenes import RATE, brief_causes, brief_training, disc, film_puck, where_disc
+from tests.scenes import RATE, brief_training, disc, where_disc
 
 
 def frames_of(path):
@@ -203,40 +202,3 @@ def test_what_only_differs_between_episodes_is_no_state(quick_fit):
         model = quick_fit(clips[:8], states=4, graph_only=True)
     learned = model.encode(clips[8:]).table[model.states].to_numpy()
     assert metrics.match_states(np.vstack(places[8:]), learned).mcc > 0.9
-
-
-def test_a_hidden_parameter_is_found_behind_learned_states(quick_fit, tmp_path):
-    gain = np.random.default_rng(0).uniform(0.1, 0.9, 30)
-    film_puck(tmp_path, gain=gain)
-    with brief_training(), brief_causes(150):
-        model = quick_fit(tmp_path, controls="push", states=4, parameters=1)
-    assert abs(np.corrcoef(model.parameters(tmp_path)["parameter_0"], gain)[0, 1]) > 0.9
-    own, other = (
-        model.whatif(tmp_path, 20, do=f"parameter_0=episode:{lender}", episode=gain.argmin()).table
-        for lender in (gain.argmin(), gain.argmax())
-    )
-    assert own["mean"].equals(own["recorded"], check_names=False)
-    assert (other["mean"] - other["recorded"]).abs().max() > 0.3
-
-
-def test_a_planner_acts_on_frames_through_a_world_model(puck, tmp_path):
-    logs = shutil.copytree(puck.root / "train", tmp_path / "logs")
-    rightwards = puck.fitted[..., 0].ravel()
-    pl.read_csv(logs / "log.csv").with_columns(right=rightwards).write_csv(logs / "log.csv")
-    brief_planner(
-        logs,
-        steps=120,
-        world=puck.model,
-        reward="right",
-        context=0,
-        discount=0.8,
-        out=tmp_path / "p",
-    )
-    planner, place, speed, reward = elsewise.load(tmp_path / "p"), [0.0], 0.0, None
-    for _ in range(25):
-        [push] = planner.act(disc(24 + place[-1], 20)[0], reward)
-        speed, reward = 0.85 * speed - 0.06 * place[-1] + 0.5 * push, 24 + place[-1]
-        place.append(place[-1] + speed)
-    assert np.mean(place[5:]) > 2
-    with pytest.raises(elsewise.ElsewiseError, match=r"shaped \(40, 48, 3\)"):
-        planner.act(np.zeros((20, 24, 3), np.uint8), 0)

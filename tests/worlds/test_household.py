@@ -28,3 +28,14 @@ def test_pairs_change_where_the_truth_says_and_share_no_picture(world, tmp_path)
     inside = [c[t:b, a:r].mean() / c.mean() for c, (a, t, r, b) in zip(changes, boxes, strict=True)]
     assert np.median(inside) > 1.5
     assert set(read_pairs(tmp_path / "truth/unchanged.csv", True).table["action"]) == {"none"}
+
+
+@pytest.mark.usefixtures("opengl")
+def test_pairs_and_other_worlds_replace_each_other(tmp_path):
+    def tables(world):
+        elsewise.simulate(world, out=tmp_path, episodes=2, overwrite=True)
+        return {path.name for path in tmp_path.rglob("*.csv")}
+
+    before = tables("unrelated")
+    assert tables("one-object") == {"pairs.csv", "places.csv", "unchanged.csv"}
+    assert tables("unrelated") == before

@@ -1,6 +1,6 @@
 """The fitted map from features to states."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -40,7 +40,7 @@ class Encoder:
     ) -> Float[np.ndarray, "row state"]:
         """Return every row's states. A row that `starts` a run is its own predecessor."""
         weights = {
-            name: torch.tensor(array, dtype=torch.float64) for name, array in asdict(self).items()
+            name: torch.tensor(array, dtype=torch.float64) for name, array in vars(self).items()
         }
         parts, last, done = [], None, 0
         for features in observations.chunks(_CHUNK):

@@ -27,6 +27,3 @@ class WindowStage:
 
     def validate(self) -> Float[Tensor, " part"]:
         return self.error(self.sample.judged, np.random.default_rng(0), False).view(1)
-
-    def hopeless(self, progress: float, best: Float[Tensor, " part"]) -> bool:
-        return False

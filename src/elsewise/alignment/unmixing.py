@@ -60,9 +60,6 @@ class _Unmixing:
         rows = self.rows.shape[1]
         return self._cost(np.arange(0, rows, -(-rows // _JUDGED_ROWS)))
 
-    def hopeless(self, progress: float, best: Float[Tensor, " part"]) -> bool:
-        return False
-
     def _cost(self, picks: np.ndarray) -> Float[Tensor, " part"]:
         turn, design = self.turn, self.design[self.rows[:, picks]]
         cost = surprise(self.noise[:, picks] @ turn, design, self.parameters, self.rows.shape[1])

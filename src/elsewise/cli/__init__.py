@@ -1,10 +1,12 @@
 """The command line. Each command calls the Python API and prints what it returns."""
 
+import io
 import os
 import re
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack, redirect_stderr, redirect_stdout
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -37,24 +39,50 @@ for order, command in enumerate(_COMMANDS):
     app.command(command, sort_key=order)
 app.command(actions.app)
 app.command(planner.app)
+_SHARED = (fitting.fit, actions.fit, planner.fit, worlds.simulate)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run one command. A user's mistake exits with status 2 and one message."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A pipe may have an encoding that lacks a column's letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("always", ElsewiseWarning)
             warnings.showwarning = lambda message, *_, **__: tell("warning", message)
             words = _with_bare_resample(sys.argv[1:] if arguments is None else arguments)
-            app(words, exit_on_error=False, print_error=False)
+            _run(words)
         sys.stdout.flush()
     except (ElsewiseError, CycloptsError) as error:
         tell("error", error)
         sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(130)
     except BrokenPipeError:
         # The reader left, as `head` does; Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
+
+
+def _run(words: list[str]) -> None:
+    """Under torchrun, all processes share a fit or a simulation, and the first does the rest."""
+    command, given, _ = app.parse_args(words, exit_on_error=False, print_error=False)
+    if "WORLD_SIZE" not in os.environ:
+        command(*given.args, **given.kwargs)
+        return
+    from elsewise.training.team import launched, together
+
+    leads, shared = launched()[0] == 0, command in _SHARED
+    on_cpu = command is worlds.simulate or given.kwargs.get("device") == "cpu"
+    with ExitStack() as stack:
+        if shared:
+            stack.enter_context(together(on_cpu))
+        if not leads:
+            stack.enter_context(redirect_stdout(io.StringIO()))
+            stack.enter_context(redirect_stderr(io.StringIO()))
+        if shared or leads:
+            command(*given.args, **given.kwargs)
 
 
 def _with_bare_resample(words: Sequence[str]) -> list[str]:

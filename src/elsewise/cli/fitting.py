@@ -31,10 +31,7 @@ class Reading:
     "The cameras to use, as a,b; all by default. none reads no frames."
 
     def options(self) -> dict[str, Any]:
-        options = {
-            k: ",".join(v) or () if isinstance(v, list) else v for k, v in asdict(self).items()
-        }
-        return options | ({"resample": True} if self.resample == "auto" else {})
+        return {k: ",".join(v) or () if isinstance(v, list) else v for k, v in asdict(self).items()}
 
 
 def inspect(*data: Path, reading: Reading | None = None) -> None:
@@ -96,37 +93,13 @@ def fit(
         graph_only: Find the graph, and skip the dynamics.
         seed: The same seed gives the same model.
         minutes: Stop training after this long, and keep the best model so far.
-        device: Where to train: auto, cpu or cuda.
+        device: Where to train: auto, cpu, cuda or mps.
         resume: Go on from the checkpoint that a cut-off fit left.
         init: A model to fine-tune on these data. Its columns and graph are kept.
         overwrite: Replace the model in --out.
     """
-    model = elsewise.fit(
-        *data,
-        out=out,
-        **(reading or Reading()).options(),
-        states=states,
-        perception=perception,
-        backbone=backbone,
-        objective=objective,
-        plain=plain,
-        keypoints=keypoints,
-        large=large,
-        parameters=parameters,
-        context=context,
-        objects=objects,
-        lags=lags,
-        false_discovery_rate=false_discovery_rate,
-        forbid=forbid,
-        require=require,
-        graph_only=graph_only,
-        seed=seed,
-        minutes=minutes,
-        device=device,
-        resume=resume,
-        init=init,
-        overwrite=overwrite,
-    )
+    flags = {name: value for name, value in locals().items() if name not in ("data", "reading")}
+    model = elsewise.fit(*data, **flags, **(reading or Reading()).options())
     print(model)
     tell("wrote", out / "report.html")
 

@@ -69,38 +69,13 @@ def fit(
         large: Train networks of the paper's size. That takes a GPU, or days.
         seed: The same seed gives the same planner.
         minutes: Stop training after about this long, and keep the best planner so far.
-        device: Where to train: auto, cpu or cuda.
+        device: Where to train: auto, cpu, cuda or mps.
         resume: Go on from the checkpoint that a cut-off fit left.
         overwrite: Replace the model in --out.
     """
-    planner = elsewise.planner.fit(
-        *data,
-        out=out,
-        controls=",".join(controls),
-        reward=reward,
-        goal=",".join(goal),
-        ignore=",".join(ignore),
-        episode_column=episode_column,
-        time_column=time_column,
-        fps=fps,
-        resample=True if resample == "auto" else resample,
-        world=world,
-        mode=mode,
-        context=context,
-        history=history,
-        horizon=horizon,
-        chunk=chunk,
-        denoiser=denoiser,
-        discount=discount,
-        passes=passes,
-        candidates=candidates,
-        large=large,
-        seed=seed,
-        minutes=minutes,
-        device=device,
-        resume=resume,
-        overwrite=overwrite,
-    )
+    flags = {name: value for name, value in locals().items() if name != "data"}
+    flags |= {name: ",".join(flags[name]) for name in ("controls", "goal", "ignore")}
+    planner = elsewise.planner.fit(*data, **flags)
     print(planner)
     tell("wrote", out)
 

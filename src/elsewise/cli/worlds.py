@@ -49,19 +49,9 @@ def simulate(
         resume: Keep the pairs of videos, or the teacher, that are in --out, and do the rest.
         overwrite: Replace the recordings in --out.
     """
+    path = elsewise.simulate(**locals())
     from elsewise.worlds import HOUSEHOLDS, PAIRED_WORLDS, TASKS, read_truth
 
-    path = elsewise.simulate(
-        world,
-        out=out,
-        episodes=episodes,
-        steps=steps,
-        size=size,
-        seed=seed,
-        system_seed=system_seed,
-        resume=resume,
-        overwrite=overwrite,
-    )
     tell("wrote", path)
     if world.strip().casefold() in PAIRED_WORLDS:
         tell("note", "Fit it with --perception keypoints")
@@ -93,6 +83,10 @@ def score(model: Model, folder: Path, /, *, out: Path | None = None) -> None:
         folder: A folder from simulate, or one with data.csv and truth.csv (cause, effect).
         out: Write csv, tsv, parquet or json instead of printing.
     """
+    from elsewise.model.results import Result
+
+    if out is not None:
+        Result._suffix_of(out)
     scores = elsewise.score(model, folder)
     if out is not None:
         scores.save(out)

@@ -127,7 +127,9 @@ class Episodes:
     @cached_property
     def variables(self) -> Float[np.ndarray, "row variable"]:
         """States and controls, with each episode's angles unwrapped."""
-        values = self.values[:, : len(self.layout.variables)].copy()
+        values = self.values[:, : len(self.layout.variables)]
+        if any(column.wraps for column in self.layout.columns):
+            values = values.copy()
         for series, column in zip(values.T, self.layout.columns, strict=False):
             if column.wraps is None:
                 continue

@@ -43,3 +43,14 @@ def match_name(name: str, known: Iterable[str], asker: str, holder: str) -> str:
     near = difflib.get_close_matches(name.casefold(), folded, n=1, cutoff=0.5)
     remedy = f"Did you mean '{folded[near[0]]}'?" if near else f"It has {listing(known)}."
     raise ElsewiseError(f"{asker} names '{name}', which {holder} lacks. {remedy}")
+
+
+def require(flag: str, value: int, least: int, most: int | None = None) -> None:
+    if value < least:
+        raise ElsewiseError(f"{flag} must be at least {least}, not {value}.")
+    if most is not None and value > most:
+        raise ElsewiseError(f"{flag} must be at most {most:,}, not {value:,}.")
+
+
+def unreadable(path: object, error: OSError) -> ElsewiseError:
+    return ElsewiseError(f"Cannot read {path}: {error.strerror or error}. Check the path.")

@@ -35,6 +35,10 @@ class Intervention:
     @classmethod
     def parse(cls, text: str, columns: Sequence[Column]) -> "Intervention":
         """Read `x=1`, `x+=1`, `x-=1`, `x*=1` or `x=episode:7`, and any `@first:stop`."""
+        for column in columns:
+            # A category may itself hold the signs of this language, as ">=5" does.
+            if text.strip() in (spelt := [f"{column.name}={own}" for own in column.categories]):
+                return cls(column.name, "=", float(spelt.index(text.strip())))
         form = _FORM.fullmatch(text.strip())
         if form is None:
             raise ElsewiseError(f"--do '{text}' is not a change. {_EXAMPLES}")

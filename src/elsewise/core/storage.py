@@ -11,23 +11,29 @@ from elsewise.core.errors import ElsewiseError
 
 PathLike = str | os.PathLike[str]
 Value = TypeVar("Value")
+DRAFT = ".draft-"
+
+
+@contextmanager
+def writing(path: Path, remedy: str = "Free some space or pick another path.") -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ElsewiseError(f"Cannot write {path}: {error.strerror or error}. {remedy}") from error
 
 
 @contextmanager
 def atomic_file(path: PathLike) -> Iterator[Path]:
     """Yield a temporary path with the same suffix, which becomes `path` if all goes well."""
     path = Path(path)
-    draft = path.parent / f".draft-{uuid.uuid4().hex[:12]}{path.suffix}"
+    draft = path.parent / f"{DRAFT}{uuid.uuid4().hex[:12]}{path.suffix}"
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        yield draft
-        with draft.open("r+b") as written:
-            os.fsync(written.fileno())
-        draft.replace(path)
-    except OSError as error:
-        raise ElsewiseError(
-            f"Cannot write {path}: {error.strerror or error}. Free some space or pick another path."
-        ) from error
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield draft
+            with draft.open("r+b") as written:
+                os.fsync(written.fileno())
+            draft.replace(path)
     finally:
         with suppress(OSError):
             draft.unlink()

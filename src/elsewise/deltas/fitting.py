@@ -125,6 +125,7 @@ class Course:
                 rows, done = slice(done, done + len(part)), done + len(part)
                 held.tokens[rows], held.patches[rows] = tokens.clamp(-1e4, 1e4), patches
                 held.sizes[rows] = sizes
+                trainer.progress("choosing patches", done, len(self.origin))
         assert held is not None
         return held
 
@@ -144,4 +145,4 @@ def tuned_parameters(backbone: PatchBackbone, settings: ActionSettings) -> dict[
 
 
 def _adam(parameters: list[Tensor]) -> torch.optim.Optimizer:
-    return torch.optim.AdamW(parameters, weight_decay=0.05)
+    return torch.optim.AdamW(parameters, weight_decay=0.05, fused=parameters[0].is_cpu or None)

@@ -32,6 +32,8 @@ def learn(course: Course, held: splits.Held, trainer: Trainer) -> Learned:
     trained = usable & ~folds[0] if len(folds) == 1 else usable
     # Under a cap, the network that is kept comes first.
     reader = course.train("actions", trained, trainer)
+    if tuned:
+        course.finetune(reader, trained, trainer)
     commonest = int(np.bincount(labels[trained]).argmax())
 
     def trial(judged: Reader, tested: splits.Held, temperature: float, tuned: bool) -> Trial:
@@ -52,8 +54,6 @@ def learn(course: Course, held: splits.Held, trainer: Trainer) -> Learned:
     # A network that the cap cut off says nothing of the one that is kept.
     if trainer.cut_short:
         probe, folds = None, folds * (len(folds) == 1)
-    if tuned:
-        course.finetune(reader, trained, trainer)
 
     temperature, familiar, unfamiliar = 1.0, None, None
     if folds:

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from elsewise.core.actions import ActionSettings
 from elsewise.deltas.network import Changes, DeltaNetwork
+from elsewise.training.team import team
 
 _CONTRAST_TEMPERATURE = 0.3
 _DROPOUT = 0.5
@@ -52,7 +53,8 @@ class DeltaStage:
         )
 
     def loss(self, rng: np.random.Generator) -> Tensor:
-        rows = torch.tensor(rng.choice(self.rows, min(self.batch, len(self.rows)), replace=False))
+        batch = rng.choice(self.rows, min(self.batch, len(self.rows)), replace=False)
+        rows = torch.tensor(team().of_batch(batch, 12))
         tokens, patches, sizes = self.read(rows)
         # Both pictures lose the same channels, so that what did not change still cancels.
         kept = rng.random((len(rows), 1, 1, tokens.shape[-1]), np.float32) >= _DROPOUT
@@ -76,6 +78,3 @@ class DeltaStage:
         parts = [self.network.votes(self.network.deltas(part), part.sizes) for part in batches]
         logits = torch.cat(parts).mean(1)
         return functional.cross_entropy(logits, self.labels[rows].to(logits.device))
-
-    def hopeless(self, progress: float, best: Tensor) -> bool:
-        return False

@@ -6,12 +6,12 @@ go nowhere. Here a unit step in any direction moves a prediction by about its on
 
 from dataclasses import replace
 
-import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from torch import Tensor
 
 from elsewise.dynamics.mechanisms import Mechanisms
+from elsewise.dynamics.rollout import one_step
 from elsewise.dynamics.windows import Windows
 
 _ROWS = 4000
@@ -83,8 +83,8 @@ class Adjustment:
         self.base = self.base.to(device, torch.float64)
         for name in ("mean", "error", "to_response", "to_units", "to_drives", "seen"):
             setattr(self, name, getattr(self, name).to(device))
-        for parameter in self.parameters.values():
-            parameter.data = parameter.data.to(device)
+        for name, parameter in self.parameters.items():
+            self.parameters[name] = parameter.detach().to(device).requires_grad_()
 
     def apply(self) -> Mechanisms:
         """Return the adjusted mechanisms, differentiable in the parameters."""
@@ -100,18 +100,6 @@ class Adjustment:
             leak=torch.sigmoid(base.leak.logit() + 2 * change["leak"]),
             encoder=base.encoder + change["encoder"] * self.seen * 0.5,
         )
-
-
-def one_step(
-    mechanisms: Mechanisms, windows: Windows, starts: Int[np.ndarray, " sample"]
-) -> tuple[Float[Tensor, "state feature sample"], Float[Tensor, "sample state"]]:
-    """Return the features and the noise of single steps."""
-    history, future = windows.cut(starts, 1)
-    n_states = mechanisms.scaling.n_states
-    _, prediction = mechanisms.step(
-        mechanisms.start(history), history[:, -1, :n_states], future[:, 0, n_states:]
-    )
-    return prediction.features, mechanisms.abduct(prediction, future[:, 0, :n_states])
 
 
 def _whitener(features: Tensor, live: Tensor, ridge: float) -> Float[Tensor, "state in out"]:

@@ -98,7 +98,7 @@ class MechanismFit:
         to_beat = self.best.error - min(gain / 3, 3 * gain) if horizon > 1 else np.inf
         adjustment = self._adjustment(mechanisms)
         stage = RolloutStage(name, adjustment, self.split, horizon, steps, _LEARNING_RATE, to_beat)
-        self.trainer.train(stage)
+        self.trainer.train(stage, give_up=stage.hopeless)
         return self._offer(self._judged(Candidate(stage.result(), horizon > 1)), gain)
 
     def _judged(self, candidate: Candidate) -> Candidate:

@@ -5,10 +5,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from elsewise.dynamics.adjustment import one_step
 from elsewise.dynamics.mechanisms import Mechanisms
-from elsewise.dynamics.rollout import free_run
+from elsewise.dynamics.rollout import free_run, one_step
 from elsewise.dynamics.windows import Split, Windows
+from elsewise.training.team import team
 
 # Squared errors under this, in standard deviations, are rounding.
 ROUNDING = 1e-11
@@ -26,7 +26,7 @@ def log_error(errors: Float[Tensor, "window step state"]) -> Float[Tensor, " sta
 
     Halving the error then counts the same at any horizon and for any state.
     """
-    return (errors.square().mean(dim=0) + ROUNDING).log().mean(dim=0)
+    return team().log_of_mean(errors.square().mean(dim=0) + ROUNDING).mean(dim=0)
 
 
 def choose_horizon(mechanisms: Mechanisms, split: Split) -> int:

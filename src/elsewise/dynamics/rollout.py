@@ -1,10 +1,13 @@
 """Running any dynamics forward, freely or along a recording."""
 
+import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
 from elsewise.core.dynamics import Dynamics
+from elsewise.dynamics.mechanisms import Mechanisms
+from elsewise.dynamics.windows import Windows
 
 
 def free_run(
@@ -40,3 +43,15 @@ def recorded_noise(
         state = row[:, :n_states]
         noise.append(dynamics.abduct(prediction, state))
     return torch.stack(noise, dim=1)
+
+
+def one_step(
+    mechanisms: Mechanisms, windows: Windows, starts: Int[np.ndarray, " sample"]
+) -> tuple[Float[Tensor, "state feature sample"], Float[Tensor, "sample state"]]:
+    """Return the features and the noise of single steps."""
+    history, future = windows.cut(starts, 1)
+    n_states = mechanisms.scaling.n_states
+    _, prediction = mechanisms.step(
+        mechanisms.start(history), history[:, -1, :n_states], future[:, 0, n_states:]
+    )
+    return prediction.features, mechanisms.abduct(prediction, future[:, 0, :n_states])

@@ -5,6 +5,7 @@ Jacobian, taken at each recorded state and control, names suspects. A suspect co
 network without it does worse on held-out rows than one with it.
 """
 
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -15,9 +16,9 @@ from torch import Tensor
 from elsewise.dynamics.windows import Split
 from elsewise.graph.discovery import Evidence
 from elsewise.graph.evidence import deviate, p_value
-from elsewise.graph.lagged import PairTests
 from elsewise.graph.selection import Selection
 from elsewise.training.loop import Trainer
+from elsewise.training.team import team
 
 _LAGS, _UNITS, _SUSPECTS = 3, 32, 3
 _MOST_CHANNELS, _LEAST_ROWS, _MOST_JUDGED = 64, 1000, 4000
@@ -70,14 +71,12 @@ class Networks:
         # Inputs that do not earn their weights lose them, which sharpens the Jacobian.
         weights = self.parameters["first"].norm(dim=1).sum(dim=1)
         return (
-            self.errors(rng.choice(self.training, 256)).mean(dim=1) + _SPARSITY * weights
+            self.errors(team().of_batch(rng.choice(self.training, 256))).mean(dim=1)
+            + _SPARSITY * weights
         ).mean()
 
     def validate(self) -> Float[Tensor, " network"]:
         return self.errors(self.judged).mean(dim=1)
-
-    def hopeless(self, progress: float, best: Float[Tensor, " network"]) -> bool:
-        return False
 
     def jacobian_size(self) -> Float[np.ndarray, "network input"]:
         inputs = (
@@ -127,7 +126,7 @@ def scout(evidence: Evidence, selection: Selection, split: Split, trainer: Train
     trainer.train(judges)
     with torch.no_grad():
         with_cause, without = judges.errors(judges.judged).view(2, len(trials), -1).numpy()
-    tests = [_copy(evidence.lagged), _copy(evidence.given_present)]
+    tests = [deepcopy(evidence.lagged), deepcopy(evidence.given_present)]
     curved = [list(hints) for hints in evidence.curved]
     for (state, cause, _), kept, lost in zip(trials, with_cause, without, strict=True):
         # Neighbouring rows err alike, so the gain is judged by blocks.
@@ -143,9 +142,3 @@ def scout(evidence: Evidence, selection: Selection, split: Split, trainer: Train
             test.deviate[cause, state], test.share[cause, state] = found, share
             test.lag[cause, state] = strongest
     return replace(evidence, lagged=tests[0], given_present=tests[1], curved=curved)
-
-
-def _copy(tests: PairTests) -> PairTests:
-    return replace(
-        tests, deviate=tests.deviate.copy(), share=tests.share.copy(), lag=tests.lag.copy()
-    )

@@ -10,6 +10,7 @@ from elsewise.dynamics.judging import JUDGED_WINDOWS, log_error
 from elsewise.dynamics.mechanisms import Mechanisms
 from elsewise.dynamics.rollout import free_run, recorded_noise
 from elsewise.dynamics.windows import Split, Windows
+from elsewise.training.team import team
 
 _ONE_IN = 2
 
@@ -38,6 +39,7 @@ class RolloutStage:
         # mechanisms must then stand by themselves, and cannot lean on its errors.
         n_states = self.adjustment.base.scaling.n_states
         held = rng.integers(_ONE_IN * n_states, size=(len(starts), 1, 1)) == np.arange(n_states)
+        starts, held = team().of_batch(starts), team().of_batch(held)
         errors = self._errors(
             self.split.training, starts, torch.as_tensor(held) if n_states > 1 else None
         )

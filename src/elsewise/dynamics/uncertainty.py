@@ -5,10 +5,9 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from elsewise.dynamics.adjustment import one_step
 from elsewise.dynamics.judging import ROUNDING
 from elsewise.dynamics.mechanisms import Mechanisms
-from elsewise.dynamics.rollout import free_run
+from elsewise.dynamics.rollout import free_run, one_step
 from elsewise.dynamics.windows import Windows
 
 _PAIRS = 24

@@ -15,9 +15,6 @@ from elsewise.figures.style import (
     panels,
     whole_steps,
 )
-from elsewise.figures.timeline import draw_timeline
-
-__all__ = ["draw_context", "draw_parameters", "draw_timeline"]
 
 _NORMAL_90 = 1.645
 _MOST_NAMED, _MOST_DRAWN, _MOST_STEPS = 12, 150, 2000

@@ -5,7 +5,16 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from elsewise.figures.style import BLUE, INK, MUTED, ORANGE, PURPLE, label, panels, whole_steps
+from elsewise.figures.style import (
+    BLUE,
+    INK,
+    ORANGE,
+    PURPLE,
+    finish,
+    label,
+    panels,
+    whole_steps,
+)
 
 _MOST_CONTEXTS = 5
 
@@ -31,11 +40,4 @@ def draw_returns(
             axes.plot(series[:, column], color=colours[name], linewidth=1, label=name)
         axes.set_title(f"context {column} in the first episode, by step")
         whole_steps(axes)
-    keys = {
-        name: handle
-        for axes in (first, *others)
-        for handle, name in zip(*axes.get_legend_handles_labels(), strict=True)
-    }
-    figure.legend(keys.values(), keys, loc="outside lower center", ncols=len(keys))
-    figure.suptitle(label(title, 120), x=0.01, ha="left", color=MUTED, fontsize=10)
-    return figure
+    return finish(figure, [first, *others], label(title, 120))

@@ -62,9 +62,9 @@ def panels(count: int) -> tuple[Figure, list[Axes]]:
 
 
 def finish(figure: Figure, grid: list[Axes], title: str) -> Figure:
-    """Give panels one title, and the first one's legend."""
-    handles, names = grid[0].get_legend_handles_labels()
-    keys = dict(zip(names, handles, strict=True))
+    """Give panels one title, and one legend."""
+    named = (zip(*axes.get_legend_handles_labels(), strict=True) for axes in grid)
+    keys = {name: handle for own in named for handle, name in own}
     figure.legend(keys.values(), keys, loc="outside lower center", ncols=len(keys))
     figure.suptitle(title, x=0.01, ha="left", color=MUTED, fontsize=10)
     return figure

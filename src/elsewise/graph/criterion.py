@@ -38,11 +38,6 @@ class Identifiability:
     # Those of them that are also open whenever it is.
     entangled_locally: tuple[int, ...]
 
-    @property
-    def identifiable(self) -> bool:
-        """Whether it meets the local criterion, which the global one implies."""
-        return bool(self.children) and not self.entangled_locally
-
 
 def apply_criterion(is_open: Bool[np.ndarray, "sample cause state"]) -> tuple[Identifiability, ...]:
     """Judge each cause. One with no child is entangled with none, and is not identifiable."""

@@ -49,8 +49,10 @@ class LinearPast:
         """Take what has these coordinates out of `series`, in place."""
         features, width = self.features, coordinates.shape[1]
         weights = np.matmul(coordinates, self.unmix[:width, :width])
-        for lag, own in enumerate(np.hsplit(weights, width // self.n_channels), 1):
-            series -= np.matmul(own, features.lines[:, features.back(lag)])
+        for block in blocks(features.length, 4 * len(series), _LEAST_BLOCK // 2):
+            part = series[:, block]
+            for lag, own in enumerate(np.hsplit(weights, width // self.n_channels), 1):
+                part -= np.matmul(own, features.lines[:, features.back(lag, block)])
         return features.centre(series)
 
     def unexplained(self, series: Stack, orders: Sequence[int] | np.ndarray) -> Stack:

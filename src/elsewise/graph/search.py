@@ -1,6 +1,6 @@
 """Finds what a short linear history misses: long delays, curved responses and products."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -15,6 +15,7 @@ from elsewise.graph.scans import Products, largest, scan_lags
 _PRODUCT_LAGS = 3
 _SHORTLIST = 8
 _ROUNDS = 4
+_COLUMNS_AT_ONCE = 128
 MOST_TERMS = 24
 # The chance that a regression takes in a term that it does not need, per shape and round.
 _FALSE_ENTRY = 0.01
@@ -57,19 +58,24 @@ class Search:
                     regressions, single, offered, strict=True
                 )
             ]
-            columns = features.columns([term for terms in shortlists for term in terms])
-            widths = [sum(term.width for term in terms) for terms in shortlists]
-            self.past.unexplained(columns, np.repeat(orders, widths))
-            parts = np.split(columns, np.cumsum(widths)[:-1])
-            regressions = [
-                regression
-                for regression, bars, part in zip(regressions, shortlists, parts, strict=True)
-                if regression.grow(
-                    bars, part, min(MOST_TERMS, regression.degrees // (5 * N_CURVES))
-                )
-            ]
+            regressions = list(self._grown(regressions, shortlists))
             if not regressions:
                 return
+
+    def _grown(
+        self, regressions: Sequence[Regression], shortlists: list[dict[Term, float]]
+    ) -> Iterator[Regression]:
+        """Try the terms exactly, and yield the regressions that took any."""
+        widths = np.array([sum(term.width for term in terms) for terms in shortlists])
+        groups = np.cumsum(widths) // _COLUMNS_AT_ONCE
+        for group in np.split(np.arange(len(widths)), np.flatnonzero(np.diff(groups)) + 1):
+            columns = self.features.columns([term for k in group for term in shortlists[k]])
+            orders = [regressions[k].order for k in group]
+            self.past.unexplained(columns, np.repeat(orders, widths[group]))
+            for k, part in zip(group, np.split(columns, np.cumsum(widths[group])), strict=False):
+                most = min(MOST_TERMS, regressions[k].degrees // (5 * N_CURVES))
+                if regressions[k].grow(shortlists[k], part, most):
+                    yield regressions[k]
 
     def _lags(self, residuals: np.ndarray, orders: np.ndarray) -> list[list[Term]]:
         """Return each state's most promising straight and curved terms."""

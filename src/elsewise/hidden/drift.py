@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from elsewise.hidden.posterior import Factors
 from elsewise.training.loop import seeded
+from elsewise.training.team import team
 
 BLOCK = 20
 _UNITS = 24
@@ -141,14 +142,11 @@ class DriftStage:
         self.parameters: dict[str, Tensor] = dict(drift.named_parameters())
 
     def loss(self, rng: np.random.Generator) -> Tensor:
-        return self._cost(rng.choice(self.training, 96), rng)
+        return self._cost(team().of_batch(rng.choice(self.training, 96)), rng)
 
     def validate(self) -> Float[Tensor, " part"]:
         rng = np.random.default_rng(0)
         return self._cost(rng.choice(self.held_out, 1000), rng)[None]
-
-    def hopeless(self, progress: float, best: Float[Tensor, " part"]) -> bool:
-        return False
 
     def _cost(self, rows: np.ndarray, rng: np.random.Generator) -> Tensor:
         stride = self.drift.stride

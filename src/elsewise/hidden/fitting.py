@@ -57,6 +57,7 @@ def learn_causes(
     weights.hint_gates()
     price = LEAST_PRICE
     for done, share in enumerate(_PRUNING_SHARES):
+        trainer.progress("choosing axes", done, len(_PRUNING_SHARES))
         # After the first round, every cause that is left has shown its worth.
         prior = axes.turn(weights, material, prior, 1e-3 if done else axes.LEAST_KNOWN, rng)
         if done:

@@ -50,9 +50,6 @@ class ForesightStage:
     def validate(self) -> Float[Tensor, " part"]:
         return self._surprise(self.held_out, 6 * _BLOCKS, np.random.default_rng(0))[None]
 
-    def hopeless(self, progress: float, best: Float[Tensor, " part"]) -> bool:
-        return False
-
     def _surprise(
         self, usable: Bool[np.ndarray, " row"], blocks: int, rng: np.random.Generator
     ) -> Tensor:

@@ -14,11 +14,14 @@ from elsewise.dynamics.attention.frame import Frame, Transitions
 from elsewise.dynamics.attention.heads import Heads
 from elsewise.hidden.blocks import Blocks, block_length
 from elsewise.hidden.posterior import Evidence, Posterior, encode
+from elsewise.training.team import team
 
 _BATCH_ROWS = 400
 # A long episode shows its parameters through this many of its blocks at a time.
 _BLOCKS_OF_ONE = 4
 CHUNK_ROWS = 4000
+# With fewer training rows, the heads could learn them by heart.
+_AMPLE_ROWS = 20_000
 
 
 class Prior(NamedTuple):
@@ -61,18 +64,28 @@ class Material:
         return cls(frame, transitions, *parts)
 
     @cached_property
+    def scarcity(self) -> float:
+        """Return what one nat of a prior weighs on each row. It fades to 0 as rows get ample."""
+        return max(0.0, 1 / self.training.counts.sum() - 1 / _AMPLE_ROWS)
+
+    @cached_property
     def _first_blocks(self) -> Int[np.ndarray, " span_and_one"]:
         return np.searchsorted(self.training.span, np.arange(self.training.n_spans + 1))
 
-    def draw(self, rng: np.random.Generator, batches: int = 1) -> Int[np.ndarray, " block"]:
-        """Choose training blocks for a batch, a few from each of some episodes."""
+    def draw(
+        self, rng: np.random.Generator, batches: int = 1, shared: bool = False
+    ) -> Int[np.ndarray, " block"]:
+        """Choose training blocks for a batch, a few from each of some episodes.
+
+        If the batch is `shared`, each member of a team gets other episodes.
+        """
         first, n_spans = self._first_blocks, self.training.n_spans
         each = min(_BLOCKS_OF_ONE, round(len(self.training.span) / n_spans))
         wanted = batches * max(_BATCH_ROWS // self.training.rows.shape[1], 3 * each)
         spans = rng.choice(n_spans, min(n_spans, max(1, wanted // each)), replace=False)
         each = max(each, wanted // len(spans))
         own = [first[k] + rng.permutation(first[k + 1] - first[k])[:each] for k in spans]
-        return np.sort(np.concatenate(own))
+        return np.sort(np.concatenate(team().of_batch(own, 4) if shared else own))
 
     def evidence(self, heads: Heads, blocks: Blocks, soft: bool = False) -> Evidence:
         return evidence_of(heads, self.frame, self.transitions, blocks, soft)

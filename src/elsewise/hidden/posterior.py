@@ -181,14 +181,12 @@ def encode(
 
 
 @torch.no_grad()
-def context_factors(
-    evidence: Evidence, parameters: Float[Tensor, "batch parameter"], rounds: int = ROUNDS // 2
-) -> Factors:
+def context_factors(evidence: Evidence, parameters: Float[Tensor, "batch parameter"]) -> Factors:
     """Return what each row by itself says about its context. Each row is one block."""
     split, n_context = parameters.shape[1], evidence.heads.index.shape[1] - parameters.shape[1]
     context = parameters.new_zeros(len(parameters), 1, n_context)
     covariance = torch.eye(n_context).expand(len(parameters), 1, -1, -1)
-    for _ in range(rounds):
+    for _ in range(ROUNDS // 2):
         whole = torch.nn.functional.pad(covariance, (split, 0, split, 0))
         precision, pull = evidence.factors(Belief(_joined(parameters, context), whole))[0]
         given = (precision[..., split:, :split] * parameters[:, None, None]).sum(dim=3)

@@ -28,6 +28,8 @@ _RATE_BESIDE_CONTEXT = 0.002
 _CUT_EVERY, _CUT_UNTIL, _CUT_BATCHES = 25, 0.85, 6
 # A cut is for good, so a link must be worth far less than its price.
 _CUT_SHARE = 0.1
+# Nats in all that a path must be worth where rows are scarce, since chance is worth a few.
+_LEAST_WORTH = 10.0
 # Past this squared error, in units of the noise, a row counts ever less.
 _LEVELS_OFF = 5.0
 
@@ -143,7 +145,7 @@ class PruningStage(DenseStage):
                 "sees": (of_strands * writes[:, None]).view(-1, 1),
                 "direct": ~self.required,
             }
-            price = _CUT_SHARE * self.state["log_price"].exp()
+            price = max(_CUT_SHARE * self.price, _LEAST_WORTH * material.scarcity)
             for name, mask in masks.items():
                 mask *= worths[name] >= price * paths[name]
         if self.state["done"] > self.steps / 2:

@@ -23,6 +23,8 @@ _RESCALE_EVERY, _RESCALE_SHARE = 20, 0.3
 _BALANCE_UNTIL = 0.7
 # A light price on links from the start lets each head settle on one job.
 _EARLY_PRICE = 1e-3
+# Nats for each squared weight, where rows are scarce.
+_SHRINKING = 10.0
 # A context can stand in for a slow cause at little loss, and the full price would drive it to.
 _BESIDE_CONTEXT = 0.05
 # Bounds on the log of what the context forgets in a row. Any faster, and it would be noise.
@@ -68,7 +70,7 @@ class DenseStage:
         return Prior(self.n_parameters, float(self._persistence().detach()))
 
     def loss(self, rng: np.random.Generator) -> Tensor:
-        blocks = self.material.training.take(chosen := self.material.draw(rng))
+        blocks = self.material.training.take(chosen := self.material.draw(rng, shared=True))
         heads = self.weights.heads()
         evidence = self.material.evidence(heads, blocks, self.soft)
         posterior = encode(evidence, blocks.span, *self.prior, _ROUNDS)
@@ -99,7 +101,10 @@ class DenseStage:
         if len(context):
             loss = loss + chain_surprise(context.permute(1, 2, 0), self._persistence()).sum() / 2
         penalty = self.penalty(heads, evidence, surprise.detach(), chosen)
-        return (loss / rows + penalty * (_BESIDE_CONTEXT if len(context) else 1)) / len(squares)
+        loss = loss / rows + penalty * (_BESIDE_CONTEXT if len(context) else 1)
+        if self.material.scarcity:
+            loss = loss + _SHRINKING * self.material.scarcity * self._size()
+        return loss / len(squares)
 
     def penalty(
         self, heads: Heads, evidence: Evidence, surprise: Tensor, chosen: np.ndarray
@@ -112,9 +117,6 @@ class DenseStage:
     def validate(self) -> Float[Tensor, " part"]:
         blocks = some(self.material.held_out, _JUDGED_ROWS)
         return torch.tensor([self.material.cost(self.weights.heads(), self.prior, blocks)])
-
-    def hopeless(self, progress: float, best: Float[Tensor, " part"]) -> bool:
-        return False
 
     @torch.no_grad()
     def after_step(self, done: int, rng: np.random.Generator) -> None:
@@ -145,6 +147,10 @@ class DenseStage:
         if len(shrinking := scaling.diagonal()[self.n_parameters :]):
             # The context's steps keep their effect.
             self.state["log_forgetting"] -= 2 * shrinking.log().mean()
+
+    def _size(self) -> Tensor:
+        layers = (self.weights.tensors[name] for name in ("first", "second", "third"))
+        return torch.stack([layer.square().sum() for layer in layers]).sum()
 
     def _persistence(self) -> Tensor:
         return 1 - self.state["log_forgetting"].exp()

@@ -15,7 +15,7 @@ from safetensors import SafetensorError
 from safetensors import numpy as safetensors
 
 from elsewise.core.errors import ElsewiseError
-from elsewise.core.storage import atomic_file, write_text
+from elsewise.core.storage import DRAFT, atomic_file, write_text, writing
 from elsewise.model.manifest import FORMAT_VERSION, KINDS, AnyManifest, Manifest
 
 MANIFEST, REPORT, CHECKPOINT = "model.json", "report.html", "checkpoint.safetensors"
@@ -42,17 +42,20 @@ def write_model(folder: Path, manifest: AnyManifest, arrays: Arrays, report: str
     weights = _weights_path(folder, manifest)
     with atomic_file(weights) as draft:
         draft.write_bytes(content)
-    if report is None:
-        write_text(folder / MANIFEST, manifest.model_dump_json(indent=1))
-        (folder / REPORT).unlink(missing_ok=True)
-    else:
-        # The page is written first, so a full disk stops the save before the switch.
-        with atomic_file(folder / REPORT) as draft:
-            draft.write_text(report, encoding="utf-8")
-            write_text(folder / MANIFEST, manifest.model_dump_json(indent=1))
-    for earlier in folder.glob(f"weights-{'[0-9a-f]' * 16}.safetensors"):
-        if earlier != weights:
-            earlier.unlink()
+    # The page is written first, so a full disk stops the save before the switch.
+    page = _pending_page(folder, manifest)
+    if report is not None:
+        write_text(page, report)
+    write_text(folder / MANIFEST, manifest.model_dump_json(indent=1))
+    with writing(folder):
+        if report is None:
+            (folder / REPORT).unlink(missing_ok=True)
+        else:
+            page.replace(folder / REPORT)
+        # Earlier weights, and whatever killed saves left behind.
+        for pattern in f"weights-{'[0-9a-f]' * 16}.safetensors", f"{DRAFT}{'[0-9a-f]' * 12}*.*":
+            for earlier in set(folder.glob(pattern)) - {weights}:
+                earlier.unlink()
 
 
 def read_model(folder: Path) -> tuple[AnyManifest, Arrays, str | None]:
@@ -76,7 +79,8 @@ def read_model(folder: Path) -> tuple[AnyManifest, Arrays, str | None]:
         content = weights.read_bytes()
         if hashlib.sha256(content).hexdigest() != manifest.weights_sha256:
             raise ValueError(f"{weights.name} is not as it was saved")
-        page = folder / REPORT
+        pending = _pending_page(folder, manifest)
+        page = pending if pending.is_file() else folder / REPORT
         report = page.read_text(encoding="utf-8", errors="replace") if page.is_file() else None
         return manifest, safetensors.load(content), report
     except ElsewiseError:
@@ -93,3 +97,8 @@ def read_model(folder: Path) -> tuple[AnyManifest, Arrays, str | None]:
 
 def _weights_path(folder: Path, manifest: AnyManifest) -> Path:
     return folder / f"weights-{manifest.weights_sha256[:16]}.safetensors"
+
+
+def _pending_page(folder: Path, manifest: AnyManifest) -> Path:
+    """Where a model's page waits for the switch. It is still there if a save was killed then."""
+    return folder / f"{DRAFT}{manifest.weights_sha256[:16]}.html"

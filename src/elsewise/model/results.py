@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import polars as pl
 
 from elsewise.core.errors import ElsewiseError
+from elsewise.core.extras import import_extra
 from elsewise.core.storage import PathLike, write_text
 from elsewise.model.film import VIDEOS, Film
 
@@ -39,8 +40,7 @@ class Result:
 
     def to_pandas(self) -> Any:
         """Return the table as a pandas frame."""
-        import pandas
-
+        pandas = import_extra("pandas", "pandas")
         return pandas.DataFrame({column.name: column.to_numpy() for column in self.table})
 
     def save(self, path: PathLike) -> None:
@@ -125,7 +125,7 @@ class LocalEdges(Result):
     _suffixes = (*_TABLES, *_PICTURES)
 
     def _figure(self) -> "Figure":
-        from elsewise.figures.hidden import draw_timeline
+        from elsewise.figures.timeline import draw_timeline
 
         return draw_timeline(self.table)
 

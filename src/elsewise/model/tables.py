@@ -31,11 +31,12 @@ def edge_table(graph: Graph, causes: Sequence[str]) -> pl.DataFrame:
 
 def state_table(states: np.ndarray, names: list[str], episodes: Episodes) -> pl.DataFrame:
     """List each row's states, by episode and step."""
-    episode = np.repeat(np.arange(len(episodes)), np.diff(episodes.bounds))
+    episode = episodes.episode_of(np.arange(len(states)))
     columns = {
         "episode": pl.Series(episodes.ids, dtype=pl.String).gather(episode),
         "step": np.arange(len(states)) - episodes.bounds[episode],
     }
+    names = [f"{name} (state)" if name in columns else name for name in names]
     return pl.DataFrame(columns | dict(zip(names, states.T, strict=True)), nan_to_null=True)
 
 

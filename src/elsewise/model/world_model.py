@@ -209,6 +209,8 @@ class WorldModel:
 
     def check(self, data: Any, *, out: PathLike | None = None) -> Check:
         """Measure forecasts on new recordings, and flag states whose mechanism has changed."""
+        if out is not None:
+            Check._suffix_of(out)
         reference = self._dynamics.held_out
         episodes = self._read(data)
         from elsewise.queries.assessment import assess_recordings

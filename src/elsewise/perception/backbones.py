@@ -10,7 +10,8 @@ from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError, listing
 from elsewise.core.footage import Size, fitted_size
 from elsewise.perception.architectures import Architecture, recognise
-from elsewise.perception.pixels import Pixels, frame_size
+from elsewise.perception.pixels import Pixels
+from elsewise.perception.sizes import frame_size
 from elsewise.perception.spec import Arrays, Backbone, BackboneSpec, Tap
 from elsewise.perception.weights import Weights, find_weights, refusal
 
@@ -57,7 +58,9 @@ def create_backbone(
         _require_extra(source)
         from elsewise.perception.own_diffusion import train_diffusion
 
-        return restore_backbone(*train_diffusion(tap or "latents", episodes, trainer), device)
+        return restore_backbone(
+            *train_diffusion(tap or "latents", episodes, trainer, _device(device)), device
+        )
     weights, architecture = _locate(source, tap)
     from elsewise.perception.pretrained import input_size, load_pretrained
 

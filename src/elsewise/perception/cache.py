@@ -1,8 +1,8 @@
 """Features are computed once for each footage, and read from disk as they are needed."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from elsewise.perception.cache_folder import SUFFIX, Lease, cache_folder, trim
 from elsewise.perception.feature_files import FeatureFile
 from elsewise.perception.spec import Backbone, Rows
 from elsewise.training.progress import Progress
+from elsewise.training.team import team
 
 # Raise this whenever a backbone computes something else from the same spec.
 _VERSION = 1
@@ -55,39 +56,25 @@ def extract(
     backbone: Backbone, footage: Sequence[Footage], progress: Progress = lambda *_: None
 ) -> Features:
     """Return the features of every frame, computing those that the cache lacks."""
-    return extract_together([backbone], footage, progress)[0]
-
-
-def extract_together(
-    backbones: Sequence[Backbone], footage: Sequence[Footage], progress: Progress = lambda *_: None
-) -> list[Features]:
-    """Return each backbone's features. Backbones of one size share one decoding."""
     folder = cache_folder()
-    files = [[_file(folder, backbone, clip) for clip in footage] for backbone in backbones]
-    leases = [Lease(folder, (file.path.name for file in own)) for own in files]
-    sizes = list(dict.fromkeys(backbone.size for backbone in backbones))
-    done, total = 0, len(sizes) * sum(map(len, footage))
+    files = [_file(folder, backbone, clip) for clip in footage]
+    lease, own = Lease(folder, (file.path.name for file in files)), team().share(range(len(files)))
 
-    def advance(frames: int) -> None:
-        nonlocal done
-        done += frames
-        progress("features", done, total)
+    def complete(clips: Sequence[int]) -> None:
+        done, total = 0, sum(len(footage[k]) for k in clips)
+        for k in clips:
+            missing = len(footage[k]) and not files[k].is_whole()
+            for count in _compute(backbone, footage[k], files[k]) if missing else [len(footage[k])]:
+                progress("features", done := done + count, total)
 
     try:
-        for size in sizes:
-            for k, clip in enumerate(footage):
-                missing = [
-                    (backbone, own[k])
-                    for backbone, own in zip(backbones, files, strict=True)
-                    if backbone.size == size and len(clip) and not own[k].is_whole()
-                ]
-                if missing:
-                    _compute(missing, clip, size, advance)
-                else:
-                    advance(len(clip))
+        complete(own)
+        team().wait()
+        # The others' features are there by now, unless their machines have caches of their own.
+        complete([k for k in range(len(footage)) if k not in own])
     finally:
         trim(folder)
-    return [Features(own, lease) for own, lease in zip(files, leases, strict=True)]
+    return Features(files, lease)
 
 
 def _file(folder: Path, backbone: Backbone, clip: Footage) -> FeatureFile:
@@ -98,26 +85,22 @@ def _file(folder: Path, backbone: Backbone, clip: Footage) -> FeatureFile:
     return FeatureFile(folder / name, len(clip), in_bytes=backbone.spec.kind == "pixels")
 
 
-def _compute(
-    missing: Sequence[tuple[Backbone, FeatureFile]],
-    clip: Footage,
-    size: Size,
-    advance: Callable[[int], None],
-) -> None:
-    context = max(backbone.looks_back for backbone, _ in missing)
-    with ExitStack() as stack:
-        writers = [(backbone, stack.enter_context(file.writing())) for backbone, file in missing]
-        for frames in _batches(clip, size, context):
-            for backbone, append in writers:
-                back = backbone.looks_back
-                rows = backbone.features(frames[context - back :])[back:]
-                if not np.abs(rows).max() <= np.finfo(np.float16).max:
-                    raise ElsewiseError(
-                        f"The backbone '{backbone.spec.name}' gives huge or missing numbers for "
-                        f"{clip.name}. Check its weights, or pick another --backbone."
-                    )
-                append(rows)
-            advance(len(frames) - context)
+def _compute(backbone: Backbone, clip: Footage, file: FeatureFile) -> Iterator[int]:
+    """Write a clip's features, and yield the length of each batch."""
+    batches = _batches(clip, backbone.size, backbone.looks_back)
+    with file.writing() as append, ThreadPoolExecutor(1) as decoder:
+        # The next batch is decoded while the backbone works on this one.
+        coming = decoder.submit(next, batches, None)
+        while (frames := coming.result()) is not None:
+            coming = decoder.submit(next, batches, None)
+            rows = backbone.features(frames)[backbone.looks_back :]
+            if not np.abs(rows).max() <= np.finfo(np.float16).max:
+                raise ElsewiseError(
+                    f"The backbone '{backbone.spec.name}' gives huge or missing numbers for "
+                    f"{clip.name}. Check its weights, or pick another --backbone."
+                )
+            append(rows)
+            yield len(rows)
 
 
 def _batches(clip: Footage, size: Size, context: int) -> Iterator[Frames]:

@@ -15,8 +15,8 @@ from scipy.special import softmax
 
 from elsewise.core.episodes import Episodes
 from elsewise.core.footage import Frames
-from elsewise.perception.pixels import frame_size
 from elsewise.perception.sample import pick_rows, read_frames
+from elsewise.perception.sizes import frame_size
 from elsewise.perception.spec import Arrays, Backbone, BackboneSpec, Rows, digest_of
 from elsewise.training.progress import Progress
 

@@ -12,7 +12,7 @@ from torch.nn.functional import grid_sample, interpolate, pad
 
 from elsewise.core.episodes import Episodes
 from elsewise.core.footage import Frames, Size, fitted_size
-from elsewise.perception.pixels import frame_size
+from elsewise.perception.sizes import frame_size
 from elsewise.perception.spec import Backbone, BackboneSpec, Rows
 
 Pairs = Float[Tensor, "frame 2 height width"]

@@ -13,10 +13,10 @@ from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError
 from elsewise.core.footage import Frames, Size
 from elsewise.perception.diffusion import Diffusion, Pictures, as_pictures
-from elsewise.perception.pixels import frame_size
 from elsewise.perception.sample import Picks, SampleStage, pick_rows, read_frames
+from elsewise.perception.sizes import frame_size
 from elsewise.perception.spec import Arrays, BackboneSpec, Tap, digest_of
-from elsewise.training.loop import Trainer
+from elsewise.training.loop import Trainer, seeded
 
 AUTOENCODER_STEPS = 1600
 DENOISER_STEPS = 600
@@ -69,7 +69,9 @@ class Autoencoder(nn.Module):
         return mse_loss(self.vae.decode(latents).sample, patches) + _KL_WEIGHT * divergence
 
 
-def train_diffusion(tap: Tap, episodes: Episodes, trainer: Trainer) -> tuple[BackboneSpec, Arrays]:
+def train_diffusion(
+    tap: Tap, episodes: Episodes, trainer: Trainer, device: torch.device
+) -> tuple[BackboneSpec, Arrays]:
     """Train as much of the model as `tap` reads."""
     size, rng = frame_size(episodes, 64, 4 * _PATCH), np.random.default_rng(trainer.seed)
     picked = pick_rows(episodes, np.ones(len(episodes.values), bool), _SAMPLED_PAIRS, rng)
@@ -79,10 +81,9 @@ def train_diffusion(tap: Tap, episodes: Episodes, trainer: Trainer) -> tuple[Bac
     conditions = _conditions(
         picked - starts, episodes.values[picked, len(episodes.layout.variables) :]
     )
-    with torch.random.fork_rng([]):
-        torch.manual_seed(trainer.seed)
+    with seeded(trainer.seed):
         networks = _networks(size, tap, 2 * _LATENT_CHANNELS + conditions.shape[1])
-    networks.to(trainer.device)
+    networks.to(device)
     latents = _train_autoencoder(networks["autoencoder"], frames, trainer)
     if tap != "latents":
         now, before = latents[pairs.reshape(2, -1)]
@@ -99,7 +100,7 @@ def restore_diffusion(spec: BackboneSpec, arrays: Arrays, device: torch.device) 
             "fitted with. Fit it again."
         )
     inputs = arrays["unet.conv_in.weight"].shape[1] if spec.tap != "latents" else 0
-    with torch.random.fork_rng([]):
+    with seeded(0):
         networks = _networks(spec.size, spec.tap, inputs)
     networks.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
     parts = dict(networks.to(device).eval().items())
@@ -130,7 +131,7 @@ def _conditions(steps: Picks, auxiliaries: np.ndarray) -> Float[Tensor, "frame c
 
 def _train_autoencoder(autoencoder: Autoencoder, frames: Frames, trainer: Trainer) -> Pictures:
     """Return the latents of `frames`."""
-    device = trainer.device
+    device = autoencoder.mean.device
     some = as_pictures(frames[:: max(1, len(frames) // 500)], device)
     autoencoder.mean.copy_(some.mean(dim=0))
     autoencoder.spread.fill_((some - autoencoder.mean).std().clamp(min=0.01))

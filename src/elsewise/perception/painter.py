@@ -11,8 +11,8 @@ from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError
 from elsewise.core.footage import Frames, Size
 from elsewise.perception.blobs import first_weights, pixel_points, place
-from elsewise.perception.pixels import frame_size
 from elsewise.perception.sample import Picks, SampleStage, pick_rows, read_frames
+from elsewise.perception.sizes import frame_size
 from elsewise.training.loop import Trainer
 
 STEPS = 1400

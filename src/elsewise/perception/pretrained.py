@@ -10,7 +10,7 @@ from elsewise.core.episodes import Episodes
 from elsewise.core.footage import Size, fitted_size
 from elsewise.perception.architectures import CLIPS, Architecture
 from elsewise.perception.patches import PATCHES_A_SIDE, VitPatches, depth_read
-from elsewise.perception.pixels import frame_size
+from elsewise.perception.sizes import frame_size
 from elsewise.perception.spec import Backbone, BackboneSpec
 from elsewise.perception.weights import Weights, refusal
 

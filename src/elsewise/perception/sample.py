@@ -11,11 +11,13 @@ from torch import Tensor
 from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError
 from elsewise.core.footage import Frames, Size
+from elsewise.recordings.video.film import as_film
 from elsewise.training.progress import Progress
+from elsewise.training.team import team
 
 Picks = Int[np.ndarray, " pick"]
 
-# Footage decodes from its start, so a sample comes from just enough episodes.
+# Frames between those that are kept need decoding too, so a sample comes from few episodes.
 _DECODED_PER_KEPT = 4
 _JUDGED_BATCHES = 8
 
@@ -34,7 +36,7 @@ class SampleStage:
     held_out: Picks
 
     def loss(self, rng: np.random.Generator) -> Tensor:
-        return self.error(rng.choice(self.training, self.batch), rng)
+        return self.error(team().of_batch(rng.choice(self.training, self.batch), 2), rng)
 
     def validate(self) -> Float[Tensor, " part"]:
         rng = np.random.default_rng(0)
@@ -42,9 +44,6 @@ class SampleStage:
         batches = rng.choice(judged, (min(_JUDGED_BATCHES, self.steps), self.batch))
         errors = [self.error(picks, rng) for picks in batches]
         return sum(errors[1:], errors[0]).view(1) / len(errors)
-
-    def hopeless(self, progress: float, best: Float[Tensor, " part"]) -> bool:
-        return False
 
 
 def pick_rows(
@@ -67,17 +66,12 @@ def read_frames(episodes: Episodes, rows: Picks, size: Size, progress: Progress)
     frames = np.empty((len(rows), *size, 3), np.uint8)
     cuts = np.searchsorted(rows, episodes.bounds)
     for episode in np.flatnonzero(np.diff(cuts)):
-        done = int(cuts[episode])
-        for row, frame in enumerate(
-            episodes.footage[episode].frames(size), episodes.bounds[episode]
-        ):
-            if row == rows[done]:
-                frames[done] = frame
-                done += 1
-                progress("sampling frames", done, len(rows))
-                if done == cuts[episode + 1]:
-                    break
-        else:
+        done, stop = cuts[episode : episode + 2].tolist()
+        film = as_film(episodes.footage[episode], episodes.layout.cameras)
+        for frame in film.pick(rows[done:stop] - episodes.bounds[episode]).frames(size):
+            frames[done] = frame
+            progress("sampling frames", done := done + 1, len(rows))
+        if done < stop:
             raise ElsewiseError(
                 f"{episodes.footage[episode].name} has fewer frames than when it was opened. "
                 "Check that it is whole, and run again."

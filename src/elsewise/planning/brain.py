@@ -16,7 +16,6 @@ from elsewise.planning.logs import Logs
 from elsewise.planning.network import Networks
 from elsewise.planning.stages import CriticStage, Lessons, PlanStage
 from elsewise.planning.units import Units
-from elsewise.training.checkpoint import Checkpoint
 from elsewise.training.loop import Trainer, seeded
 from elsewise.training.networks import filled, pack_network
 from elsewise.training.soap import LayerSoap
@@ -52,14 +51,14 @@ def learn_brain(
     units = Units(interface)
     logs = Logs.of(episodes, units, settings, trainer.device)
     early = trainer.sooner(0.35)
-    lessons, later = _with_context(logs, early), _following(trainer, early)
+    lessons, later = _with_context(logs, early), trainer.after(early)
     n_context, tracker = lessons.prior.mean.shape[1], lessons.tracker
     networks = _new_networks(settings, units, n_context, episodes.layout).to(trainer.device)
     plans, aim = PlanStage(networks, lessons), 0.5
     if settings.ambition:
         early = later.sooner(0.15)
         early.train(CriticStage(networks, lessons), LayerSoap)
-        later = _following(later, early)
+        later = later.after(early)
         merits = plans.merits(*lessons.draw(False, 10_000, np.random.default_rng(0)))
         aim = float(merits.quantile(settings.ambition))
     later.train(plans, LayerSoap)
@@ -80,11 +79,6 @@ def learn_brain(
         action_error=plans.action_error(),
     )
     return training, arrays
-
-
-def _following(trainer: Trainer, early: Trainer) -> Trainer:
-    """What is built on an unfinished stage is not kept, since resuming will change that stage."""
-    return replace(trainer, checkpoint=Checkpoint()) if early.cut_short else trainer
 
 
 def _with_context(logs: Logs, trainer: Trainer) -> Lessons:

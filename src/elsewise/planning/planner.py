@@ -141,9 +141,9 @@ class Flight:
         seeds: Sequence[int],
         bounds: tuple[np.ndarray, np.ndarray] | None = None,
     ) -> None:
-        from elsewise.model.watcher import Watcher
         from elsewise.planning.pilot import Pilot
         from elsewise.planning.ranking import Ranker
+        from elsewise.planning.watcher import Watcher
 
         self.manifest, self.observed, world = planner._manifest, planner.observed, planner._world
         ranks = world is not None and self.manifest.settings.candidates > 1

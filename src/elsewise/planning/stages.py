@@ -12,6 +12,7 @@ from elsewise.hidden.tracker import Belief, Tracker
 from elsewise.planning.logs import Logs, Rows, rows_to_goal
 from elsewise.planning.network import Networks, Situation
 from elsewise.planning.noise import Levels, Plans, draw_levels, noised
+from elsewise.training.team import team
 
 _JUDGED, _JUDGED_ROWS = 2000, 25
 # Plans are drawn from this many times as many stretches, the better ones more often.
@@ -47,9 +48,6 @@ class _Stage:
             for name, weights in networks.named_parameters()
             if name.startswith("critic.") == critic
         }
-
-    def hopeless(self, progress: float, best: Float[Tensor, " part"]) -> bool:
-        return False
 
 
 class CriticStage(_Stage):
@@ -87,7 +85,9 @@ class PlanStage(_Stage):
         self.weights = torch.tensor(weights / weights.sum()).to(networks.place)
 
     def loss(self, rng: np.random.Generator) -> Tensor:
-        return self._loss(*self._draw(False, self.settings.batch, rng), rng)
+        rows, situation, merit = self._draw(False, self.settings.batch, rng)
+        own = team().of_batch(np.arange(len(rows)), 16)
+        return self._loss(rows[own], situation.take(torch.as_tensor(own)), merit[own], rng)
 
     def validate(self) -> Float[Tensor, " part"]:
         rng = np.random.default_rng(0)

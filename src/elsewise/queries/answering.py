@@ -132,9 +132,10 @@ class Answerer:
         self, episodes: Episodes, request: Request
     ) -> tuple[list[Case], Changes, HiddenChanges | None, list[str]]:
         count = len(episodes) if request.episode is None else 1
-        if request.open_ended and count * (request.steps or 0) * self.scaling.n_states > MAX_CELLS:
+        cells = count * (request.steps or 0) * len(self.layout.variables)
+        if request.open_ended and cells > MAX_CELLS:
             raise ElsewiseError(
-                f"The answer would have over {MAX_CELLS:,} rows. Lower --steps, or pick an episode."
+                f"The answer needs over {MAX_CELLS:,} values. Lower --steps, or pick an episode."
             )
         cases, warnings = cut_cases(request, episodes, self.scaling, self.dynamics)
         steps = range(request.start, request.start + max(len(case.future) for case in cases))

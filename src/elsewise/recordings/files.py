@@ -1,6 +1,7 @@
 """One reader for each kind of file."""
 
 import csv
+import fnmatch
 import io
 import re
 import zipfile
@@ -13,16 +14,19 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from elsewise.core.errors import ElsewiseError, listing
-from elsewise.core.limits import MAX_FILE_BYTES
+from elsewise.core.errors import ElsewiseError, listing, unreadable
 from elsewise.recordings.frames import arrays_table, frame_table
 from elsewise.recordings.header import SEARCHED_ROWS, grid_table
+from elsewise.recordings.opening import check_bytes, checked, damaged, reading, scan
 from elsewise.recordings.table import Table, check_size
 
 # A table of numbers has too few letters to tell one legacy code page from another.
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _SAMPLE_CHARACTERS = 3000
 _ROWS_AT_ONCE = 2000
+# A cell that is only formatted closes its own tag.
+_FILLED_COLUMN = re.compile(rb'<c r="([A-Z]{1,3})[^>]*[^/]>')
+_FILLED_ROW = re.compile(rb'<c r="[A-Z]{1,3}([0-9]{1,7})[^>]*[^/]>')
 
 
 # Finds the table in a grid of text, given its name, line numbers, notes and any separator.
@@ -43,25 +47,8 @@ def file_tables(path: Path, notes: list[str], finder: Finder = grid_table) -> li
             raise ElsewiseError(f"{path} is empty. Export it again.")
         tables = _READERS[path.suffix.lower()](path, notes, finder)
     except OSError as error:
-        raise ElsewiseError(
-            f"Cannot read {path}: {error.strerror or error}. Check the path."
-        ) from error
+        raise unreadable(path, error) from error
     return [replace(table, label=table.label or path.stem) for table in tables]
-
-
-def check_bytes(path: Path, size: int) -> None:
-    """Refuse a file past the limit."""
-    if size > MAX_FILE_BYTES:
-        raise ElsewiseError(
-            f"{path} holds {size / 1024**3:.1f} GiB, and the limit is "
-            f"{MAX_FILE_BYTES // 1024**3} GiB. Keep fewer rows or columns."
-        )
-
-
-def damaged(path: Path, kind: str, error: BaseException) -> ElsewiseError:
-    """Word a library's failure to read a file."""
-    reason = str(error).partition("\n")[0][:120].rstrip(".")
-    return ElsewiseError(f"{path} is not a readable {kind} file ({reason}). Export it again.")
 
 
 def _check_archive(path: Path, kind: str) -> None:
@@ -83,7 +70,9 @@ def _delimited(path: Path, notes: list[str], finder: Finder) -> list[Table]:
     if decoded is None:
         raise ElsewiseError(f"{path} is not text. Save it as CSV in UTF-8.")
     # Loggers and fixed-width exports pad with NULs.
-    lines = io.StringIO(str(decoded).removeprefix("\ufeff").replace("\0", ""), newline=None)
+    content = str(decoded).removeprefix("\ufeff").replace("\0", "").encode()
+    del decoded
+    lines = io.TextIOWrapper(io.BytesIO(content), "utf-8")
     sample = _sample(lines)
     # A space in a name or title alone separates nothing.
     marks = ",;\t| " if " " in sample.rpartition("\n")[2] else ",;\t|"
@@ -127,11 +116,26 @@ def _rows(lines: Iterator[str], separator: str, path: Path) -> Iterator[tuple[in
         ) from error
 
 
+def _check_sheets(path: Path) -> None:
+    """Refuse a sheet by its farthest value, since all the cells up to there would be loaded."""
+    with reading(path, "xlsx"), zipfile.ZipFile(path) as archive:
+        for name in fnmatch.filter(archive.namelist(), "xl/worksheets/*.xml"):
+            with archive.open(name) as sheet:
+                rows = columns = 0
+                while part := sheet.read(2**22):
+                    for letters in set(_FILLED_COLUMN.findall(part)):
+                        digits = enumerate(reversed(letters))
+                        columns = max(columns, sum((c - 64) * 26**k for k, c in digits))
+                    rows = max([rows, *map(int, _FILLED_ROW.findall(part)[-1:])])
+                    check_size(f"{path}, up to its farthest cell,", rows, columns)
+
+
 def _workbook(path: Path, notes: list[str], finder: Finder) -> list[Table]:
     """Read the first sheet that holds a table, and any others with the same columns."""
     import fastexcel
 
     _check_archive(path, "xlsx")
+    _check_sheets(path)
     tables: list[Table] = []
     skipped, refusals = [], []
     try:
@@ -173,12 +177,9 @@ def _workbook(path: Path, notes: list[str], finder: Finder) -> list[Table]:
 
 
 def _parquet(path: Path, notes: list[str], finder: Finder) -> list[Table]:
-    try:
-        scan = pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False)
-        check_size(str(path), scan.select(pl.len()).collect().item(), len(scan.collect_schema()))
-        frame = scan.collect()
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        raise damaged(path, "Parquet", error) from error
+    with reading(path, "Parquet"):
+        check_size(str(path), 0, len(scan(path).collect_schema()))
+        frame, _ = checked(scan(path), str(path))
     return [frame_table(frame.get_columns(), str(path), notes)]
 
 

@@ -8,9 +8,9 @@ import polars as pl
 
 from elsewise.recordings.numbers import parse_numbers
 from elsewise.recordings.table import Stack
-from elsewise.recordings.times import looks_like_dates
+from elsewise.recordings.times import SECONDS_IN, looks_like_dates
 
-_UNIT = r"( ?([mnuµ]?s|u?secs?|seconds?|millis|min|minutes|h|hours|d|days|utc))?"
+_UNIT = rf"( ?({'|'.join(SECONDS_IN)}|utc))?"
 # In order of preference.
 _EPISODES = [r"episode", r"(episode|ep|run|trial|traj|trajectory) ?(id|index|idx|number|no)"]
 _TIMES = [r"time", rf"(time|time ?stamp|date ?time|elapsed( time)?){_UNIT}", r"date"]

@@ -50,7 +50,7 @@ def read_measurements(
         key = next((key for key in (given, plain_label(given or "")) if key in ids), None)
         episode = ids[key or match_name(given or "", episodes.ids, stack.where(row), "the data")]
         first, stop = episodes.bounds[episode : episode + 2]
-        if number not in range(stop - first):
+        if not (0 <= number < stop - first and number % 1 == 0):
             raise ElsewiseError(
                 f"{stack.where(row)}: '{step}' should be a whole number from 0 to "
                 f"{stop - first - 1}, not {number:g}."

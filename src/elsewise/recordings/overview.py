@@ -103,7 +103,7 @@ def describe(episodes: Episodes) -> Overview:
     """Sum up what `read` made of some recordings."""
     layout, bounds = episodes.layout, episodes.bounds
     paused = np.flatnonzero(episodes.after_pause)
-    owners = np.searchsorted(bounds, paused, side="right") - 1
+    owners = episodes.episode_of(paused)
     return Overview(
         lengths=dict(zip(episodes.ids, np.diff(bounds).tolist(), strict=True)),
         columns=tuple(

@@ -142,7 +142,10 @@ def _under_header(
     name: str, grid: pl.DataFrame, lines: np.ndarray, notes: list[str], separator: str = ""
 ) -> Table:
     """Find the table by its headings: it need hold no numbers."""
-    rows = [[(cell or "").strip() for cell in row] for row in grid.head(MAX_PAIRS * 2).iter_rows()]
+    # Some writers leave an empty line after each row.
+    if len(grid) > 2 * MAX_PAIRS + SEARCHED_ROWS:
+        raise ElsewiseError(f"{name} has over {MAX_PAIRS:,} pairs, which is the limit. Keep fewer.")
+    rows = [[(cell or "").strip() for cell in row] for row in grid.iter_rows()]
     keys = [list(map(label_key, row)) for row in rows]
     top = next((k for k, row in enumerate(keys[:SEARCHED_ROWS]) if set(SIDES) <= set(row)), None)
     if top is None:

@@ -24,6 +24,7 @@ from elsewise.recordings.roles import (
     measure_columns,
     mentioned,
 )
+from elsewise.recordings.sampling import breaks
 from elsewise.recordings.sources import flatten, load_sources
 from elsewise.recordings.table import Stack
 from elsewise.recordings.timeline import FRAME_TIME, Rows, find_pauses, note_pauses
@@ -66,7 +67,7 @@ def read(
         "--episode-column": episode_column,
         "--time-column": time_column,
     }
-    return read_with(sources, options, fps, resample, camera)
+    return read_with(sources, options, fps, resample, camera, sample=resample in (None, False))
 
 
 def read_with(
@@ -76,11 +77,12 @@ def read_with(
     resample: bool | float | str | None,
     camera: Names,
     in_file_order: bool = False,
+    sample: bool = False,
 ) -> Episodes:
     """`options` are the flags that name columns. Controls come as named, or `in_file_order`."""
     if fps is not None and not (isinstance(fps, Real) and 0 < float(fps) < math.inf):
         raise ElsewiseError(f"--fps must be a number of rows per second above 0, not {fps!r}.")
-    resample = None if resample is False else resample
+    resample = None if resample is False else True if resample == "auto" else resample
     flat = flatten(sources)
     ready = [source for source in flat if isinstance(source, Episodes)]
     asked = [*options.values(), fps, resample, camera]
@@ -89,7 +91,7 @@ def read_with(
 
     notes: list[str] = []
     cameras = CameraChoice.of(camera)
-    tables, clips = load_sources(flat, cameras, notes)
+    tables, clips = load_sources(flat, cameras, notes, sample)
     tables = respell(use_aliases(tables, mentioned(options)))
     claims = format_claims(Stack(tables), claim_columns(Stack(tables), options), notes)
     if ready:
@@ -124,7 +126,7 @@ def read_with(
     if resample is not None:
         episodes = _resampled(rows, layout, resample, unit, fps, notes)
     else:
-        episodes = _as_recorded(rows, layout, fps, notes)
+        episodes = _as_recorded(rows, layout, fps, notes, breaks(stack, rows))
     return replace(episodes, warnings=(*episodes.warnings, *check_values(episodes)))
 
 
@@ -150,13 +152,15 @@ def _with_wrap(column: Column, values: np.ndarray, rows: Rows) -> Column:
     return column.model_copy(update={"wraps": find_wrap(values, rows.episode)})
 
 
-def _as_recorded(rows: Rows, layout: Layout, fps: float | None, notes: list[str]) -> Episodes:
+def _as_recorded(
+    rows: Rows, layout: Layout, fps: float | None, notes: list[str], broken: np.ndarray
+) -> Episodes:
     refuse_mixed_rates(rows, layout.columns, "Use --resample to align them, or --ignore them.")
     paused, interval = np.zeros(len(rows.times), dtype=bool), None
     if layout.time_column:
-        paused, interval = find_pauses(rows, layout.time_column, notes)
+        paused, interval = find_pauses(rows, layout.time_column, notes, broken)
     layout = layout.model_copy(update={"seconds": 1 / fps if fps else None})
-    return assemble(rows, paused, layout, notes, interval=interval)
+    return assemble(rows, paused | broken, layout, notes, interval=interval)
 
 
 def _resampled(

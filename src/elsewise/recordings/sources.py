@@ -6,10 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
-from elsewise.core.errors import ElsewiseError, listing
+from elsewise.core.errors import ElsewiseError, listing, unreadable
 from elsewise.recordings.files import SUFFIXES, file_tables
 from elsewise.recordings.frames import memory_table
 from elsewise.recordings.robots.formats import find_reader
+from elsewise.recordings.sampling import sampled_tables
 from elsewise.recordings.table import (
     Table,
     check_size,
@@ -46,9 +47,12 @@ def _is_rows(source: Sequence[Any]) -> bool:
 
 
 def load_sources(
-    sources: Sequence[Any], cameras: CameraChoice, notes: list[str]
+    sources: Sequence[Any], cameras: CameraChoice, notes: list[str], sample: bool = False
 ) -> tuple[list[Table], list[Clip]]:
-    """Read every table and find every clip, and give each a label of its own."""
+    """Read every table and find every clip, and give each a label of its own.
+
+    With `sample`, Parquet past the limits is thinned instead of refused.
+    """
     if not sources:
         raise ElsewiseError("No recordings were given. Pass a file, a folder or a data frame.")
     tables: list[Table] = []
@@ -57,21 +61,28 @@ def load_sources(
     strays: set[Path] = set()
     said: list[str] = []
     cells, experiments = 0, Experiments()
+    found: list[tuple[Path | None, Any, str]] = []
     for position, source in enumerate(sources):
         files: Sequence[Path | None] = [None]
         if isinstance(source, str | os.PathLike):
             files, shown = _files(Path(source), cameras, experiments, notes)
             footage += shown
             strays.update(shown if files else ())
-        for path in files:
-            name = "the data" if len(sources) == 1 else f"source {position}"
-            for table in _tables(path or source, name, cameras, said):
-                if table.cells.is_empty():
-                    raise ElsewiseError(f"{table.name} has no rows of data. Check the export.")
-                cells += table.cells.height * table.cells.width
-                check_size("The data", cells, 1)
-                tables.append(replace(table, from_file=path is not None))
-                paths.append(path)
+        name = "the data" if len(sources) == 1 else f"source {position}"
+        found += [(path, path or source, name) for path in files]
+    sampled = sampled_tables([path for path, _, _ in found], said) if sample and not footage else []
+    whole = (
+        (path, table)
+        for path, source, name in found
+        for table in _tables(source, name, cameras, said)
+    )
+    for path, table in sampled or whole:
+        if table.cells.is_empty():
+            raise ElsewiseError(f"{table.name} has no rows of data. Check the export.")
+        cells += table.cells.height * table.cells.width
+        check_size("The data", cells, 1)
+        tables.append(replace(table, from_file=path is not None))
+        paths.append(path)
     tables = _with_cameras(tables, cameras, said)
     # Tables are matched to videos by the videos' own names.
     clips = gather_clips(footage, strays, {} if tables else experiments.labels(footage, notes))
@@ -152,7 +163,7 @@ def _files(
             return ([], [path]) if kind in ("video", "picture") else ([path], [])
         entries = dict(_walk(path))
     except OSError as error:
-        raise ElsewiseError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+        raise unreadable(path, error) from error
     entries = _without_truth(entries, experiments)
     present = set(entries.values())
     # Pictures beside videos are thumbnails, and videos beside a robot's data are previews.

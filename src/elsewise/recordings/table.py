@@ -42,9 +42,12 @@ class Table:
     extras: tuple[str, ...] = ()
     # Other names that columns answer to.
     aliases: Mapping[str, str] = field(default_factory=dict)
+    # The file's rows that these are, where it was too large to keep.
+    sampled: np.ndarray | None = None
 
     def where(self, row: int) -> str:
         """Name a row as the user would look for it."""
+        row = row if self.sampled is None else self.sampled[row]
         place = f"row {row}" if self.lines is None else f"line {self.lines[row]}"
         return f"{self.name}, {place}"
 
@@ -106,7 +109,7 @@ def check_size(name: str, rows: int, columns: int) -> None:
     if rows * columns > MAX_CELLS:
         raise ElsewiseError(
             f"{name} has more than {MAX_CELLS:,} cells, which is the limit. "
-            "Keep fewer rows or columns."
+            "Keep fewer rows or columns. `fit` also takes longer logs, as Parquet."
         )
 
 

@@ -151,9 +151,12 @@ def _drop_copies(rows: Rows, untimed: np.ndarray, clock: str, notes: list[str]) 
     return rows.take(np.delete(np.arange(len(tied)), later[same]))
 
 
-def find_pauses(rows: Rows, clock: str, notes: list[str]) -> tuple[np.ndarray, float | None]:
-    """Return which rows follow a pause, and the sampling interval."""
+def find_pauses(
+    rows: Rows, clock: str, notes: list[str], broken: np.ndarray | bool = False
+) -> tuple[np.ndarray, float | None]:
+    """Return which rows follow a pause, and the sampling interval. `broken` steps are no sign."""
     steps = steps_of(spread_ties(rows.times, rows.episode), rows.episode)
+    steps[broken] = np.nan
     interval = rows.pace(steps)
     if interval is None:
         return np.zeros(len(steps), dtype=bool), None

@@ -10,9 +10,16 @@ from elsewise.recordings.numbers import MISSING, parse_numbers
 from elsewise.recordings.table import Stack
 
 DAY = 86400.0
-SECONDS_IN = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0}
-SECONDS_IN |= {"min": 60.0, "h": 3600.0, "d": DAY}
-SECONDS_IN |= {"usec": 1e-6, "millis": 1e-3, "minutes": 60.0, "hours": 3600.0, "days": DAY}
+_UNITS = {
+    1e-9: "ns nsec nsecs nanos nanosecond nanoseconds",
+    1e-6: "us µs μs usec usecs micros microsecond microseconds",
+    1e-3: "ms msec msecs millis millisecond milliseconds",
+    1.0: "s sec secs second seconds",
+    60.0: "min mins minute minutes",
+    3600.0: "h hr hrs hour hours",
+    DAY: "d days",
+}
+SECONDS_IN = {word: seconds for seconds, words in _UNITS.items() for word in words.split()}
 
 _MOMENT = (
     r"(?i)^(?<date>.*?)[T ,_]*(?:(?<hour>\d{1,2}):(?<minute>[0-5]\d)"

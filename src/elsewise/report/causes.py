@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from elsewise.core.episodes import Episodes
+from elsewise.core.episodes import Column, Episodes
+from elsewise.core.intervention import Intervention
 from elsewise.model.causes import context_table, parameter_table
 from elsewise.model.world_model import WorldModel
 from elsewise.report.exhibits import Trial, run_trial
@@ -102,7 +103,11 @@ def _borrow(
         do, chosen = f"{name}=episode:{episodes.ids[lender]}", [index, lender]
     else:
         do, chosen = f"{name}+=1", [index]
-    return run_trial(model._attending, episodes.select(chosen), steps.start, len(steps), do)
+    change, shown = (
+        Intervention.parse(do, [Column(name=name, role="state")]),
+        episodes.select(chosen),
+    )
+    return run_trial(model._attending, shown, steps.start, len(steps), change, do)
 
 
 def _can_lend(label: str) -> bool:

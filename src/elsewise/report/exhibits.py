@@ -89,20 +89,22 @@ def _trial(answerer: Answerer, episode: Episodes, start: int, steps: int, cause:
     column, scale = answerer.layout.columns[cause], answerer.scaling.variables[cause]
     now = episode.values[start : start + steps, cause]
     if column.categories:
-        do = f"{column.name}={column.categories[(int(now[0]) + 1) % len(column.categories)]}"
+        other = (int(now[0]) + 1) % len(column.categories)
+        do = f"{column.name}={column.categories[other]}"
+        change = Intervention(column.name, "=", other)
     else:
         # Half a standard deviation, towards the side that has more room.
         sign = "+" if scale.high - now.max() >= now.min() - scale.low else "-"
-        do = f"{column.name}{sign}={float(f'{scale.scale / 2:.1g}'):g}"
-    return run_trial(answerer, episode, start, steps, do)
+        amount = float(f"{sign}{scale.scale / 2:.1g}")
+        do = f"{column.name}{sign}={abs(amount):g}"
+        change = Intervention(column.name, "+=", amount)
+    return run_trial(answerer, episode, start, steps, change, do)
 
 
-def run_trial(answerer: Answerer, episodes: Episodes, start: int, steps: int, do: str) -> Trial:
-    """Replay the first of `episodes`. Another may lend a value."""
-    variables = answerer.layout.columns[: len(answerer.layout.variables)]
-    change = Intervention.parse(
-        do, variables + (answerer.hidden.columns if answerer.hidden else ())
-    )
+def run_trial(
+    answerer: Answerer, episodes: Episodes, start: int, steps: int, change: Intervention, do: str
+) -> Trial:
+    """Replay the first of `episodes`. Another may lend a value. `do` is only shown."""
     reply = answerer.whatif(episodes, Request(start, steps, episodes.ids[0], [change], False))
     last = reply.table.tail(answerer.scaling.n_states)
     moved = (last["mean"] - last["recorded"]).abs().to_numpy() / answerer.scaling.scale[: len(last)]

@@ -9,7 +9,8 @@ import polars as pl
 from elsewise.core.episodes import Episodes
 from elsewise.core.graph import Graph, Kind
 from elsewise.figures.graph import MOST_VARIABLES, draw_graph
-from elsewise.figures.hidden import draw_context, draw_parameters, draw_timeline
+from elsewise.figures.hidden import draw_context, draw_parameters
+from elsewise.figures.timeline import draw_timeline
 from elsewise.figures.trajectories import draw_answer, draw_held_out
 from elsewise.model.folder import Arrays
 from elsewise.model.manifest import Manifest

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from elsewise.core.errors import ElsewiseError
 from elsewise.core.storage import atomic_file, under
+from elsewise.training.team import team
 
 
 @dataclass
@@ -28,11 +29,12 @@ class Checkpoint:
         try:
             with safe_open(self.path, "pt") as stored:
                 fingerprint = (stored.metadata() or {}).get("fingerprint")
-                self.tensors = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
+                tensors = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
         except (SafetensorError, OSError) as error:
             raise ElsewiseError(f"The checkpoint {self.path} is damaged. {remedy}") from error
         if fingerprint != self.fingerprint:
             raise ElsewiseError(f"{self.path} is from other data or settings. {remedy}")
+        self.tensors = tensors
 
     def stage(self, name: str) -> dict[str, Tensor]:
         return under(f"{name}/", self.tensors)
@@ -42,6 +44,6 @@ class Checkpoint:
         self.write()
 
     def write(self) -> None:
-        if self.path is not None:
+        if self.path is not None and team().leads:
             with atomic_file(self.path) as draft:
                 draft.write_bytes(save(self.tensors, {"fingerprint": self.fingerprint}))

@@ -5,10 +5,11 @@ import torch
 from elsewise.core.errors import ElsewiseError
 
 
-def choose_device(name: str, heavy: bool = False) -> torch.device:
+def choose_device(name: str, heavy: bool = False, doubles: bool = False) -> torch.device:
     """Return the device of this name. For `heavy` work, `auto` is a GPU if there is one.
 
-    Light work is thousands of tiny steps, each of which costs more to launch than to do.
+    Light work is thousands of tiny steps, each of which costs more to launch than to do. Work that
+    needs `doubles` stays off Apple's GPUs, which have none.
     """
     numbered = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     gpus = [*["cuda"][: len(numbered)], *numbered, *["mps"] * torch.backends.mps.is_available()]
@@ -16,7 +17,7 @@ def choose_device(name: str, heavy: bool = False) -> torch.device:
         raise ElsewiseError(f"--device '{name}' is not available here. Use {' or '.join(offered)}.")
     if name == "auto":
         name = gpus[0] if heavy and gpus else "cpu"
-    return torch.device(name)
+    return torch.device("cpu" if doubles and name == "mps" else name)
 
 
 def has_bfloat16(device: torch.device) -> bool:

@@ -15,6 +15,7 @@ from torch import Tensor
 from elsewise.core.storage import under
 from elsewise.training.checkpoint import Checkpoint
 from elsewise.training.progress import Progress
+from elsewise.training.team import team
 
 _VALIDATIONS = 20
 _SAVE_SECONDS = 5.0
@@ -29,17 +30,18 @@ class Stage(Protocol):
     parameters: dict[str, Tensor]
 
     def loss(self, rng: np.random.Generator) -> Tensor:
-        """Return the loss on one batch, drawn with `rng` alone."""
+        """Return the loss on one batch, drawn with `rng` alone.
+
+        A loss that is a mean over its batch may keep just `team().of_batch` of it.
+        """
 
     def validate(self) -> Float[Tensor, " part"]:
         """Return the held-out error: one number, or one per entry of the parameters' first axis."""
 
-    def hopeless(self, progress: float, best: Float[Tensor, " part"]) -> bool:
-        """Say whether to give up, with this share of the steps done."""
-
 
 def _adam(parameters: list[Tensor]) -> torch.optim.Optimizer:
-    return torch.optim.Adam(parameters, betas=(0.9, 0.98))
+    # On a processor, the default is a dozen small operations for each tensor.
+    return torch.optim.Adam(parameters, betas=(0.9, 0.98), fused=parameters[0].is_cpu or None)
 
 
 @dataclass
@@ -55,13 +57,19 @@ class Trainer:
     cut_short: bool = False
 
     def out_of_time(self) -> bool:
-        self.cut_short = self.cut_short or time.monotonic() >= self.deadline
+        if self.deadline == math.inf:
+            return self.cut_short
+        self.cut_short = self.cut_short or team().anyone(time.monotonic() >= self.deadline)
         return self.cut_short
 
     def sooner(self, share: float) -> "Trainer":
         """Return a trainer with the same checkpoint, and this share of the time that is left."""
         now = time.monotonic()
         return replace(self, deadline=now + share * (self.deadline - now))
+
+    def after(self, early: "Trainer") -> "Trainer":
+        """What is built on an unfinished stage is not kept: resuming will change that stage."""
+        return replace(self, checkpoint=Checkpoint()) if early.cut_short else self
 
     def pause_if_late(self) -> tuple[str, ...]:
         """If the deadline cut training short, leave a checkpoint and return a warning."""
@@ -75,10 +83,12 @@ class Trainer:
         stage: Stage,
         make_optimiser: Callable[[list[Tensor]], torch.optim.Optimizer] = _adam,
         after_step: Callable[[int, np.random.Generator], None] = lambda done, rng: None,
+        give_up: Callable[[float, Tensor], bool] = lambda progress, best: False,
     ) -> Float[Tensor, " part"]:
         """Leave `stage` with its best parameters, and return their held-out error.
 
         What `after_step` changes belongs in the stage's parameters, so that it is checkpointed.
+        `give_up` is told the share of the steps that is done, and the best error so far.
         """
         parameters = list(stage.parameters.values())
         optimiser = make_optimiser(parameters)
@@ -92,18 +102,23 @@ class Trainer:
         while step < stage.steps and not self.out_of_time():
             rise, fall = min(1, (step + 1) / 20), math.cos(math.pi / 2 * step / stage.steps) ** 2
             optimiser.param_groups[0]["lr"] = stage.learning_rate * rise * fall
-            optimiser.zero_grad()
+            for parameter in parameters:
+                parameter.grad = None
             # Seeded by the step, so a resumed fit sees the batches that an unbroken one would.
             rng = np.random.default_rng([self.seed, step, *stage.name.encode()])
             stage.loss(rng).backward()
-            if torch.nn.utils.clip_grad_norm_(parameters, 1.0).isfinite():
+            if team().size > 1:
+                _average(parameters)
+                # Parts of a batch may differ in size, and so have drawn different amounts.
+                rng = np.random.default_rng([self.seed, step])
+            if _clip(parameters):
                 optimiser.step()
             step += 1
             after_step(step, rng)
             if step % every and step < stage.steps:
                 continue
             _keep_best(best, stage)
-            if stage.hopeless(step / stage.steps, best["error"]):
+            if give_up(step / stage.steps, best["error"]):
                 step = stage.steps
             self.progress(stage.name, step, stage.steps)
             if step == stage.steps or time.monotonic() - saved_at > _SAVE_SECONDS:
@@ -123,9 +138,41 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
+def _clip(parameters: list[Tensor]) -> bool:
+    """Shorten the gradient to a length of 1, and say whether it is finite.
+
+    `clip_grad_norm_` takes as long as a small network's forward pass.
+    """
+    gradients = [x.grad for x in parameters if x.grad is not None]
+    length = float(torch.stack([*map(torch.linalg.vector_norm, gradients)]).norm())
+    if length > 1:
+        for gradient in gradients:
+            gradient.div_(length)
+    return math.isfinite(length)
+
+
+@torch.no_grad()
+def _average(parameters: list[Tensor]) -> None:
+    """Average the team's gradients, and any running figures that a loss keeps, in one exchange."""
+    kept = [x for x in parameters if x.is_floating_point()]
+    parts = [x if not x.requires_grad else 0 * x if x.grad is None else x.grad for x in kept]
+    reached = parts[0].new_tensor([x.grad is not None for x in kept])
+    flat = torch.cat([part.flatten().to(reached.device) for part in (*parts, reached)])
+    *means, reached = (team().total(flat) / team().size).split(
+        [*map(Tensor.numel, kept), len(kept)]
+    )
+    for x, mean, moves in zip(kept, means, reached.tolist(), strict=True):
+        if not x.requires_grad:
+            x.copy_(mean.view_as(x))
+        elif moves:
+            x.grad = torch.empty_like(x).copy_(mean.view_as(x))
+
+
 def _validate(stage: Stage) -> Tensor:
+    """The leader's figure counts, so that all members decide alike."""
     with torch.no_grad():
-        return stage.validate().nan_to_num(math.inf)
+        error = stage.validate().nan_to_num(math.inf)
+    return team().total(error if team().leads else torch.zeros_like(error))
 
 
 def _copies(tensors: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -1,22 +1,61 @@
-"""A progress bar on stderr, where that is a terminal."""
+"""Progress and the time left, on stderr: a bar on a terminal, and else a rare line."""
 
+import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+
+from elsewise.training.team import team
 
 # Called with a stage's name, the steps done and the steps in all.
 Progress = Callable[[str, int, int], None]
 
+_LINE_SECONDS = 30.0
+
+
+@dataclass
+class Estimate:
+    """Words how far a stage is. Its pace counts from its first report, as it may be resumed."""
+
+    stage: str = ""
+    began: float = 0.0
+    first: int = 0
+
+    def __call__(self, stage: str, done: int, total: int, now: float) -> str:
+        if stage != self.stage or done < self.first:
+            self.stage, self.began, self.first = stage, now, done
+        if done == self.first:
+            return stage
+        left = timedelta(seconds=round((now - self.began) * (total - done) / (done - self.first)))
+        return f"{stage}: {done / total:.0%}, about {left} left"
+
 
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
-    import rich.console
+    estimate, said = Estimate(), time.monotonic()
+
+    def line(stage: str, done: int, total: int) -> None:
+        nonlocal said
+        words = estimate(stage, done, total, now := time.monotonic())
+        if now - said >= _LINE_SECONDS and team().leads:
+            print(f"progress: {words}", file=sys.stderr, flush=True)
+            said = now
+
+    from rich.console import Console
+
+    if not ((console := Console(stderr=True)).is_terminal and team().leads):
+        yield line
+        return
     import rich.progress
 
-    console = rich.console.Console(stderr=True)
-    with rich.progress.Progress(
-        console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
+    columns = rich.progress.BarColumn(), rich.progress.TextColumn("{task.description}")
+    with rich.progress.Progress(*columns, console=console, transient=True) as bar:
         task = bar.add_task("")
         yield lambda stage, done, total: bar.update(
-            task, description=stage, completed=done, total=total
+            task,
+            description=estimate(stage, done, total, time.monotonic()),
+            completed=done,
+            total=total,
         )

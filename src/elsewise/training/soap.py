@@ -68,11 +68,13 @@ def _axes(state: dict[str, Tensor], side: str, gram: Tensor, step: int) -> Tenso
     """Track one side's eigenvectors. Power steps keep their order, which `square` relies on."""
     gram = state.setdefault(side, gram).lerp_(gram, 1 - _MEMORY)
     if step == 1 or step % _TURN_EVERY == 0:
-        gram = gram.double() / (gram.amax(dim=(1, 2), keepdim=True) + 1e-30)
+        # Apple's GPUs have no double precision.
+        device, home = gram.device, "cpu" if gram.is_mps else gram.device
+        gram = gram.to(home).double() / (gram.amax(dim=(1, 2), keepdim=True).to(home) + 1e-30)
         gram.diagonal(dim1=1, dim2=2).add_(1e-7)
         if step <= _TURN_EVERY:
             axes = torch.linalg.eigh(gram).eigenvectors.flip(2)
         else:
-            axes = torch.linalg.qr(gram @ state[f"{side}_axes"].double()).Q
-        state[f"{side}_axes"] = axes.float().contiguous()
+            axes = torch.linalg.qr(gram @ state[f"{side}_axes"].to(home).double()).Q
+        state[f"{side}_axes"] = axes.float().contiguous().to(device)
     return state[f"{side}_axes"]

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from elsewise.core.errors import ElsewiseError, counted, listing
+from elsewise.core.extras import import_extra
 from elsewise.planning.planner import Flight, Planner
-from elsewise.worlds.tasks.gym import import_gymnasium
 
 
 @dataclass
@@ -34,7 +34,7 @@ class Coupling:
     """How an environment's observations and actions map to a planner's columns."""
 
     def __init__(self, planner: Planner, env: Any, name: str) -> None:
-        self.spaces, self.planner, self.name = import_gymnasium().spaces, planner, name
+        self.spaces, self.planner, self.name = import_extra("gymnasium").spaces, planner, name
         self.actions, space = env.action_space, env.observation_space
         keys = list(space) if isinstance(space, self.spaces.Dict) else []
         self.has_goal = {"observation", "desired_goal"} <= set(keys)
@@ -50,7 +50,7 @@ class Coupling:
 
     def observation(self, env: Any, seen: Any) -> Any:
         if self.planner._manifest.frame_size:
-            return env.render() if self.rendered else seen
+            return frame_of(env, self.name) if self.rendered else seen
         leaves = _leaves(seen)
         return np.concatenate([np.ravel(leaves[part]) for part in self.parts])
 
@@ -172,3 +172,16 @@ def _leaves(nested: Any, path: str = "") -> dict[str, Any]:
     if not isinstance(parts, Mapping):
         return {path: nested}
     return {k: x for key, own in parts.items() for k, x in _leaves(own, f"{path}.{key}").items()}
+
+
+def frame_of(env: Any, name: str) -> np.ndarray:
+    try:
+        return np.array(env.render())
+    except ElsewiseError:
+        raise
+    except Exception as error:
+        # Each environment draws with a library of its own, which fails in its own way.
+        raise ElsewiseError(
+            f"Cannot film '{name}': {str(error).rstrip('.')}. For MuJoCo without a display, "
+            "set MUJOCO_GL=osmesa."
+        ) from error

@@ -1,6 +1,7 @@
 """Scoring a model of actions on pairs whose actions are known."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -10,10 +11,12 @@ from elsewise.core.errors import ElsewiseError, listing
 from elsewise.core.storage import PathLike
 from elsewise.deltas.model import ActionModel
 from elsewise.metrics.actions import calibration_error
-from elsewise.model.results import Result
+from elsewise.worlds.manifest import reading
 
 
-def score_actions(model: ActionModel, folder: PathLike) -> Result:
+def score_actions(
+    model: ActionModel, folder: PathLike
+) -> tuple[list[tuple[str, Any, float | None]], tuple[str, ...]]:
     from elsewise.deltas.reader import peaks
     from elsewise.recordings.pairs import read_pairs
     from elsewise.worlds.household.writing import EDGES, PLACES, UNCHANGED
@@ -24,8 +27,9 @@ def score_actions(model: ActionModel, folder: PathLike) -> Result:
         raise ElsewiseError(
             f"{pairs.name} shows none of the model's actions: {listing(model.actions)}."
         )
-    _, reading = model._read(pairs)
-    named = model._named(reading.logits)
+    folder = Path(folder).parent if Path(folder).is_file() else folder
+    _, seen = model._read(pairs)
+    named = model._named(seen.logits)
     right = truth == [label_key(action) for action in named["action"]]
     rows = [
         ("accuracy", right.mean(), (truth == label_key(found.commonest)).mean()),
@@ -36,12 +40,13 @@ def score_actions(model: ActionModel, folder: PathLike) -> Result:
         still = (model.predict(unchanged)["action"] == NONE).mean()
         rows.append(("unchanged pairs called none", still, float(found.commonest == NONE)))
     if (places := Path(folder, PLACES)).is_file():
-        boxes, points = pl.read_csv(places).select(EDGES).to_numpy(), peaks(reading.evidence)
+        with reading(places):
+            boxes = pl.read_csv(places, glob=False).select(EDGES).to_numpy()
+        points = peaks(seen.evidence)
         if len(boxes) != len(pairs):
             notes.append(f"{places} is of other pairs, so places are not scored.")
         else:
             inside = ((boxes[:, :2] <= points) & (points <= boxes[:, 2:])).all(1)
             area = (boxes[:, 2:] - boxes[:, :2]).prod(1)
             rows.append(("change placed on its object", inside.mean(), area.mean()))
-    schema = {"measure": pl.String, "value": pl.Float64, "baseline": pl.Float64}
-    return Result(pl.DataFrame(rows, schema, orient="row"), notes=tuple(notes))
+    return rows, tuple(notes)

@@ -1,7 +1,6 @@
 """From pairs of pictures to a model of actions and its report."""
 
 import hashlib
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,10 +12,9 @@ from elsewise.core.limits import MAX_ACTIONS
 from elsewise.core.storage import PathLike
 from elsewise.deltas import splits
 from elsewise.deltas.model import ActionModel
-from elsewise.model.folder import CHECKPOINT, check_destination
 from elsewise.model.manifest import ActionManifest
 from elsewise.training.progress import progress_bar
-from elsewise.workflows.training import Training, deadline_after
+from elsewise.workflows.training import Destination, Training, deadline_after
 
 if TYPE_CHECKING:
     from elsewise.deltas.fitting import Course
@@ -84,12 +82,7 @@ def fit(
         seed=seed,
         **({} if patches is None else {"patches": patches}),
     )
-    checkpoint = None if out is None else Path(out) / CHECKPOINT
-    if checkpoint is not None:
-        overwrite = overwrite or (resume and checkpoint.exists())
-        check_destination(checkpoint.parent, overwrite)
-    elif resume:
-        raise ElsewiseError("--resume needs the --out folder of the fit that was cut off.")
+    destination = Destination.checked(out, resume, overwrite, device)
     known = read_pairs(pairs, labelled=True)
     held = _held_out(known, settings)
     actions, warnings = _actions(known, ~held[0])
@@ -103,14 +96,13 @@ def fit(
         )
     asked = settings.identity, frozen.spec, PairFootage(known).identity, known.table.rows()
     with progress_bar() as progress:
-        training = Training(seed, device, deadline, checkpoint, resume, progress, heavy=True)
+        training = Training(
+            seed, device, deadline, destination, progress, heavy=True, doubles=False
+        )
         trainer = training.trainer_for(hashlib.sha256(ascii(asked).encode()).hexdigest())
         warnings = (*known.notes, *warnings, *remarks)
         model = _train(known, actions, frozen, settings, held, trainer, warnings)
-    if checkpoint is not None:
-        model.save(checkpoint.parent, overwrite=overwrite)
-        if not trainer.cut_short:
-            checkpoint.unlink(missing_ok=True)
+    training.finish(model)
     warn(model._manifest.warnings)
     return model
 
@@ -185,7 +177,8 @@ def _train(
     course = Course(pairs, actions, backbone, settings, trainer, ~held[0])
     reader, found, unseen = learn(course, held, trainer)
     if found.familiar is None:
-        warnings += ("The pairs are too few to hold any out, so confidence is not calibrated.",)
+        lack = "cap left no time" if trainer.cut_short else "pairs are too few"
+        warnings += (f"The {lack} to hold any out, so confidence is not calibrated.",)
     manifest = ActionManifest(
         settings=settings,
         backbone=backbone.spec,

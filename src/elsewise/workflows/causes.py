@@ -142,7 +142,9 @@ def with_causes(
     else:
         arrays = {}
     warnings = (
-        manifest.warnings + _warnings(settings, summary, len(episodes)) + trainer.pause_if_late()
+        manifest.warnings
+        + _warnings(settings, summary, len(episodes), trainer.cut_short)
+        + trainer.pause_if_late()
     )
     update = {"hidden": summary, "dynamics": answering, "warnings": tuple(dict.fromkeys(warnings))}
     manifest, arrays = manifest.model_copy(update=update), arrays | own | pack(graph=graph)
@@ -152,9 +154,12 @@ def with_causes(
     return manifest, arrays, exhibits
 
 
-def _warnings(settings: Settings, summary: HiddenSummary, episodes: int) -> tuple[str, ...]:
+def _warnings(
+    settings: Settings, summary: HiddenSummary, episodes: int, capped: bool
+) -> tuple[str, ...]:
+    finding = "the time allowed found" if capped else "the recordings need"
     warnings = [
-        f"Of --{kind} {asked}, the recordings need only {len(kept)}: {asked - len(kept)} went "
+        f"Of --{kind} {asked}, {finding} only {len(kept)}: {asked - len(kept)} went "
         f"unused and {'was' if asked - len(kept) == 1 else 'were'} dropped."
         for kind, asked, kept in (
             ("parameters", settings.parameters, summary.parameters),

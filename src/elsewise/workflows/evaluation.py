@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from elsewise.core.errors import ElsewiseError
+from elsewise.core.errors import ElsewiseError, require
 from elsewise.core.limits import MAX_EVALUATED_EPISODES, MAX_STEPS
 from elsewise.core.storage import PathLike
 from elsewise.metrics.returns import Interval, mean_interval, probe_errors, probed, share_interval
@@ -17,11 +17,10 @@ from elsewise.model.results import Evaluation
 from elsewise.planning.planner import Planner
 from elsewise.recordings import write_video
 from elsewise.training.progress import progress_bar
-from elsewise.workflows.acting import Coupling, Played, play, play_at_random
+from elsewise.workflows.acting import Coupling, Played, frame_of, play, play_at_random
 from elsewise.workflows.loading import load_as
 from elsewise.worlds import make_environment
 from elsewise.worlds.camera import share_opengl
-from elsewise.worlds.world import require
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -110,7 +109,7 @@ def _played(
         def watch(moved: bool) -> None:
             progress("playing", len(played), episodes)
             if video is not None and not played and moved and len(frames) < _MOST_FRAMES:
-                frames.append(_frame(envs[0], name))
+                frames.append(frame_of(envs[0], name))
 
         for first in range(seed, seed + episodes, len(envs)):
             seeds = range(first, min(first + len(envs), seed + episodes))
@@ -124,19 +123,6 @@ def _played(
 def _limit(env: Any) -> int | None:
     """Our own worlds are not registered, so they have no spec."""
     return env.spec.max_episode_steps if env.spec else getattr(env.unwrapped, "most_steps", None)
-
-
-def _frame(env: Any, name: str) -> np.ndarray:
-    try:
-        return np.array(env.render())
-    except ElsewiseError:
-        raise
-    except Exception as error:
-        # Each environment draws with a library of its own, which fails in its own way.
-        raise ElsewiseError(
-            f"Cannot film '{name}': {str(error).rstrip('.')}. Leave out --video, or for MuJoCo "
-            "without a display set MUJOCO_GL=osmesa."
-        ) from error
 
 
 def _summary(

@@ -1,6 +1,5 @@
 """From recordings to a model and its report."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from elsewise.alignment.conditions import CLOCKS
@@ -8,13 +7,14 @@ from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError, warn
 from elsewise.core.settings import Settings, StateSettings
 from elsewise.core.storage import PathLike
-from elsewise.model.folder import CHECKPOINT, check_destination
 from elsewise.model.identified import doubts
 from elsewise.model.perceiver import Perceiver
 from elsewise.model.world_model import WorldModel
 from elsewise.training.progress import progress_bar
+from elsewise.training.team import team
+from elsewise.workflows.flags import first_change, names_in
 from elsewise.workflows.loading import load_world
-from elsewise.workflows.training import Training, deadline_after, fingerprint
+from elsewise.workflows.training import Destination, Training, deadline_after, fingerprint
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -85,7 +85,7 @@ def fit(
         graph_only: Find the graph, and skip the dynamics.
         seed: The same seed gives the same model.
         minutes: Stop training after this long, and keep the best model so far.
-        device: Where to train: auto, cpu or cuda.
+        device: Where to train: auto, cpu, cuda or mps.
         resume: Go on from the checkpoint that a cut-off fit left in `out`.
         init: A model to fine-tune on these data. Its columns and graph are kept.
         overwrite: Replace the model in `out`.
@@ -120,19 +120,7 @@ def fit(
         keypoints=keypoints,
         large=large,
     )
-    checkpoint = None if out is None else Path(out) / CHECKPOINT
-    if checkpoint is not None:
-        # Only a fit that trains checks that the checkpoint is its own.
-        trains = (
-            not graph_only
-            or settings.hidden
-            or states is not None
-            or perception in ("video", "keypoints", "channels")
-        )
-        overwrite = overwrite or (resume and checkpoint.exists() and trains)
-        check_destination(checkpoint.parent, overwrite)
-    elif resume:
-        raise ElsewiseError("--resume needs the --out folder of the fit that was cut off.")
+    destination = Destination.checked(out, resume, overwrite, device)
     reading: dict[str, Any] = {
         "controls": controls,
         "auxiliary": auxiliary,
@@ -158,9 +146,15 @@ def fit(
         else:
             episodes = earlier._read(*data)
 
+    if settings.graph_only and not settings.hidden and source == "none":
+        # Only a fit that trains checks that a checkpoint is its own, and so may replace its model.
+        Destination.checked(out, False, overwrite, device)
+    asked = f"{settings.identity} {learning.identity} {episodes.layout!r} {clocks}"
+    if team().size > 1:
+        team().require_same(fingerprint(asked, episodes, earlier))
     with progress_bar() as progress:
-        training = Training(seed, device, deadline, checkpoint, resume, progress)
-        asked = f"{settings.identity} {learning.identity} {episodes.layout!r} {clocks}"
+        heavy = source == "keypoints"
+        training = Training(seed, device, deadline, destination, progress, heavy, not heavy)
         if source == "keypoints":
             from elsewise.workflows.keypoints import fit_keypoints
 
@@ -175,10 +169,7 @@ def fit(
                 episodes, settings, perceiver, earlier, training.trainer_for, progress
             )
     manifest = model._manifest
-    if checkpoint is not None:
-        model.save(checkpoint.parent, overwrite=overwrite)
-        if not (training.trainer and training.trainer.cut_short):
-            checkpoint.unlink(missing_ok=True)
+    training.finish(model)
     warn(manifest.warnings)
     if manifest.perception:
         warn(doubts(manifest.perception, model.states, model.states))
@@ -195,10 +186,9 @@ def _read(
         from elsewise.perception.backbones import check_backbone
 
         check_backbone(learning.backbone)
-    auxiliary = reading["auxiliary"] or ()
-    names = auxiliary.split(",") if isinstance(auxiliary, str) else list(map(str, auxiliary))
-    if clocks := [clock for clock in CLOCKS if clock in (n.strip().casefold() for n in names)]:
-        columns = [name for name in names if name.strip().casefold() not in CLOCKS]
+    names = names_in(reading["auxiliary"])
+    if clocks := [clock for clock in CLOCKS if clock in map(str.casefold, names)]:
+        columns = [name for name in names if name.casefold() not in CLOCKS]
         without: dict[str, Any] = reading | {"auxiliary": columns}
         episodes = read(*data, **without)
         if learning.model_dump(exclude_defaults=True) or not episodes.layout.states:
@@ -208,17 +198,7 @@ def _read(
 
 def _refuse_changes_to(earlier: WorldModel, settings: Settings, reading: dict[str, Any]) -> None:
     """Fine-tuning keeps columns and graph, so options that would change them are mistakes."""
-    controls = reading["controls"]
-    named = controls.split(",") if isinstance(controls, str) else controls
-    same_controls = {n.strip().casefold() for n in named} == {
-        n.casefold() for n in earlier.controls
-    }
-    given = [
-        name
-        for name, value in reading.items()
-        if value and (name, same_controls) != ("controls", True)
-    ]
-    given += settings.model_dump(exclude_defaults=True, exclude={"seed"})
-    if given:
-        flag = "--" + given[0].replace("_", "-")
+    given = reading | dict.fromkeys(settings.model_dump(exclude_defaults=True, exclude={"seed"}), 1)
+    flags = {"--" + name.replace("_", "-"): value for name, value in given.items()}
+    if flag := first_change(flags, earlier.controls):
         raise ElsewiseError(f"--init keeps the earlier model's columns and graph. Drop {flag}.")

@@ -20,15 +20,15 @@ from elsewise.model.restager import Restager
 from elsewise.model.world_model import WorldModel
 from elsewise.perception.flow import camera_moves
 from elsewise.perception.keypoints.fitting import learn_keypoints
+from elsewise.perception.sizes import usual_size
 from elsewise.recordings import twins
 from elsewise.report.keypoints import object_section
 from elsewise.report.page import render_report
-from elsewise.training.checkpoint import Checkpoint
 from elsewise.training.loop import Trainer
 from elsewise.training.networks import pack_network
 from elsewise.training.threads import one_thread, without_denormals
 from elsewise.workflows.motion import learn_motion, stretches, with_bands
-from elsewise.workflows.perceiving import learned_layout, usual_size
+from elsewise.workflows.perceiving import learned_layout
 from elsewise.workflows.structure import find_structure
 
 # One experiment or clip in this many is held out: of few, and of many.
@@ -62,8 +62,7 @@ def fit_keypoints(
         raise ElsewiseError("No keypoint found an object. If they are tiny, crop the videos.")
     trainer.progress("graph", 0, 1)
     manifest, graph = _with_graph(episodes, settings)
-    # What rests on keypoints that --resume will change leaves no checkpoint.
-    later = replace(trainer, checkpoint=Checkpoint()) if hurried.cut_short else trainer
+    later = trainer.after(hurried)
     with one_thread(), without_denormals():
         if not settings.graph_only:
             restager = learn_motion(restager, episodes, held, later, start)

@@ -37,7 +37,7 @@ def learn_dynamics(
     dynamics = with_variants(fit.on_all_rows(fit.best), split.everything, seed)
     single_step = None
     if fit.best.on_free_runs and any(control.reacts for control in manifest.controls):
-        first, source = fit.first, structure.source
+        first, source = replace(fit.first, on_free_runs=False), structure.source
         if isinstance(source, WorldModel) and has_part(source._arrays, "single_step"):
             first = Candidate(unpack_mechanisms(source._manifest, source._arrays, "single_step"))
         single_step = with_variants(fit.on_all_rows(first), split.everything, seed)

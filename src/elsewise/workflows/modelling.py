@@ -65,9 +65,9 @@ def build_model(
     if perceiver is not None:
         arrays |= {k: array for k, array in perceiver.arrays.items() if k.split(".")[0] in PARTS}
         arrays |= pack_recordings(episodes)
-    if exhibits is None and not settings.hidden:
-        # Such a page needs no recordings, and takes longer to draw than the graph to find.
-        return WorldModel(manifest, arrays, partial(_render, manifest, arrays, None, None))
+    if not settings.hidden and (exhibits is None or perceiver is None):
+        # Such a page needs no recordings, so it can wait until the model is saved.
+        return WorldModel(manifest, arrays, partial(_render, manifest, arrays, exhibits, None))
     progress("report", 0, 1)
     return WorldModel(manifest, arrays, _render(manifest, arrays, exhibits, episodes))
 

@@ -1,6 +1,5 @@
 """The step before the graph, where the states are not among the columns: learning them."""
 
-from collections import Counter
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -8,13 +7,13 @@ import numpy as np
 
 from elsewise.core.episodes import Column, Episodes, Layout
 from elsewise.core.errors import ElsewiseError, counted, listing
-from elsewise.core.footage import Size
 from elsewise.core.settings import Settings, StateSettings
 from elsewise.model.folder import Arrays
 from elsewise.model.manifest import Perception
 from elsewise.model.parts import pack
 from elsewise.model.perceiver import Perceiver
 from elsewise.perception.channels import ChannelScale
+from elsewise.perception.sizes import usual_size
 from elsewise.recordings import twins
 
 if TYPE_CHECKING:
@@ -86,7 +85,11 @@ def _refuse_beside_keypoints(flags: list[str], others: Settings) -> None:
     if "states" in flags:
         raise ElsewiseError("Each keypoint gives several states. Use --keypoints N, not --states.")
     # Any object may strike any other, so the dynamics cannot leave an edge out.
-    unused = ["context", "objects", *["forbid", "require"] * (not others.graph_only)]
+    unused = [
+        "context",
+        "objects",
+        *(["parameters"] if others.graph_only else ["forbid", "require"]),
+    ]
     if given := [*flags, *(flag for flag in unused if getattr(others, flag))]:
         raise ElsewiseError(
             f"--{given[0]} does not go with keypoints. Drop it, or use --perception video."
@@ -155,10 +158,6 @@ def learn_states(
         )
     notes += trainer.pause_if_late()
     return Learned(perceiver, replace(episodes, warnings=(*episodes.warnings, *notes)))
-
-
-def usual_size(recordings: Episodes) -> Size:
-    return Counter(footage.size for footage in recordings.footage).most_common(1)[0][0]
 
 
 def _backbone(

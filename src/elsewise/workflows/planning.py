@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,14 +11,14 @@ from elsewise.core.episodes import Column, Episodes
 from elsewise.core.errors import ElsewiseError, listing, match_name, warn
 from elsewise.core.planning import IMITATING, LARGE, PlannerSettings
 from elsewise.core.storage import PathLike
-from elsewise.model.folder import CHECKPOINT, check_destination
 from elsewise.model.manifest import PlannerManifest
 from elsewise.model.world_model import WorldModel
 from elsewise.planning.planner import Planner
 from elsewise.recordings import read_like, read_with
 from elsewise.training.progress import progress_bar
+from elsewise.workflows.flags import first_change, names_in
 from elsewise.workflows.loading import load_world
-from elsewise.workflows.training import Training, deadline_after, fingerprint
+from elsewise.workflows.training import Destination, Training, deadline_after, fingerprint
 
 Names = str | Sequence[str]
 
@@ -88,7 +87,7 @@ def fit(
         large: Train networks of the paper's size. That takes a GPU, or days.
         seed: The same seed gives the same planner.
         minutes: Stop training after about this long, and keep the best planner so far.
-        device: Where to train: auto, cpu or cuda.
+        device: Where to train: auto, cpu, cuda or mps.
         resume: Go on from the checkpoint that a cut-off fit left in `out`.
         overwrite: Replace the model in `out`.
     """
@@ -113,12 +112,9 @@ def fit(
             "Ranking plans needs --world, a --reward or --goal, and --passes 2 or more. Add what "
             "is missing, or pass --candidates 1."
         )
-    checkpoint = None if out is None else Path(out) / CHECKPOINT
-    if checkpoint is not None:
-        overwrite = overwrite or (resume and checkpoint.exists())
-        check_destination(checkpoint.parent, overwrite)
-    elif resume:
-        raise ElsewiseError("--resume needs the --out folder of the fit that was cut off.")
+    if discount != PlannerSettings.checked().discount and (goal or not reward):
+        raise ElsewiseError("--discount weighs rewards, and none are planned for. Drop it.")
+    destination = Destination.checked(out, resume, overwrite, device)
     columns = {
         "--controls": controls,
         "--reward": reward,
@@ -137,12 +133,9 @@ def fit(
     episodes = _checked(episodes, reward)
     settings = settings.model_copy(update={"goal": _goal_columns(goal, episodes)})
     with progress_bar() as progress:
-        training = Training(seed, device, deadline, checkpoint, resume, progress)
+        training = Training(seed, device, deadline, destination, progress, heavy=large)
         planner = learn_planner(episodes, settings, training, model, frame_size)
-    if checkpoint is not None:
-        planner.save(checkpoint.parent, overwrite=overwrite)
-        if not (training.trainer and training.trainer.cut_short):
-            checkpoint.unlink(missing_ok=True)
+    training.finish(planner)
     warn(planner._manifest.warnings)
     return planner
 
@@ -199,14 +192,11 @@ def step_budget(episodes: Episodes) -> int:
 
 
 def _refuse_rereading(model: WorldModel, flags: dict[str, Any]) -> None:
-    named = {name.casefold() for name in _split(flags["--controls"])}
-    same = named == {name.casefold() for name in model.controls}
-    for flag, value in flags.items():
-        if value and flag != "--reward" and (flag, same) != ("--controls", True):
-            raise ElsewiseError(
-                f"--world reads the logs as that model does, with the controls "
-                f"{listing(model.controls) or 'none'}. Drop {flag}."
-            )
+    if flag := first_change(flags | {"--reward": None}, model.controls):
+        raise ElsewiseError(
+            f"--world reads the logs as that model does, with the controls "
+            f"{listing(model.controls) or 'none'}. Drop {flag}."
+        )
 
 
 def _states_by(
@@ -258,10 +248,5 @@ def _checked(episodes: Episodes, reward: str | None) -> Episodes:
 
 def _goal_columns(goal: Names, episodes: Episodes) -> tuple[str, ...]:
     states = episodes.layout.states
-    found = (match_name(name, states, "--goal", "the list of states") for name in _split(goal))
+    found = (match_name(name, states, "--goal", "the list of states") for name in names_in(goal))
     return tuple(dict.fromkeys(found))
-
-
-def _split(names: Names) -> list[str]:
-    parts = names.split(",") if isinstance(names, str) else map(str, names or ())
-    return [name.strip() for name in parts if name.strip()]

@@ -28,14 +28,17 @@ Row = tuple[str, float, float | None]
 def score(model: WorldModel | ActionModel | PathLike, folder: PathLike) -> Result:
     """Score a model against the ground truth in `folder`, beside a trivial baseline."""
     if isinstance(found := opened(model), ActionModel):
-        return score_actions(found, folder)
+        return _scores(*score_actions(found, folder))
     model = load_world(found if isinstance(found, WorldModel) else model)
     _check_pairing(isinstance(model, KeypointModel), folder)
     if isinstance(model, KeypointModel):
         return score_experiments(model._restager, folder)
     truth = read_truth(folder)
     judge = _score_columns if truth.values is None else _score_learned
-    rows, notes = judge(model, truth, folder)
+    return _scores(*judge(model, truth, folder))
+
+
+def _scores(rows: list[Row], notes: tuple[str, ...]) -> Result:
     schema = {"measure": pl.String, "value": pl.Float64, "baseline": pl.Float64}
     return Result(pl.DataFrame(rows, schema=schema, orient="row").fill_nan(None), notes=notes)
 

@@ -3,9 +3,11 @@
 from pathlib import Path
 
 from elsewise.core.errors import ElsewiseError, listing, match_name
+from elsewise.core.extras import import_extra
 from elsewise.core.storage import PathLike, write_text
 from elsewise.model.folder import REPORT, check_destination
 from elsewise.model.results import Result
+from elsewise.training.team import team
 from elsewise.workflows.fitting import fit
 from elsewise.workflows.scoring import score
 from elsewise.worlds import (
@@ -22,8 +24,10 @@ from elsewise.worlds import (
     write_pairs,
     write_world,
 )
-from elsewise.worlds.household.writing import PICTURES, TABLE
+from elsewise.worlds.household.writing import PICTURES, PLACES, TABLE, remove_pairs
 from elsewise.worlds.manifest import TEACHER
+from elsewise.worlds.paired.destination import remove_other_world
+from elsewise.worlds.tasks.legged import Legged
 
 _DEMO_WORLD = "greenhouse"
 
@@ -62,23 +66,38 @@ def simulate(
     known = [*WORLDS, *HIDDEN_WORLDS, *PAIRED_WORLDS, *TASKS, *HOUSEHOLDS]
     world, out = match_name(world, known, "simulate", "the list of worlds"), Path(out)
     _refuse_idle_flags(world, steps, size, system_seed, resume, overwrite)
-    if world in HOUSEHOLDS:
-        check_destination(out, overwrite, (TABLE, PICTURES, "truth"))
-        write_pairs(HOUSEHOLDS[world](system_seed), out, episodes, seed, size)
-        return out / TABLE
     resumable = resume and ((out / TEACHER).is_file() if world in TASKS else holds_experiments(out))
-    check_destination(out, overwrite or resumable, ("data.csv", "truth"))
-    if world in PAIRED_WORLDS:
+    names = (TABLE, PICTURES) if world in HOUSEHOLDS else ("data.csv",)
+    check_destination(out, overwrite or resumable, (*names, "truth"))
+    if world in HOUSEHOLDS or world in PAIRED_WORLDS:
+        # Earlier recordings go before these start, so nothing may be missing then.
+        import_extra("joblib")
+    # No member of a team writes before all have looked.
+    team().wait()
+    if world in HOUSEHOLDS:
+        write_pairs(HOUSEHOLDS[world](system_seed), out, episodes, seed, size)
+    elif world in PAIRED_WORLDS:
         write_experiments(PAIRED_WORLDS[world](), out, episodes, seed, steps, size, resume=resume)
-        return out
-    if world in TASKS:
+    elif world in TASKS:
         write_logs(TASKS[world](), out, episodes, seed, steps, system_seed, resume)
     elif world in HIDDEN_WORLDS:
         write_hidden_world(HIDDEN_WORLDS[world](system_seed), out, episodes, seed, steps)
-    else:
+    elif team().leads:
+        # These worlds run all episodes as one array, in seconds.
         write_world(WORLDS[world](system_seed), out, episodes, seed, steps)
-    remove_experiments(out)
-    return out if world in HIDDEN_WORLDS else out / "data.csv"
+    if team().leads:
+        _remove_other_kinds(world, out)
+    team().wait()
+    return out if world in HIDDEN_WORLDS or world in PAIRED_WORLDS else out / names[0]
+
+
+def _remove_other_kinds(world: str, out: Path) -> None:
+    if world not in PAIRED_WORLDS:
+        remove_experiments(out)
+    if world in HOUSEHOLDS:
+        remove_other_world(out)
+    elif (out / PLACES).is_file():
+        remove_pairs(out)
 
 
 def demo(*, out: PathLike, overwrite: bool = False) -> Result:
@@ -110,10 +129,11 @@ def _refuse_idle_flags(
             raise ElsewiseError(
                 f"{flag} serves only {listing(served, len(served))}, not '{world}'. Leave it out."
             )
-    if world in PAIRED_WORLDS and system_seed != 0:
+    fixed = world in PAIRED_WORLDS or (world in TASKS and not issubclass(TASKS[world], Legged))
+    if fixed and system_seed != 0:
         raise ElsewiseError(
             f"--system-seed has nothing to pick in '{world}', whose physics is fixed. Pass --seed "
-            "for other experiments."
+            "for other episodes."
         )
     if world in HOUSEHOLDS and steps is not None:
         raise ElsewiseError(f"'{world}' gives two pictures of each scene. Leave --steps out.")

@@ -5,7 +5,7 @@ from elsewise.worlds.bounce import Bounce
 from elsewise.worlds.causes import hidden_causes
 from elsewise.worlds.dual_particle import DualParticle
 from elsewise.worlds.fall import Fall
-from elsewise.worlds.files import read_truth, to_frame, write_world
+from elsewise.worlds.files import read_truth, write_world
 from elsewise.worlds.greenhouse import Greenhouse, Thermostat
 from elsewise.worlds.hidden import HiddenWorld
 from elsewise.worlds.hidden_files import write_hidden_world
@@ -23,13 +23,14 @@ from elsewise.worlds.paired.world import PairedWorld
 from elsewise.worlds.paired.writing import write_experiments
 from elsewise.worlds.particles import ParticleWorld
 from elsewise.worlds.springs import Springs
+from elsewise.worlds.tables import to_frame
 from elsewise.worlds.tasks.catalogue import TASKS, make_environment
 from elsewise.worlds.tasks.logs import write_logs
 from elsewise.worlds.truth import Counterfactual, HiddenCauses, Response, Truth, counterfactuals
 from elsewise.worlds.unrelated import Unrelated
 from elsewise.worlds.walker import Walker
 from elsewise.worlds.wind import Wind
-from elsewise.worlds.world import Contact, Edge, Question, Run, World
+from elsewise.worlds.world import Edge, Question, Run, World
 
 PARTICLE_WORLDS: dict[str, type[ParticleWorld]] = {
     world.name: world for world in (DualParticle, LocalParticle, Springs, Bounce, Wind)
@@ -57,7 +58,6 @@ __all__ = [
     "Blocktower",
     "Bounce",
     "Collision",
-    "Contact",
     "Counterfactual",
     "DualParticle",
     "Edge",

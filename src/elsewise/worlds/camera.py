@@ -12,10 +12,13 @@ from typing import Any
 import numpy as np
 
 from elsewise.core.errors import ElsewiseError
+from elsewise.core.extras import import_extra
 from elsewise.core.footage import Frame
 from elsewise.worlds.hidden import Poses
 
 SIDE = 128
+# H.264's rate factor. Coarser video would blur movements of a tenth of a pixel.
+QUALITY = 12
 # Shadow maps and fine meshes would cost software OpenGL ten times as much. Multisampling stays,
 # since it shows movements of less than a pixel.
 VISUAL = """
@@ -29,15 +32,12 @@ Film = Callable[[Poses], Iterator[Frame]]
 
 def import_mujoco() -> Any:
     try:
-        import mujoco
-    except ModuleNotFoundError as error:
-        raise ElsewiseError(
-            "This world needs MuJoCo. Install it with: pip install 'elsewise[sim]'"
-        ) from error
+        return import_extra("mujoco")
+    except ElsewiseError:
+        raise
     except Exception as error:
         # MuJoCo loads the OpenGL that MUJOCO_GL names as it is imported.
         raise _no_opengl(error) from error
-    return mujoco
 
 
 @contextmanager

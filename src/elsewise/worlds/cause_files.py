@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from elsewise.worlds.hidden_files import step_table, step_values
 from elsewise.worlds.manifest import (
     CONTACTS,
     CONTEXT,
@@ -15,6 +14,7 @@ from elsewise.worlds.manifest import (
     graph_table,
     reading,
 )
+from elsewise.worlds.tables import step_table, step_values
 from elsewise.worlds.truth import Counterfactual, HiddenCauses
 from elsewise.worlds.world import Edge
 

@@ -1,12 +1,10 @@
 """A simulated recording on disk: `data.csv` for anyone, and `truth/` for scoring."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
-from jaxtyping import Float
 
 from elsewise.core.errors import ElsewiseError, match_name
 from elsewise.core.storage import PathLike, atomic_file
@@ -24,19 +22,11 @@ from elsewise.worlds.manifest import (
     reading,
     write_manifest,
 )
+from elsewise.worlds.tables import to_frame
 from elsewise.worlds.truth import Counterfactual, Truth, counterfactuals
 from elsewise.worlds.world import Edge, World
 
 _ANSWER_KEYS = ("question", "episode", "step", "variable")
-
-
-def to_frame(
-    values: Float[np.ndarray, "episode time variable"], names: Sequence[str]
-) -> pl.DataFrame:
-    """Return equally long episodes as one table: episode, time, then the named columns."""
-    episode, time = np.indices(values.shape[:2]).reshape(2, -1)
-    columns = dict(zip(names, values.reshape(len(time), -1).T, strict=True))
-    return pl.DataFrame({"episode": episode, "time": time, **columns})
 
 
 def write_world(

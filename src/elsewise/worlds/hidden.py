@@ -7,9 +7,10 @@ from typing import Any, ClassVar
 import numpy as np
 from jaxtyping import Float
 
+from elsewise.core.errors import require
 from elsewise.core.limits import MAX_STEPS
 from elsewise.worlds.truth import Response
-from elsewise.worlds.world import Edge, require, require_size
+from elsewise.worlds.world import Edge, require_size
 
 Trajectory = Float[np.ndarray, "time state"]
 Poses = Float[np.ndarray, "time coordinate"]

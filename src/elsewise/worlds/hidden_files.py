@@ -2,19 +2,18 @@
 
 import os
 import tempfile
-from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-from jaxtyping import Float
 
 from elsewise.core.errors import ElsewiseError
-from elsewise.core.storage import PathLike
+from elsewise.core.storage import PathLike, writing
 from elsewise.recordings import write_video
 from elsewise.training.progress import Progress, progress_bar
-from elsewise.worlds.camera import camera
+from elsewise.training.team import team
+from elsewise.worlds.camera import QUALITY, camera
 from elsewise.worlds.hidden import HiddenWorld, Take
 from elsewise.worlds.manifest import (
     GRAPH,
@@ -28,12 +27,9 @@ from elsewise.worlds.manifest import (
     video_name,
     write_manifest,
 )
+from elsewise.worlds.sharing import gathered
+from elsewise.worlds.tables import Values, step_table, step_values
 from elsewise.worlds.truth import Response
-
-# H.264's rate factor. Coarser video would blur movements of a tenth of a pixel.
-QUALITY = 12
-
-Values = Float[np.ndarray, "episode time state"]
 
 
 def write_hidden_world(
@@ -48,22 +44,21 @@ def write_hidden_world(
     episodes, steps = world.size(episodes, steps, seed)
     if world.model is not None:
         _spare_other_videos(folder, episodes)
-    try:
+    with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         # An earlier recording stays whole until this one is.
         with tempfile.TemporaryDirectory(prefix=".draft-", dir=folder) as name:
-            draft = Path(name)
+            draft = folder / team().from_leader(Path(name).name)
             with progress_bar() as progress:
-                manifest = _record(world, draft, episodes, steps, seed, progress)
+                log, values = _play(world, draft, episodes, steps, seed, progress)
+                if not team().leads:
+                    return
+                progress("Working out the truth", episodes, episodes)
+                manifest = _write_truth(world, draft, log, values, seed)
             for part in ("data.csv", GRAPH, *manifest.files()):
                 (folder / part).parent.mkdir(exist_ok=True)
                 (draft / part).replace(folder / part)
         write_manifest(folder, manifest)
-    except OSError as error:
-        raise ElsewiseError(
-            f"Cannot write {folder}: {error.strerror or error}. Free some space or pick another "
-            "--out."
-        ) from error
 
 
 def read_states(folder: Path, manifest: Manifest) -> Values:
@@ -98,12 +93,13 @@ def _spare_other_videos(folder: Path, episodes: int) -> None:
             )
 
 
-def _record(
+def _play(
     world: HiddenWorld, folder: Path, episodes: int, steps: int, seed: int, progress: Progress
-) -> Manifest:
-    logs, values = [], np.empty((episodes, steps, len(world.states)))
+) -> tuple[pl.DataFrame, Values]:
+    """Write this member's videos, and return all members' logs and states."""
+    logs, values = [], np.zeros((episodes, steps, len(world.states)))
     with nullcontext() if world.model is None else camera(world.model) as film:
-        for episode in range(episodes):
+        for episode in team().share(range(episodes)):
             progress(f"Simulating {world.name}", episode, episodes)
             rng, condition = world.setting(seed, episode)
             take = world.play(rng, condition, steps)
@@ -112,10 +108,16 @@ def _record(
             if film is not None and take.poses is not None:
                 path = folder / video_name(episode)
                 write_video(film(take.poses), path, world.rate, quality=QUALITY)
-    progress("Working out the truth", episodes, episodes)
+    return gathered(logs).sort("episode", maintain_order=True), team().total(values)
+
+
+def _write_truth(
+    world: HiddenWorld, folder: Path, log: pl.DataFrame, values: Values, seed: int
+) -> Manifest:
+    episodes, steps, _ = values.shape
     responses = world.responses(episodes, steps, seed)
     (folder / "truth").mkdir()
-    pl.concat(logs).write_csv(folder / "data.csv")
+    log.write_csv(folder / "data.csv")
     graph_table(world.graph()).write_csv(folder / GRAPH)
     step_table(values, world.states).write_csv(folder / STATES)
     if responses:
@@ -155,16 +157,3 @@ def _log(world: HiddenWorld, episode: int, condition: int, take: Take) -> pl.Dat
     labels = {"episode": pl.lit(episode), "condition": pl.lit(f"c{condition + 1:02}")}
     table = pl.DataFrame({"time": time, **take.logged}).with_columns(**labels)
     return table.select("episode", "time", *world.controls, *world.auxiliaries, *world.channels)
-
-
-def step_table(values: Values, states: Sequence[str], start: int = 0) -> pl.DataFrame:
-    episode, step = np.indices(values.shape[:2]).reshape(2, -1)
-    columns = dict(zip(states, values.reshape(len(step), -1).T, strict=True))
-    return pl.DataFrame({"episode": episode, "step": start + step, **columns})
-
-
-def step_values(table: pl.DataFrame, episodes: int, steps: int, states: Sequence[str]) -> Values:
-    rows = table.sort("episode", "step").select(states).cast(pl.Float64).drop_nulls()
-    if len(rows) != episodes * steps:
-        raise ValueError(f"it has {len(rows):,} whole rows where {episodes * steps:,} belong")
-    return rows.to_numpy().reshape(episodes, steps, -1)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from elsewise.core.episodes import Column, Episodes, Record, episodes_of
-from elsewise.core.errors import ElsewiseError
+from elsewise.core.errors import ElsewiseError, require
 from elsewise.core.intervention import Intervention
 from elsewise.core.limits import MAX_CELLS, MAX_STEPS
 
@@ -180,13 +180,6 @@ def held(rng: np.random.Generator, levels: Commands, mean_duration: float) -> Co
 
 def _past(history: np.ndarray, row: int) -> Past:
     return history[:, max(row - LONGEST_LAG, 0) : row][:, ::-1]
-
-
-def require(flag: str, value: int, least: int, most: int | None = None) -> None:
-    if value < least:
-        raise ElsewiseError(f"{flag} must be at least {least}, not {value}.")
-    if most is not None and value > most:
-        raise ElsewiseError(f"{flag} must be at most {most:,}, not {value:,}.")
 
 
 def require_size(episodes: int, steps: int, episode_cells: int) -> None:

@@ -11,9 +11,10 @@ from torch import Tensor
 from elsewise.core.keypoints import PRESENCE, Outcomes, Recipe
 from elsewise.dynamics.cody.network import Cody, Tracks
 from elsewise.dynamics.cody.rest import Rest, RestStage
-from elsewise.dynamics.cody.runs import Runs
+from elsewise.dynamics.cody.runs import Questions, Runs
 from elsewise.training.loop import Trainer
 from elsewise.training.soap import LayerSoap
+from elsewise.training.team import team
 
 _JUDGED = 200
 # Noise on the confounders, and their price, keep them from naming a run to recall its outcome.
@@ -60,7 +61,8 @@ def learn_rest(
 ) -> None:
     rest.radius.copy_(radius)
     rest.length.fill_(_usual_length(training, recipe))
-    trainer.train(RestStage(recipe.rest_steps, rest, training, held_out), LayerSoap)
+    stage = RestStage(recipe.rest_steps, rest, training, held_out)
+    trainer.train(stage, LayerSoap, give_up=lambda _, best: bool(best < 1e-3))
 
 
 def _usual_length(runs: Runs, recipe: Recipe) -> int:
@@ -112,10 +114,11 @@ class _RunStage:
 
     def loss(self, rng: np.random.Generator) -> Tensor:
         questions = self.training.draw(*self.batch, self.horizon, self.longest, rng)
+        questions = Questions(*map(team().of_batch, questions))
         steady = self.training.infer(self.network, questions.observed)
         shaken = steady + torch.as_tensor(rng.normal(0, _SHAKE, steady.shape)).to(steady)
         error = self._error(*self.training.answer(self.network, questions, shaken, self.horizon))
-        return error.log() + _PRICE * steady.square().sum(dim=2).mean()
+        return team().log_of_mean(error) + _PRICE * steady.square().sum(dim=2).mean()
 
     def validate(self) -> Float[Tensor, " part"]:
         rng = np.random.default_rng(0)
@@ -124,9 +127,6 @@ class _RunStage:
         return self._error(*self.held_out.answer(self.network, questions, steady, self.horizon))[
             None
         ]
-
-    def hopeless(self, progress: float, best: Float[Tensor, " part"]) -> bool:
-        return False
 
     def _error(self, predicted: Tracks, true: Tracks, known: Tensor) -> Tensor:
         squares = ((predicted - true) / self.network.radius.mean()).square()

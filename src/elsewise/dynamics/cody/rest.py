@@ -117,9 +117,6 @@ class RestStage:
         vectors, there, moves = self._judged
         return self._error(vectors, there, moves, torch.ones_like(there[:, :1, :1]))[None]
 
-    def hopeless(self, progress: float, best: Float[Tensor, " part"]) -> bool:
-        return bool(best < 1e-3)
-
     def _examples(self, runs: Runs) -> tuple[Tensor, Tensor, Bool[Tensor, "run keypoint"]]:
         length = int(self.network.length)
         questions = runs.whole(_MOST_PAIRS, length)

@@ -1,6 +1,6 @@
 """The first stage: learning to draw a frame from its keypoints and another frame of its clip."""
 
-import math
+import time
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,6 +18,7 @@ from elsewise.perception.keypoints.tracking import as_pictures
 from elsewise.perception.sample import Picks, SampleStage, pick_rows, read_frames
 from elsewise.training.loop import Trainer, seeded
 from elsewise.training.soap import LayerSoap
+from elsewise.training.team import team
 
 _BATCH, _GUESSED_FRAMES, _JUDGED_FRAMES = 16, 400, 256
 _LABEL_SHARE, _LEAST_LABEL_STEPS, _LABEL_WEIGHT = 0.15, 50, 20.0
@@ -49,6 +50,9 @@ def learn_keypoints(
     """Without a `count`, each object gets one keypoint."""
     rng = np.random.default_rng(trainer.seed)
     rows = pick_rows(episodes, np.ones_like(held), recipe.sampled_frames, rng)
+    if held[rows].all():
+        # One long clip filled the sample.
+        rows = pick_rows(episodes, ~held, recipe.sampled_frames, rng)
     frames = read_frames(episodes, rows, size, trainer.progress)
     training, held_out = np.flatnonzero(~held[rows]), np.flatnonzero(held[rows])
     guess = guess_kinds(frames[rng.permutation(training)[:_GUESSED_FRAMES]], rng)
@@ -71,10 +75,9 @@ def learn_keypoints(
         ("keypoints", steps, _LEARNING_RATE, everything, sample.error),
     ):
         stage = SampleStage(name, budget, rate, parameters, error, _BATCH, training, held_out)
-        # Without its detector a model would have no states, so no cap stops that stage.
-        (trainer if name == "keypoints" else replace(trainer, deadline=math.inf)).train(
-            stage, LayerSoap
-        )
+        # Without its detector a model would have no states, so that stage is sure of a minute.
+        patient = replace(trainer, deadline=max(trainer.deadline, time.monotonic() + 60))
+        (trainer if name == "keypoints" else patient).train(stage, LayerSoap)
     judged = rng.permutation(held_out if len(held_out) else training)[:_JUDGED_FRAMES]
     return Learned(network, guess.kinds, *sample.psnrs(judged, rng))
 
@@ -99,7 +102,7 @@ class _Sample:
         miss = network.draw(torch.cat([points[..., :SHAPE], shaken], dim=2), static)[0] - pictures
         edges = miss.diff(dim=2).square().mean() + miss.diff(dim=3).square().mean()
         return (
-            (miss.square().mean() + _GRADIENT_WEIGHT * edges + 1e-5).log()
+            team().log_of_mean(miss.square().mean() + _GRADIENT_WEIGHT * edges + 1e-5)
             + _PULL * (present * (shape - 0.5).square()).sum(dim=2).mean()
             + _LABEL_WEIGHT * self._against_labels(logits, pictures, picks)
         )

@@ -11,7 +11,7 @@ import numpy as np
 
 from elsewise.core.errors import ElsewiseError
 from elsewise.core.limits import MAX_VARIABLES
-from elsewise.recordings.files import damaged
+from elsewise.recordings.opening import damaged
 from elsewise.recordings.video.film import Picks, check_frame_size, file_identity
 from elsewise.recordings.video.pictures import Pictures, Still, in_blocks
 

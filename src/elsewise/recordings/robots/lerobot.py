@@ -11,9 +11,10 @@ import polars as pl
 
 from elsewise.core.errors import ElsewiseError
 from elsewise.recordings.frames import frame_table
+from elsewise.recordings.opening import checked, reading, scan
 from elsewise.recordings.robots.lerobot_videos import Stretch, Videos, files_under
 from elsewise.recordings.robots.runs import under
-from elsewise.recordings.robots.stored import checked, column_pictures, load_json, reading, scan
+from elsewise.recordings.robots.stored import column_pictures, load_json
 from elsewise.recordings.table import Table
 from elsewise.recordings.video.cameras import CameraChoice, complete_cameras
 from elsewise.recordings.video.film import Film, Picks, Reel

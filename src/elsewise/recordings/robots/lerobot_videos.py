@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from elsewise.core.errors import ElsewiseError
+from elsewise.recordings.opening import reading, scan
 from elsewise.recordings.pace import usual_step
-from elsewise.recordings.robots.stored import reading, scan
 from elsewise.recordings.table import natural_order
 from elsewise.recordings.video.decoding import VideoFile, open_video
 from elsewise.recordings.video.film import Picks

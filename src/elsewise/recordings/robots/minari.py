@@ -9,9 +9,10 @@ from typing import Any
 import polars as pl
 
 from elsewise.core.errors import ElsewiseError
+from elsewise.recordings.opening import checked, reading, scan
 from elsewise.recordings.robots.demonstrations import read_hdf5
 from elsewise.recordings.robots.runs import Run, runs_table
-from elsewise.recordings.robots.stored import checked, column_pictures, load_json, reading, scan
+from elsewise.recordings.robots.stored import column_pictures, load_json
 from elsewise.recordings.table import Table, natural_order
 from elsewise.recordings.video.cameras import CameraChoice
 

@@ -64,7 +64,7 @@ def gather_clips(
         Clip(
             label,
             path,
-            sorted(own, key=lambda file: natural_order(file.stem)),
+            _in_order(own),
             stray=(own[0] if own else path) in strays,
         )
         for label, (path, own) in zip(distinct, groups.items(), strict=True)
@@ -139,3 +139,12 @@ def episode_finder(clips: Sequence[Clip]) -> Callable[[Stack, Collection[str]], 
         return find_episode_column(stack, taken) or next(listing, None)
 
     return find
+
+
+def _in_order(pictures: list[Path]) -> list[Path]:
+    """Put f2 before f10, and t0.25 before t0.5. A counter after a point, as in c1.10, ends in 0."""
+    times = [re.fullmatch(r"\D*([0-9]+(\.(0|[0-9]*[1-9]))?)\D*", file.stem) for file in pictures]
+    timed = {file: float(time[1]) for file, time in zip(pictures, times, strict=True) if time}
+    if len(set(timed.values())) == len(pictures) and any(time and time[2] for time in times):
+        return sorted(pictures, key=timed.__getitem__)
+    return sorted(pictures, key=lambda file: natural_order(file.stem))

@@ -82,6 +82,8 @@ class VideoFile:
     times: Float[np.ndarray, " frame"]
     # Each frame's time in the stream's ticks, where a decoded frame can be known by it.
     stamps: Int[np.ndarray, " frame"] | None
+    # The positions of the frames that decoding can start from.
+    keys: Int[np.ndarray, " key"]
     quarter_turns: int
     # How the file stood when it was timed.
     written: str
@@ -108,11 +110,13 @@ class VideoFile:
     def _wanted(self, container: "InputContainer", run: Picks) -> Iterator["VideoFrame"]:
         stream = container.streams.video[0]
         stream.thread_type = "AUTO"
-        if self.stamps is not None and run[0] > _SEEK_MARGIN:
-            container.seek(int(self.stamps[run[0] - _SEEK_MARGIN]), stream=stream)
         decoded = enumerate(container.decode(stream))
         position, frame = -1, None
-        for pick in run.tolist():
+        keys = np.append(0, self.keys)[self.keys.searchsorted(run - _SEEK_MARGIN, "right")]
+        for pick, key in zip(run.tolist(), keys.tolist(), strict=True):
+            if self.stamps is not None and key > position + _SEEK_MARGIN:
+                container.seek(int(self.stamps[pick - _SEEK_MARGIN]), stream=stream)
+                decoded = enumerate(container.decode(stream))
             while position < pick:
                 position, frame = next(decoded, (len(self), None))
                 if frame is not None and self.stamps is not None:
@@ -130,7 +134,7 @@ def open_video(path: Path) -> VideoFile:
         kind = container.format.name.partition(",")[0]
         if stream.width:
             check_frame_size(name, (stream.height, stream.width))
-        first, ticks, digest = _scan(container, kind, name)
+        first, ticks, keys, digest = _scan(container, kind, name)
         if kind == "gif" and not _has_trailer(path):
             raise _unreadable(name, "it stops in the middle of a frame")
         timed = np.isfinite(ticks).all() and len(np.unique(ticks)) * 2 > len(ticks)
@@ -151,6 +155,7 @@ def open_video(path: Path) -> VideoFile:
             identity=f"{digest} {turns} {len(ticks)} {first.pts}",
             times=times,
             stamps=ticks.astype(np.int64) if stamped else None,
+            keys=ticks.searchsorted(np.sort(keys)),
             quarter_turns=turns,
             written=file_identity(path),
         )
@@ -158,13 +163,13 @@ def open_video(path: Path) -> VideoFile:
 
 def _scan(
     container: "InputContainer", kind: str, name: str
-) -> tuple["VideoFrame", np.ndarray, str]:
-    """Return the first frame, every frame's time in ticks, and a digest of the stream."""
+) -> tuple["VideoFrame", np.ndarray, list[int], str]:
+    """Return the first frame, the ticks of all frames and of key frames, and a digest."""
     stream = container.streams.video[0]
     packets_tell = kind in (*_STAMPED, "avi")
     first, digest = None, hashlib.sha256()
     ticks: list[int | None] = []
-    packets = 0
+    packets, keys = 0, []
     # How far each stream goes, in its own ticks.
     ends: dict[int, int] = {}
     for packet in container.demux():
@@ -178,6 +183,8 @@ def _scan(
             raise _unreadable(name, f"it breaks off after {len(ticks):,} frames")
         if packet.size:
             packets += 1
+            if packet.is_keyframe and tick is not None:
+                keys.append(tick)
             digest.update(memoryview(packet))
             check_frame_count(name, packets)
         frames = stream.decode(packet) if first is None or not packets_tell else []
@@ -193,7 +200,7 @@ def _scan(
     promised = _promised_seconds(container, kind, packets)
     if promised > reached * (1 + 0.9 / len(ticks)):
         raise _unreadable(name, f"it ends at {reached:.4g} s of the {promised:.4g} s it declares")
-    return first, np.array(ticks, dtype=float), digest.hexdigest()
+    return first, np.array(ticks, dtype=float), keys, digest.hexdigest()
 
 
 def _promised_seconds(container: "InputContainer", kind: str, packets: int) -> float:

@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from elsewise.core.errors import ElsewiseError, listing
+from elsewise.core.errors import listing, unreadable
 from elsewise.recordings.video.decoding import VIDEO_SUFFIXES
 
 _HALVES = ("ab", "cd")
@@ -102,9 +102,7 @@ class Experiments:
             try:
                 self._folders[path] = _survey(path)
             except OSError as error:
-                raise ElsewiseError(
-                    f"Cannot read {error.filename}: {error.strerror}. Check the path."
-                ) from error
+                raise unreadable(error.filename, error) from error
         return self._folders[path]
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from elsewise.core.errors import ElsewiseError
+from elsewise.core.errors import ElsewiseError, unreadable
 from elsewise.core.footage import Footage, Frame, Frames, Size
 from elsewise.recordings.video.film import (
     SOLE_CAMERA,
@@ -74,6 +74,11 @@ def decoded(file: Path | io.BytesIO, name: str) -> Frame:
         # Pillow warns of odd metadata, and of sizes that are refused here.
         with warnings.catch_warnings(action="ignore"), Image.open(file, formats=_FORMATS) as stored:
             check_frame_size(name, (stored.height, stored.width))
+            # A phone's JPEG may hold previews, which are no further frames.
+            if stored.format != "MPO" and getattr(stored, "n_frames", 1) > 1:
+                raise ElsewiseError(
+                    f"{name} holds several pictures. Export them one by one, or as a video."
+                )
             image = ImageOps.exif_transpose(stored)
             if image.mode.startswith(("I", "F")):
                 white = 1 if image.mode == "F" else 65535
@@ -123,9 +128,7 @@ def picture_files(paths: Sequence[Path], name: str) -> Pictures:
     try:
         digest = hashlib.sha256("\n".join(map(file_identity, paths)).encode()).hexdigest()
     except OSError as error:
-        raise ElsewiseError(
-            f"Cannot read {error.filename}: {error.strerror}. Check the path."
-        ) from error
+        raise unreadable(error.filename, error) from error
     return Pictures(name, len(paths), lambda picks: (paths[k] for k in picks), lambda: digest)
 
 

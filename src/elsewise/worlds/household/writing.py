@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -9,13 +10,14 @@ import numpy as np
 import polars as pl
 
 from elsewise.core.actions import NONE
-from elsewise.core.errors import ElsewiseError
+from elsewise.core.errors import require
 from elsewise.core.limits import MAX_PAIRS
-from elsewise.core.storage import atomic_file
+from elsewise.core.storage import atomic_file, writing
 from elsewise.training.progress import progress_bar
+from elsewise.training.team import team
 from elsewise.worlds.household.studio import in_picture, studio
 from elsewise.worlds.household.world import OneObject, Scene
-from elsewise.worlds.world import require
+from elsewise.worlds.sharing import gathered, in_batches
 
 TABLE, PICTURES = "pairs.csv", "pictures"
 UNCHANGED, PLACES = "truth/unchanged.csv", "truth/places.csv"
@@ -30,8 +32,6 @@ def write_pairs(
     world: OneObject, folder: Path, count: int | None, seed: int, size: int | None
 ) -> None:
     """Simulate, and write `pairs.csv`, its pictures and `truth/`. None takes the default."""
-    import joblib  # type: ignore[import-untyped]
-
     count, size = _PAIRS if count is None else count, _SIZE if size is None else size
     require("--episodes", count, 1, MAX_PAIRS)
     require("--seed", seed, 0)
@@ -42,25 +42,20 @@ def write_pairs(
         pass
     wanted = [(k, True) for k in range(count)]
     wanted += [(k, False) for k in range(-(-count // _PER_UNCHANGED))]
-    batches = [wanted[first : first + _BATCH] for first in range(0, len(wanted), _BATCH)]
-    parallel = joblib.Parallel(min(joblib.cpu_count(), len(batches)), return_as="generator")
-    rows = []
-    try:
+    work, rows = partial(_photograph, world, folder.absolute(), seed, size), []
+    with writing(folder):
         # A table never stays beside the pictures of another recording.
-        for name in (TABLE, UNCHANGED, PLACES):
-            (folder / name).unlink(missing_ok=True)
+        remove_pairs(folder)
         (folder / PICTURES).mkdir(parents=True, exist_ok=True)
         with progress_bar() as progress:
-            work = joblib.delayed(_photograph)
-            for done in parallel(work(world, folder.absolute(), seed, size, b) for b in batches):
-                rows += done
-                progress(f"Simulating {world.name}", len(rows), len(wanted))
-    except OSError as error:
-        raise ElsewiseError(
-            f"Cannot write {folder}: {error.strerror or error}. Free some space, or pick another "
-            "--out."
-        ) from error
-    table = pl.DataFrame(rows, ["before", "after", "action", "object", *EDGES], orient="row")
+            for row in in_batches(work, wanted, _BATCH):
+                rows.append(row)
+                progress(f"Simulating {world.name}", len(rows), len(team().share(wanted)))
+    columns = ["still", "number", "before", "after", "action", "object", *EDGES]
+    own = [pl.DataFrame(rows, columns, orient="row")] * bool(rows)
+    table = gathered(own).sort(columns[:2]).drop(columns[:2])
+    if not team().leads:
+        return
     for name, part in {
         PLACES: table[:count].select(EDGES),
         UNCHANGED: table[count:]
@@ -70,6 +65,12 @@ def write_pairs(
     }.items():
         with atomic_file(folder / name) as draft:
             part.write_csv(draft, float_precision=3)
+
+
+def remove_pairs(folder: Path) -> None:
+    """Remove the tables. Pictures stay, since a user's own may lie among them."""
+    for name in (TABLE, UNCHANGED, PLACES):
+        (folder / name).unlink(missing_ok=True)
 
 
 def _photograph(
@@ -89,7 +90,9 @@ def _photograph(
             for name, scene in zip(names, (before, after), strict=True):
                 Image.fromarray(photograph(scene)).save(folder / name, compress_level=1)
             label = action if changes else NONE
-            rows.append((*names, label, before.things[0].name, *_bounds(before, after)))
+            rows.append(
+                (not changes, number, *names, label, before.things[0].name, *_bounds(before, after))
+            )
     return rows
 
 

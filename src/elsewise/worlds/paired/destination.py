@@ -58,7 +58,7 @@ def make_room(folder: Path, recipe: Recipe, resume: bool) -> list[int]:
         for number in missing if resume else range(earlier.episodes):
             _remove(folder, number, earlier)
     if not resume:
-        _remove_other_world(folder)
+        remove_other_world(folder)
     write_text(folder / RECIPE, recipe.model_dump_json(indent=2) + "\n")
     return missing
 
@@ -126,7 +126,7 @@ def _remove(folder: Path, number: int, earlier: Recipe) -> None:
         _remove_empty(*(place / run for run in RUNS), place)
 
 
-def _remove_other_world(folder: Path) -> None:
+def remove_other_world(folder: Path) -> None:
     try:
         optional = list(read_manifest(folder).files())
     except ElsewiseError:

@@ -1,19 +1,21 @@
 """Records experiments on every core. Each one's folder appears whole, or not at all."""
 
-from collections.abc import Generator, Sequence
+import json
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float
 from scipy.spatial.transform import Rotation
 
-from elsewise.core.errors import ElsewiseError, warn
-from elsewise.core.storage import PathLike
+from elsewise.core.errors import ElsewiseError, require, warn
+from elsewise.core.storage import PathLike, writing
 from elsewise.recordings import write_video
 from elsewise.training.progress import progress_bar
-from elsewise.worlds.camera import Film, camera
-from elsewise.worlds.hidden_files import QUALITY
+from elsewise.training.team import team
+from elsewise.worlds.camera import QUALITY, Film, camera
 from elsewise.worlds.paired.destination import claim, make_room
 from elsewise.worlds.paired.layout import (
     INTERVENTION,
@@ -27,7 +29,7 @@ from elsewise.worlds.paired.layout import (
 from elsewise.worlds.paired.search import find_trial
 from elsewise.worlds.paired.stage import film_set, poses, projection
 from elsewise.worlds.paired.world import RATE, Motion, PairedWorld
-from elsewise.worlds.world import require
+from elsewise.worlds.sharing import in_batches
 
 EXPERIMENTS, STEPS, SIZE = 1000, 50, 64
 _MOST_STEPS, _SIZES = 1000, (16, 1024)
@@ -67,22 +69,21 @@ def write_experiments(
         projection=projection(world.view, size).tolist(),
         radius=world.radius * size / world.view.width,
     )
-    try:
+    with writing(folder, "Free some space and pass --resume, or pick another --out."):
         # Starting the camera first spares an earlier recording where MuJoCo or OpenGL is missing.
         with _camera(world, recipe):
             pass
-        with claim(folder) as drafts, progress_bar() as progress:
-            missing = make_room(folder, recipe, resume)
-            progress(f"Simulating {world.name}", count - len(missing), count)
-            with closing(_on_every_core(world, recipe, drafts, missing)) as finished:
-                for done, draft in enumerate(finished, count - len(missing) + 1):
+        leads = team().leads
+        with claim(folder) if leads else nullcontext() as place, progress_bar() as progress:
+            plan = [str(place), make_room(folder, recipe, resume) if leads else []]
+            drafts, missing = json.loads(team().from_leader(json.dumps(plan)))
+            work, own = partial(_draft, world, recipe, Path(drafts)), len(team().share(missing))
+            progress(f"Simulating {world.name}", 0, own)
+            with closing(in_batches(work, missing, _BATCH)) as finished:
+                for done, draft in enumerate(finished, 1):
                     draft.rename(folder / draft.name)
-                    progress(f"Simulating {world.name}", done, count)
-    except OSError as error:
-        raise ElsewiseError(
-            f"Cannot write {folder}: {error.strerror or error}. Free some space and pass --resume, "
-            "or pick another --out."
-        ) from error
+                    progress(f"Simulating {world.name}", done, own)
+            team().wait()
 
 
 def _checked(
@@ -110,21 +111,6 @@ def _checked(
 def _camera(world: PairedWorld, recipe: Recipe) -> AbstractContextManager[Film | None]:
     model = film_set(world)
     return camera(model, recipe.size) if recipe.filmed else nullcontext()
-
-
-def _on_every_core(
-    world: PairedWorld, recipe: Recipe, drafts: Path, numbers: Sequence[int]
-) -> Generator[Path, None, None]:
-    # joblib's workers neither inherit OpenGL by a fork nor run the caller's script again.
-    import joblib  # type: ignore[import-untyped]
-
-    batches = [numbers[first : first + _BATCH] for first in range(0, len(numbers), _BATCH)]
-    workers = max(1, min(joblib.cpu_count(), len(batches)))
-    parallel = joblib.Parallel(workers, return_as="generator_unordered", batch_size=1)
-    for batch in parallel(
-        joblib.delayed(_draft)(world, recipe, drafts, batch) for batch in batches
-    ):
-        yield from batch
 
 
 def _draft(world: PairedWorld, recipe: Recipe, drafts: Path, numbers: Sequence[int]) -> list[Path]:

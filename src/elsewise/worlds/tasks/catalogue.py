@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from elsewise.core.errors import ElsewiseError, listing
-from elsewise.worlds.tasks.gym import import_gymnasium
+from elsewise.core.extras import import_extra
 from elsewise.worlds.tasks.legged import (
     AntDirection,
     CheetahSpeed,
@@ -21,9 +21,10 @@ TASKS: dict[str, type[Task]] = {task.name: task for task in _TASKS}
 
 def make_environment(name: str, steps: int | None = None, filmed: bool = False) -> Any:
     """`steps` replaces the environment's own limit."""
-    gymnasium, task = import_gymnasium(), TASKS.get(name.strip().casefold())
+    gymnasium, task = import_extra("gymnasium"), TASKS.get(name.strip().casefold())
     options: dict[str, Any] = {"render_mode": "rgb_array"} if filmed else {}
     if task is PointMaze:
+        import_extra("gymnasium_robotics")
         name, options = MAZE, options | {"continuing_task": False}
     elif task is not None:
         from elsewise.worlds.tasks.environment import TaskEnvironment
@@ -31,7 +32,7 @@ def make_environment(name: str, steps: int | None = None, filmed: bool = False) 
         return TaskEnvironment(task(), steps or task.default_steps, **options)
     if name not in gymnasium.registry:
         with suppress(ElsewiseError):
-            import_gymnasium("gymnasium_robotics")
+            import_extra("gymnasium_robotics")
     try:
         return gymnasium.make(name, max_episode_steps=steps, **options)
     except (gymnasium.error.Error, ImportError, TypeError, ValueError) as error:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from elsewise.core.extras import import_extra
 from elsewise.worlds.camera import import_mujoco
-from elsewise.worlds.tasks.gym import import_gymnasium
 from elsewise.worlds.tasks.rigid import RigidTask
 from elsewise.worlds.tasks.task import Actions, Bodies, Contexts, Observations, Rewards, Teacher
 
@@ -28,7 +28,7 @@ class Legged(RigidTask):
     rounds: ClassVar[int]
 
     def build(self) -> Any:
-        asset = files(import_gymnasium()) / "envs/mujoco/assets" / self.asset
+        asset = files(import_extra("gymnasium")) / "envs/mujoco/assets" / self.asset
         model = import_mujoco().MjModel.from_xml_path(str(asset))
         # The ant's own integrator costs four times as much.
         model.opt.integrator = import_mujoco().mjtIntegrator.mjINT_EULER

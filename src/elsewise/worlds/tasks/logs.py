@@ -7,11 +7,11 @@ import numpy as np
 import polars as pl
 from jaxtyping import Float
 
-from elsewise.core.errors import ElsewiseError
+from elsewise.core.errors import ElsewiseError, require
 from elsewise.core.limits import MAX_STEPS
 from elsewise.core.storage import atomic_file
 from elsewise.training.progress import Progress, progress_bar
-from elsewise.worlds.hidden_files import step_table
+from elsewise.training.team import team
 from elsewise.worlds.manifest import (
     CONTEXT,
     GRAPH,
@@ -21,8 +21,9 @@ from elsewise.worlds.manifest import (
     read_manifest,
     write_manifest,
 )
+from elsewise.worlds.tables import step_table
 from elsewise.worlds.tasks.task import Task, Teacher
-from elsewise.worlds.world import require, require_size
+from elsewise.worlds.world import require_size
 
 # An episode's action noise, and the share of its stretches in which the teacher is misled.
 NOISE, MISLED = (0.05, 0.4), (0.0, 0.3, 0.7)
@@ -44,7 +45,9 @@ def record(
     progress: Progress = lambda *_: None,
 ) -> Logs:
     """An episode's chances depend on the seed and on its own number alone."""
-    drawn = (_draw(task, np.random.default_rng([seed, 1, k]), steps) for k in range(episodes))
+    own = team().share(np.arange(episodes))
+    # A member without episodes plays one all the same, to learn the shapes.
+    drawn = (_draw(task, np.random.default_rng([seed, 1, k]), steps) for k in own.tolist() or [0])
     bodies, context, told, trembling, jolts = map(np.stack, zip(*drawn, strict=True))
     rows = []
     for step in range(steps):
@@ -54,7 +57,11 @@ def record(
         bodies, rewards = task.advance(bodies, actions, context[:, step])
         bodies = bodies + jolts[:, step]
         rows.append(np.column_stack([seen, actions, rewards]))
-    return Logs(np.stack(rows, axis=1), context)
+    parts = np.stack(rows, axis=1), context
+    logs = Logs(*(np.zeros((episodes, *part.shape[1:])) for part in parts))
+    for whole, part in zip(logs, parts, strict=True):
+        whole[own] = part[: len(own)]
+    return Logs(*map(team().total, logs))
 
 
 def write_logs(
@@ -93,9 +100,12 @@ def write_logs(
     if resume:
         _require_same(folder, manifest)
         checkpoint.resume()
+    team().wait()
     with progress_bar() as progress:
         teacher = task.teacher(Trainer(system_seed, checkpoint=checkpoint, progress=progress))
         logs = record(task, teacher, episodes, steps, seed, progress)
+    if not team().leads:
+        return
     checkpoint.write()
     table = step_table(logs.rows, (*task.states, *task.controls, "reward"))
     table = table.with_columns(pl.col("step") / task.rate).rename({"step": "time"})

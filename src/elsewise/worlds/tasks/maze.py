@@ -6,7 +6,7 @@ from typing import Any
 import networkx as nx
 import numpy as np
 
-from elsewise.worlds.tasks.gym import import_gymnasium
+from elsewise.core.extras import import_extra
 from elsewise.worlds.tasks.rigid import RigidTask
 from elsewise.worlds.tasks.task import Actions, Bodies, Contexts, Rewards, Teacher
 
@@ -25,8 +25,8 @@ class PointMaze(RigidTask):
 
     @cached_property
     def _original(self) -> Any:
-        import_gymnasium("gymnasium_robotics")
-        return import_gymnasium().make(MAZE).unwrapped
+        import_extra("gymnasium_robotics")
+        return import_extra("gymnasium").make(MAZE).unwrapped
 
     @cached_property
     def _cells(self) -> np.ndarray:

@@ -75,9 +75,6 @@ class _Practice:
             cost -= float(np.mean(rewards - self.tilt(bodies)))
         return torch.tensor([cost])
 
-    def hopeless(self, progress: float, best: Float[Tensor, " part"]) -> bool:
-        return False
-
     @torch.no_grad()
     def _play(self, rng: np.random.Generator) -> _Round:
         restarted = (rng.random(_BODIES) < _RESTARTED) | (self.tilt(self.bodies.numpy()) > 1)

@@ -1,0 +1,90 @@
+"""Clocks, and the recordings that the suites on speed share."""
+
+import multiprocessing
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+from unittest import mock
+
+import polars as pl
+
+from benchmarks import clips, workshop
+from benchmarks.suites.suite import FIRST_SYSTEM_SEED, Bench, Job, Scores
+from elsewise.worlds import Network, to_frame
+
+CONTROLS = Network.controls
+# Returns one set of scores for each of its method's labels.
+Trial = Callable[[Job, Bench], list[Scores]]
+_CELLS_AT_ONCE = 20_000_000
+
+
+def measure(trial: Trial, job: Job, bench: Bench) -> list[Scores]:
+    return trial(job, bench)
+
+
+def timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    """Return the seconds on the clock, and the result."""
+    start = time.perf_counter()
+    result = work()
+    return time.perf_counter() - start, result
+
+
+def median_seconds(work: Callable[[], object], repeats: int = 5) -> float:
+    """One more run goes first, and pays for the imports."""
+    work()
+    return statistics.median(timed(work)[0] for _ in range(repeats))
+
+
+@contextmanager
+def empty_cache(bench: Bench) -> Iterator[Path]:
+    """Yield a scratch folder, which is also the cache of features."""
+    bench.workshop.mkdir(parents=True, exist_ok=True)
+    with (
+        TemporaryDirectory(dir=bench.workshop) as scratch,
+        mock.patch.dict("os.environ", ELSEWISE_CACHE=scratch),
+    ):
+        yield Path(scratch)
+
+
+def network(variables: int) -> Network:
+    """Return the simulated network that has this many variables, controls included."""
+    return Network(FIRST_SYSTEM_SEED, variables - len(CONTROLS))
+
+
+def network_log(bench: Bench, variables: int, episodes: int, steps: int) -> Path:
+    path = bench.workshop / "logs" / f"network-{variables}-{episodes}x{steps}.parquet"
+    return _made_apart(path, partial(_write_network, variables, episodes, steps))
+
+
+def swing(bench: Bench, minutes: int) -> Path:
+    """Return a clip of a swinging disc. Longer ones repeat its first two minutes."""
+    path = bench.workshop / f"swing-{minutes}.mp4"
+    if minutes <= 2:
+        return _made_apart(path, partial(clips.write_swing, seconds=60 * minutes))
+    return _made_apart(path, partial(clips.write_loop, source=swing(bench, 2), times=minutes // 2))
+
+
+def _made_apart(path: Path, make: Callable[[Path], None]) -> Path:
+    """Another process does the work, so that it is no part of this one's peak memory."""
+
+    def apart(path: Path) -> None:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            pool.submit(make, path).result()
+
+    return workshop.once(path, apart)
+
+
+def _write_network(variables: int, episodes: int, steps: int, path: Path) -> None:
+    world, each = network(variables), max(1, _CELLS_AT_ONCE // (variables * steps))
+    parts = []
+    for first in range(0, episodes, each):
+        values = world.simulate(min(each, episodes - first), steps, seed=first).values
+        table = to_frame(values.astype("float32"), world.variables)
+        parts.append(table.with_columns(pl.col("episode") + first))
+    pl.concat(parts).write_parquet(path, compression="uncompressed")

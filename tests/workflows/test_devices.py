@@ -1,0 +1,82 @@
+"""Each kind of fit trains on a second device, and gives a model that answers on the processor."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+
+import elsewise
+from elsewise.training.devices import choose_device
+from tests import shapes
+from tests.acting import brief_planner, run_tank, tank
+from tests.billiards import brief_keypoints, film_experiments
+from tests.pretend_gpu import DEVICE, pretend_gpu
+from tests.scenes import film_puck, shortened
+from tests.systems import chain
+
+
+def test_the_pretended_device_refuses_what_a_gpu_would():
+    with pretend_gpu(doubles=False):
+        away = torch.ones(3).to(DEVICE)
+        assert (2 * away).sum().item() == 6
+        for wrong in (lambda: away + torch.ones(3), away.numpy, away.double):
+            with pytest.raises((AssertionError, RuntimeError, TypeError)):
+                wrong()
+
+
+@pytest.mark.parametrize(
+    ("cuda", "name", "light", "heavy"),
+    [
+        (1, "auto", "cpu", "cuda"),
+        (1, "cuda", "cuda", "cuda"),
+        (0, "auto", "cpu", "mps"),
+        (0, "mps", "cpu", "mps"),
+    ],
+)
+def test_auto_gives_the_gpu_the_heavy_work(cuda, name, light, heavy):
+    with (
+        mock.patch("torch.cuda.device_count", return_value=cuda),
+        mock.patch("torch.backends.mps.is_available", return_value=not cuda),
+    ):
+        assert [choose_device(name, work, not work).type for work in (False, True)] == [
+            light,
+            heavy,
+        ]
+
+
+@shortened(0.005)
+def test_mechanisms():
+    with pretend_gpu() as operations:
+        model = elsewise.fit(chain(episodes=20, rows=24), controls="u,v", device="cuda")
+    assert operations.count and model.forecast(chain(), 20, steps=3)["mean"].is_finite().all()
+
+
+@shortened(0.003)
+def test_states_from_video(tmp_path, closed_form_only):
+    film_puck(tmp_path, 8, 25)
+    with pretend_gpu() as operations:
+        model = elsewise.fit(tmp_path, controls="push", states=2, device="cuda")
+    assert operations.count and model.encode(tmp_path)["state_0"].is_finite().all()
+
+
+def test_keypoints_need_no_doubles(tmp_path):
+    film_experiments(tmp_path, 5)
+    brief = brief_keypoints(picture_steps=4, motion_steps=(2, 1, 1), rest_steps=2)
+    with brief, pretend_gpu(doubles=False) as operations:
+        model = elsewise.fit(tmp_path)
+    assert operations.count and model.parameters(tmp_path)["parameter_0"].is_finite().all()
+
+
+def test_a_large_planner():
+    with pretend_gpu() as operations, shortened(0.01):
+        planner = brief_planner(tank(10), controls="push", reward="gain")
+    assert operations.count and np.isfinite(run_tank(planner, [0, 0], 100)).all()
+
+
+@shortened(0.01)
+def test_actions_need_no_doubles(tmp_path):
+    shapes.photograph(tmp_path, 30)
+    with pretend_gpu(doubles=False) as operations:
+        model = elsewise.actions.fit(tmp_path, **shapes.SMALL)
+    assert operations.count and len(model.predict(tmp_path)) == 30
