@@ -31,6 +31,7 @@ def check_states(
     sample: Sample,
     order: int,
     rng: np.random.Generator,
+    hurried: bool = False,
 ) -> tuple[StateCheck, ...]:
     """Judge the coordinates against another seed's `repeat`, then the fillers, then the rates."""
     ours, theirs = (each[sample.judged[:, -2:]] for each in (coordinates, repeat))
@@ -38,7 +39,7 @@ def check_states(
     of_rates = (standard(ours.diff(dim=1)) * standard(theirs.diff(dim=1))[..., partners]).mean(
         (0, 1)
     )
-    block = _blocks(coordinates, repeat[:, partners], sample, order, rng)
+    block = _blocks(coordinates, repeat[:, partners], sample, order, rng, hurried)
     smooth, spare = smooth_functions(coordinates, rng), standard(fillers)
     left = (spare - smooth @ regress(smooth, spare, 1e-4)).square().mean(dim=0)
     return (
@@ -66,6 +67,7 @@ def _blocks(
     sample: Sample,
     order: int,
     rng: np.random.Generator,
+    hurried: bool,
 ) -> list[int]:
     """Give coordinates the same number if they get mixed when the fit is repeated.
 
@@ -78,7 +80,7 @@ def _blocks(
     # Runs of neighbouring windows are dealt in turn, so each quarter meets all conditions.
     turn = torch.arange(len(windows), device=windows.device) // min(25, len(windows) // 8)
     quarters = [windows[turn % _QUARTERS == k] for k in range(_QUARTERS)]
-    mixings = [*unmix_each(coordinates, sample, quarters, order, rng)[0]]
+    mixings = [*unmix_each(coordinates, sample, quarters, order, rng, hurried)[0]]
     mixings.append(regress(coordinates, standard(repeat), 1e-3))
     mixed = _alike(coordinates, sample, max(1, order))
     for mixing in mixings:

@@ -85,9 +85,10 @@ class Alignment:
         # Plain features fill the places that nothing was found for: they at least repeat.
         fillers = telling_features(sample, states - len(kept) - rates)
         order = 0 if self.plain else self.recipe.order
+        late = self.trainer.cut_short
         identification = Identification(
             states=checks.check_states(
-                coordinates, repeat, sample.inputs @ fillers, rates, sample, order, rng
+                coordinates, repeat, sample.inputs @ fillers, rates, sample, order, rng, late
             ),
             suggested=suggested,
             auxiliaries=sample.auxiliaries,
@@ -119,7 +120,10 @@ class Alignment:
                 name, sample, directions, count, self.recipe, objective, steps, trainer, rng
             )
             raw = run_chart(chart, inputs)
-            first = unmix(raw, sample, order, rng)
+            late = trainer.out_of_time()
+            first = unmix(raw, sample, order, rng, late)
+            if late:
+                return chart | unbent(first), raw @ first
             bend = fit_bend(f"{name}: pin", raw @ first, sample, order, steps // 2, trainer, rng)
             bend = between(first, bend, unmix(run_bend(bend, raw @ first), sample, order, rng))
         return chart | bend, run_bend(bend, raw)

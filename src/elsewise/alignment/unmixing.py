@@ -15,7 +15,7 @@ from elsewise.training.loop import Trainer
 # An effect, in units of the noise, costs little below the first figure and then grows slowly.
 # The price is low, so sparsity decides only what independence leaves open.
 _SLIGHT, _PRICE = 0.05, 0.01
-_STEPS, _BATCH_ROWS, _JUDGED_ROWS = 250, 1200, 6000
+_STEPS, _HURRIED_STEPS, _BATCH_ROWS, _JUDGED_ROWS = 250, 60, 1200, 6000
 
 
 class _Unmixing:
@@ -83,19 +83,25 @@ def unmix_each(
     parts: Sequence[Windows],
     order: int,
     rng: np.random.Generator,
+    hurried: bool = False,
 ) -> tuple[Float[Tensor, "part state state"], Float[Tensor, " part"]]:
     """Return each part's own unmixing, scaled to states of unit variance, and its cost."""
     stage = _Unmixing(coordinates, sample, parts, order, rng)
-    # It takes a second, and a random start would be no answer: so it has no deadline.
+    # A random start would be no answer, so past the deadline it is only shortened.
+    stage.steps = _HURRIED_STEPS if hurried else _STEPS
     costs = Trainer(int(rng.integers(2**32))).train(stage)
     mixing = (stage.whiten @ stage.turn).detach()
     return mixing / (coordinates @ mixing).std(dim=1, keepdim=True).clamp(min=1e-9), costs
 
 
 def unmix(
-    coordinates: Float[Tensor, "row state"], sample: Sample, order: int, rng: np.random.Generator
+    coordinates: Float[Tensor, "row state"],
+    sample: Sample,
+    order: int,
+    rng: np.random.Generator,
+    hurried: bool = False,
 ) -> Float[Tensor, "state state"]:
     """Return the best of a few starts. At `order` 0 this is independent component analysis."""
     windows = torch.cat([sample.training, sample.held_out])
-    mixings, costs = unmix_each(coordinates, sample, [windows] * 3, order, rng)
+    mixings, costs = unmix_each(coordinates, sample, [windows] * 3, order, rng, hurried)
     return mixings[costs.argmin()]
