@@ -58,6 +58,15 @@ def test_recordings_without_hidden_causes_keep_none_and_still_get_answers(quick_
     assert moved[2] == pytest.approx(0.8, abs=0.15)
 
 
+def test_few_rows_are_not_learned_by_heart(quick_fit):
+    frame = SMALL.frame.with_columns(b=np.random.default_rng(0).normal(size=len(SMALL.frame)))
+    with brief_causes(300):
+        model = quick_fit(frame, controls="u", parameters=1)
+    answer = model.whatif(frame, 10, do="parameter_0+=1")
+    assert np.abs(effect(answer, "a")).max() > 0.1
+    assert np.abs(effect(answer, "b")).max() < 0.02
+
+
 def test_worse_forecasts_leave_the_plain_mechanisms_to_answer(quick_fit):
     plain = quick_fit(SMALL.frame, controls="u")
     with brief_causes(100), mock.patch.object(Assessment, "error_beside", return_value=1.3):
