@@ -13,7 +13,8 @@ from unittest import mock
 import numpy as np
 
 import elsewise
-from benchmarks import clips, timing, workshop
+from benchmarks import clips, workshop
+from benchmarks.suites import timing
 from benchmarks.suites.attempts import FAMILIES
 from benchmarks.suites.suite import (
     FIRST_SYSTEM_SEED,

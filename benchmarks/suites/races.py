@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 
 import elsewise
-from benchmarks import timing, workshop
+from benchmarks import workshop
 from benchmarks.methods import granger, ours, pcmci, unmixing
 from benchmarks.problems import GraphFinder, Recording, flat
+from benchmarks.suites import timing
 from benchmarks.suites.attempts import FAMILIES
 from benchmarks.suites.suite import (
     HIDDEN_CAP,

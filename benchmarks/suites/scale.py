@@ -10,7 +10,7 @@ from unittest import mock
 import numpy as np
 
 import elsewise
-from benchmarks import timing
+from benchmarks.suites import timing
 from benchmarks.suites.suite import (
     HIDDEN_CAP,
     PERFORMANCE,

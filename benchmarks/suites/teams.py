@@ -8,7 +8,8 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
-from benchmarks import clips, timing, workshop
+from benchmarks import clips, workshop
+from benchmarks.suites import timing
 from benchmarks.suites.suite import (
     HIDDEN_CAP,
     PERFORMANCE,
@@ -62,7 +63,7 @@ def _table(bench: Bench) -> list[object]:
 def _features(bench: Bench) -> list[object]:
     films = [
         workshop.once(bench.workshop / f"short-{k}.mp4", partial(clips.write_swing, seconds=k))
-        for k in (4, 4.1)
+        for k in (20, 21)
     ]
     return ["fit", *films, "--backbone", "dinov2", "--graph-only", "--minutes", 1e-3]
 
@@ -77,7 +78,7 @@ TEAMS = Suite(
     {
         "graph": _method("the graph of 200 variables and 30,000 rows", _graph),
         "table": _method("a whole fit of 20 variables and 10,000 rows", _table),
-        "features": _method("DINOv2 on two clips of 120 frames, no training", _features),
+        "features": _method("DINOv2 on two clips of 600 frames, no training", _features),
         "simulate": _method(
             "`simulate fall`, 60 episodes", lambda _: ["simulate", "fall", "--episodes", 60]
         ),
