@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -148,7 +149,8 @@ def _curved(
     table = np.zeros((n_states, 2 * MOST_TERMS, 3), int)
     for state, form in forms.items():
         inputs = [pair for term in form.terms if term.shape != "line" for pair in term.inputs]
-        for place, (channel, lag) in enumerate(inputs):
+        # Nearest first: in a smooth system, which far lags enter is mostly luck.
+        for place, (channel, lag) in enumerate(sorted(inputs, key=itemgetter(1))):
             table[state, place] = 1, owner[channel], lag
     rows = team().total(table).tolist()
     return [[(variable, lag) for filled, variable, lag in own if filled] for own in rows]
