@@ -31,7 +31,7 @@ from benchmarks.suites.suite import (
 from elsewise.worlds import TASKS, read_truth
 
 # The frames that each backbone is timed on.
-FRAMES = {"colours": 1800, "pixels": 1800, "flow": 1800, "dinov2": 64}
+FRAMES = {"colours": 1800, "pixels": 1800, "flow": 1800, "dinov2": 256}
 # Each stage is timed over this share of its steps, with validations at their usual spacing.
 TIMED_SHARE = 0.15
 CAP_SECONDS = 15
