@@ -20,11 +20,13 @@ SECTIONS = dict(re.findall(r"^## (.+?)\n(.*?)(?=^## |\Z)", PAGE, re.MULTILINE | 
 SMALL = {
     "greenhouse": "--episodes 5",
     "mixture": "--episodes 16 --steps 60",
-    "wind": "--episodes 16",
+    "wind": "--episodes 120",
     "balls": "--episodes 5 --steps 12 --size 32",
     "one-object": "--episodes 24 --size 56",
     "point-wind": "--episodes 10",
 }
+# The first has few steps already, and the second must find the parameter that it then borrows.
+SHARES = {"Another first frame": 1, "Runs that differ": 0.15}
 
 
 def follow(title):
@@ -54,7 +56,7 @@ def test_a_tutorial_runs(title, closed_form_only, request):
         request.getfixturevalue("opengl")
     few = {"picture_steps": 4, "motion_steps": (2, 1, 1), "rest_steps": 2}
     with (
-        shortened(1 if title == "Another first frame" else 0.03),
+        shortened(SHARES.get(title, 0.03)),
         brief_keypoints(**few),
         brief_planning(),
         mock.patch("elsewise.perception.backbones.find_spec", return_value=None),
