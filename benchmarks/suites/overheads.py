@@ -16,18 +16,7 @@ import elsewise
 from benchmarks import clips, workshop
 from benchmarks.suites import timing
 from benchmarks.suites.attempts import FAMILIES
-from benchmarks.suites.suite import (
-    FIRST_SYSTEM_SEED,
-    HIDDEN_CAP,
-    PERFORMANCE,
-    Bench,
-    Heading,
-    Job,
-    Method,
-    Scores,
-    Suite,
-    system_seeds,
-)
+from benchmarks.suites.suite import FIRST_SYSTEM_SEED, Bench, Heading, Job, Method, Scores
 from elsewise.worlds import TASKS, read_truth
 
 # The frames that each backbone is timed on.
@@ -172,9 +161,8 @@ def _method(labels: tuple[str, ...], trial: timing.Trial, family: str, threads: 
     return Method(labels, trial, families=(family,), threads=threads)
 
 
-OVERHEADS = Suite(
+OVERHEADS = timing.speed_suite(
     ("features", "loops", "start", "cap"),
-    lambda family, data: system_seeds(1),
     {
         **{name: _method((name,), partial(features, name=name), "features", 2) for name in FRAMES},
         **{
@@ -187,7 +175,6 @@ OVERHEADS = Suite(
             for name, fit in FITS.items()
         },
     },
-    timing.measure,
     tables={
         "Frames per second from a 640x360 clip, on two cores": [
             Heading("bare decoding", "features", "decoding", ",.0f"),
@@ -205,6 +192,4 @@ OVERHEADS = Suite(
         "From the shell": [Heading("seconds", "start", "time")],
         f"Fits with a cap of {CAP_SECONDS} s": [Heading("seconds in all", "cap", "time", ".0f")],
     },
-    cap=HIDDEN_CAP,
-    page=PERFORMANCE,
 )

@@ -13,17 +13,7 @@ from benchmarks.methods import granger, ours, pcmci, unmixing
 from benchmarks.problems import GraphFinder, Recording, flat
 from benchmarks.suites import timing
 from benchmarks.suites.attempts import FAMILIES
-from benchmarks.suites.suite import (
-    HIDDEN_CAP,
-    PERFORMANCE,
-    Bench,
-    Heading,
-    Job,
-    Method,
-    Scores,
-    Suite,
-    system_seeds,
-)
+from benchmarks.suites.suite import Bench, Heading, Job, Method, Scores
 from elsewise import metrics
 from elsewise.worlds import read_truth, to_frame
 
@@ -94,9 +84,8 @@ def _finder(label: str, find: GraphFinder, repeats: int, needs: str | None = Non
     return Method((label,), partial(graph, find=find, repeats=repeats), needs, families=("graph",))
 
 
-RACES = Suite(
+RACES = timing.speed_suite(
     ("graph", "mixture", "rollouts"),
-    lambda family, data: system_seeds(1),
     {
         "elsewise": _finder("elsewise", partial(ours.graph, graph_only=True), 5),
         "granger": _finder("ridge Granger", granger.granger, 5),
@@ -118,7 +107,6 @@ RACES = Suite(
             families=("rollouts",),
         ),
     },
-    timing.measure,
     tables={
         "The graph of 50 variables and 10,000 rows, in process": [
             Heading("seconds", "graph", "time"),
@@ -136,6 +124,4 @@ RACES = Suite(
             Heading("over PySINDy's", "rollouts", "ratio", ",.0f"),
         ],
     },
-    cap=HIDDEN_CAP,
-    page=PERFORMANCE,
 )

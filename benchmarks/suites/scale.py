@@ -11,17 +11,7 @@ import numpy as np
 
 import elsewise
 from benchmarks.suites import timing
-from benchmarks.suites.suite import (
-    HIDDEN_CAP,
-    PERFORMANCE,
-    Bench,
-    Heading,
-    Job,
-    Method,
-    Scores,
-    Suite,
-    system_seeds,
-)
+from benchmarks.suites.suite import Bench, Heading, Job, Method, Scores
 from elsewise import metrics
 
 _SIDE = 3000
@@ -112,9 +102,8 @@ def _growing(what: str, *shapes: tuple[int, int]) -> Method[timing.Trial]:
     return Method(labels, partial(growth, shapes=shapes), families=("growth",))
 
 
-SCALE = Suite(
+SCALE = timing.speed_suite(
     ("wide", "long", "growth"),
-    lambda family, data: system_seeds(1),
     {
         "wide": Method(("elsewise",), wide, families=("wide",), threads=2),
         "few_rows": _method("10,000 rows", partial(logs, episodes=20, steps=500)),
@@ -125,7 +114,6 @@ SCALE = Suite(
         "rows": _growing("20 episodes of 200 and 2,000 rows", (20, 200), (20, 2000)),
         "episodes": _growing("100 and 1,000 episodes of 50 rows", (100, 50), (1000, 50)),
     },
-    timing.measure,
     tables={
         "The graph of 500 variables and 100,000 rows from Parquet, on two cores": [
             Heading("seconds", "wide", "time", ".0f"),
@@ -145,6 +133,4 @@ SCALE = Suite(
             Heading("ratio", "growth", "ratio", ".1f"),
         ],
     },
-    cap=HIDDEN_CAP,
-    page=PERFORMANCE,
 )

@@ -10,17 +10,7 @@ from functools import partial
 
 from benchmarks import clips, workshop
 from benchmarks.suites import timing
-from benchmarks.suites.suite import (
-    HIDDEN_CAP,
-    PERFORMANCE,
-    Bench,
-    Heading,
-    Job,
-    Method,
-    Scores,
-    Suite,
-    system_seeds,
-)
+from benchmarks.suites.suite import Bench, Heading, Job, Method, Scores
 
 _ONE_THREAD = {f"{pool}_NUM_THREADS": "1" for pool in ("OMP", "OPENBLAS", "MKL")}
 _LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
@@ -72,9 +62,8 @@ def _method(label: str, command: Callable[[Bench], list[object]]) -> Method[timi
     return Method((label,), partial(compared, command=command))
 
 
-TEAMS = Suite(
+TEAMS = timing.speed_suite(
     ("loopback",),
-    lambda family, data: system_seeds(1),
     {
         "graph": _method("the graph of 200 variables and 30,000 rows", _graph),
         "table": _method("a whole fit of 20 variables and 10,000 rows", _table),
@@ -83,7 +72,6 @@ TEAMS = Suite(
             "`simulate fall`, 60 episodes", lambda _: ["simulate", "fall", "--episodes", 60]
         ),
     },
-    timing.measure,
     tables={
         "One process and two, with a core each": [
             Heading("seconds alone", "loopback", "one", ".0f"),
@@ -93,7 +81,5 @@ TEAMS = Suite(
             Heading("MiB summed", "loopback", "mib", ".1f"),
         ]
     },
-    cap=HIDDEN_CAP,
     threads=2,
-    page=PERFORMANCE,
 )

@@ -1,9 +1,9 @@
-"""Clocks, and the recordings that the suites on speed share."""
+"""What the suites on speed share: their settings, clocks and recordings."""
 
 import multiprocessing
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import partial
@@ -15,7 +15,18 @@ from unittest import mock
 import polars as pl
 
 from benchmarks import clips, workshop
-from benchmarks.suites.suite import FIRST_SYSTEM_SEED, Bench, Job, Scores
+from benchmarks.suites.suite import (
+    FIRST_SYSTEM_SEED,
+    HIDDEN_CAP,
+    PERFORMANCE,
+    Bench,
+    Heading,
+    Job,
+    Method,
+    Scores,
+    Suite,
+    system_seeds,
+)
 from elsewise.worlds import Network, to_frame
 
 CONTROLS = Network.controls
@@ -24,8 +35,23 @@ Trial = Callable[[Job, Bench], list[Scores]]
 _CELLS_AT_ONCE = 20_000_000
 
 
-def measure(trial: Trial, job: Job, bench: Bench) -> list[Scores]:
-    return trial(job, bench)
+def speed_suite(
+    families: tuple[str, ...],
+    methods: Mapping[str, Method[Trial]],
+    tables: Mapping[str, Sequence[Heading]],
+    threads: int = 1,
+) -> Suite[Trial]:
+    """Return a suite of the performance page. Each method is a trial, run on one instance."""
+    return Suite(
+        families,
+        lambda family, data: system_seeds(1),
+        methods,
+        lambda trial, job, bench: trial(job, bench),
+        tables,
+        cap=HIDDEN_CAP,
+        threads=threads,
+        page=PERFORMANCE,
+    )
 
 
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:
