@@ -12,6 +12,7 @@ import platformdirs
 from filelock import FileLock, Timeout
 
 from elsewise.core.errors import ElsewiseError
+from elsewise.core.storage import DRAFT
 
 MAX_BYTES = 10 * 1024**3
 SUFFIX = ".features"
@@ -44,7 +45,7 @@ def trim(folder: Path) -> None:
             # Another process may be renaming its draft.
             with suppress(FileNotFoundError):
                 status = path.stat()
-                if not path.name.startswith(".draft-"):
+                if not path.name.startswith(DRAFT):
                     files.append((status.st_mtime, status.st_size, path))
                 elif time.time() - status.st_mtime > _ABANDONED_SECONDS:
                     path.unlink()

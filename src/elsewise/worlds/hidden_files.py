@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from elsewise.core.errors import ElsewiseError
-from elsewise.core.storage import PathLike, writing
+from elsewise.core.storage import DRAFT, PathLike, writing
 from elsewise.recordings import write_video
 from elsewise.training.progress import Progress, progress_bar
 from elsewise.training.team import team
@@ -47,7 +47,7 @@ def write_hidden_world(
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         # An earlier recording stays whole until this one is.
-        with tempfile.TemporaryDirectory(prefix=".draft-", dir=folder) as name:
+        with tempfile.TemporaryDirectory(prefix=DRAFT, dir=folder) as name:
             draft = folder / team().from_leader(Path(name).name)
             with progress_bar() as progress:
                 log, values = _play(world, draft, episodes, steps, seed, progress)

@@ -10,11 +10,11 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from elsewise.core.errors import ElsewiseError
-from elsewise.core.storage import write_text
+from elsewise.core.storage import DRAFT, write_text
 from elsewise.worlds.manifest import GRAPH, MANIFEST, read_manifest, video_name
 from elsewise.worlds.paired.layout import RECIPE, RUNS, Recipe, read_recipe
 
-_DRAFTS = ".draft-experiments"
+_DRAFTS = f"{DRAFT}experiments"
 _SETTINGS = {
     "world": "the world {}",
     "seed": "--seed {}",
