@@ -75,7 +75,9 @@ def test_the_whole_chain(closed_form_only):
     assert {("push", sideways), ("parameter_0", sideways)} <= set(
         pl.read_csv("graph.csv")[:, :2].rows()
     )
-    assert abs(np.corrcoef(*pl.read_csv("gains.csv").to_numpy().T)[0, 1]) > 0.85
+    assert abs(np.corrcoef(*pl.read_csv("gains.csv").to_numpy().T)[0, 1]) > 0.9
+    own = elsewise.load("world").whatif("puck", 20, do="parameter_0=episode:0", episode=0).table
+    assert own["mean"].equals(own["recorded"], check_names=False)
     recorded, stronger = (
         where_disc([*elsewise.read(path).footage[0].frames((40, 48))][-20:])
         for path in ("puck/0.mp4", "stronger.mp4")
