@@ -182,9 +182,10 @@ def test_refusals(source, message):
 @pytest.mark.skipif(not TABLES, reason="needs the outside data in ../shared/data")
 def test_outside_tables_read_as_they_are():
     for path in TABLES:
-        frame = pl.read_csv(path, infer_schema=False).drop("episode", "time", strict=False)
+        keys = ("episode", "time", "seconds")
+        frame = pl.read_csv(path, infer_schema=False).drop(keys, strict=False)
         episodes = read(path)
         assert episodes.layout.states == frame.columns, path
         assert (episodes.layout.time_column, episodes.layout.interval) == ("time", 1), path
-        assert episodes.warnings == (), path
+        assert [own for own in episodes.warnings if "'seconds'" not in own] == [], path
         np.testing.assert_array_equal(episodes.values, frame.cast(pl.Float64).to_numpy())

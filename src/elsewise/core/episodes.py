@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -21,6 +22,11 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", ser_json_inf_nan="strings")
 
 
+def _optional(default: Any) -> Any:
+    """Declare a field that is stored only where it is set."""
+    return Field(default=default, exclude_if=lambda value: value == default)
+
+
 class Column(Record):
     """One recorded quantity, under the user's own name."""
 
@@ -30,6 +36,8 @@ class Column(Record):
     wraps: tuple[float, float] | None = None
     # A text column is held as positions in this list.
     categories: tuple[str, ...] = ()
+    # What the header or the cells give as the unit, beyond the name.
+    unit: str = _optional("")
 
     def wrap(self, values: np.ndarray) -> np.ndarray:
         """Bring continuous values back to the interval that the column is recorded in."""
@@ -53,9 +61,13 @@ class Layout(Record):
     interval: float | None = None
     # The same in seconds, where --fps gave the true rate.
     seconds: float | None = None
+    # The seconds in the time column's unit, where that is known.
+    time_unit: float | None = _optional(None)
     resampled: bool = False
     # The cameras whose frames go with the rows, from left to right.
-    cameras: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)
+    cameras: tuple[str, ...] = _optional(())
+    # The topics of a bag or flight log that --topics chose.
+    topics: tuple[str, ...] = _optional(())
 
     def names(self, *roles: Role) -> list[str]:
         """Return the names of the columns that have one of `roles`."""
@@ -64,7 +76,7 @@ class Layout(Record):
     @property
     def period(self) -> float | None:
         """The time between rows: in seconds where those are known, else in the clock's unit."""
-        return self.seconds or self.interval
+        return self.seconds or (self.interval and self.interval * (self.time_unit or 1.0))
 
     @property
     def states(self) -> list[str]:
@@ -94,6 +106,11 @@ class Episodes:
     warnings: tuple[str, ...] = ()
     # One for each episode, or none without cameras.
     footage: tuple[Footage, ...] = ()
+    # Whether each episode reached an end of its own, or was cut short. None if nothing says.
+    terminated: Bool[np.ndarray, " episode"] | None = None
+    truncated: Bool[np.ndarray, " episode"] | None = None
+    # The files and folders that were read, which no result may replace.
+    sources: tuple[Path, ...] = ()
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -122,6 +139,8 @@ class Episodes:
             bounds=np.concatenate([[0], np.cumsum(np.diff(self.bounds)[list(episodes)])]),
             after_pause=self.after_pause[rows],
             footage=tuple(self.footage[k] for k in episodes) if self.footage else (),
+            terminated=None if self.terminated is None else self.terminated[list(episodes)],
+            truncated=None if self.truncated is None else self.truncated[list(episodes)],
         )
 
     @cached_property

@@ -35,8 +35,24 @@ def arrange(
     origin = np.arange(len(episode))
     rows = Rows(stacked(values, len(origin)), episode, ids, times, stack.source, origin, clock)
     if clock:
-        return put_in_order(rows, clock, notes), unit
-    return replace(rows.take(np.argsort(episode, kind="stable")), times=origin * 1.0), unit
+        rows = put_in_order(rows, clock, notes)
+    else:
+        rows = replace(rows.take(np.argsort(episode, kind="stable")), times=origin * 1.0)
+    return replace(rows, endings=_endings(stack, rows)), stack.tables[0].time_unit or unit
+
+
+def _endings(stack: Stack, rows: Rows) -> dict[str, tuple[bool, bool]]:
+    if all(table.terminated is None and table.truncated is None for table in stack.tables):
+        return {}
+    flags = [
+        [
+            np.zeros(len(table.cells)) if own is None else own
+            for own in (table.terminated, table.truncated)
+        ]
+        for table in stack.tables
+    ]
+    last = np.concatenate(flags, axis=1)[:, rows.origin[rows.bounds[1:] - 1]]
+    return {label: (bool(a), bool(b)) for label, a, b in zip(rows.ids, *last, strict=True)}
 
 
 def assemble(
@@ -44,6 +60,7 @@ def assemble(
 ) -> Episodes:
     """Wrap ordered rows as `Episodes`, with `changes` made to the layout."""
     shown = np.split(rows.origin, rows.bounds[1:-1])
+    ended = np.array([rows.endings.get(label, (False, False)) for label in rows.ids])
     return Episodes(
         layout=layout.model_copy(update=changes),
         values=rows.values,
@@ -52,4 +69,6 @@ def assemble(
         after_pause=after_pause,
         warnings=tuple(dict.fromkeys(notes)),
         footage=tuple(film.pick(own) for film, own in zip(rows.films, shown, strict=False)),
+        terminated=ended[:, 0] if rows.endings else None,
+        truncated=ended[:, 1] if rows.endings else None,
     )

@@ -75,6 +75,8 @@ def group_runs(
     stack: Stack, variables: Sequence[str], resampling: bool, notes: list[str]
 ) -> list[str]:
     """Return the label of each table's run. Tables of one run hold different sensors."""
+    if stack.streamed:
+        return [table.recording or table.label or "" for table in stack.tables]
     wanted = frozenset(variables)
     kinds: dict[frozenset[str], list[int]] = {}
     for position, table in enumerate(stack.tables):

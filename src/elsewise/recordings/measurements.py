@@ -11,6 +11,7 @@ from elsewise.recordings.joining import respell
 from elsewise.recordings.keys import counts_frames, find_episode_column
 from elsewise.recordings.labels import as_labels
 from elsewise.recordings.numbers import is_text, parse_numbers, refuse_words
+from elsewise.recordings.opening import Opening
 from elsewise.recordings.sources import flatten, load_sources
 from elsewise.recordings.table import Stack
 from elsewise.recordings.video.cameras import CameraChoice
@@ -23,7 +24,8 @@ def read_measurements(
     source: Any, episodes: Episodes
 ) -> tuple[Int[np.ndarray, " measurement"], dict[str, Float[np.ndarray, " measurement"]]]:
     """Return each measurement's row in `episodes`, and each quantity's values."""
-    stack = Stack(respell(load_sources(flatten([source]), CameraChoice.of("none"), [])[0]))
+    tables, _ = load_sources(flatten([source]), Opening(CameraChoice.of("none")), [])
+    stack = Stack(respell(tables))
     step = next(filter(counts_frames, stack.names), None)
     label = find_episode_column(stack, ())
     if step is None or (label is None and len(episodes) > 1):

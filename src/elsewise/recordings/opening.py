@@ -4,6 +4,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,19 @@ import polars as pl
 from elsewise.core.errors import ElsewiseError
 from elsewise.core.limits import MAX_FILE_BYTES
 from elsewise.recordings.table import check_size
+from elsewise.recordings.video.cameras import CameraChoice
+
+
+@dataclass(frozen=True)
+class Opening:
+    """What a reader is asked to take from a file."""
+
+    cameras: CameraChoice = field(default_factory=CameraChoice)
+    # Of a bag or a flight log. Without any, all are read.
+    topics: tuple[str, ...] = ()
+    # Those that a fitted model needs.
+    columns: tuple[str, ...] = ()
+    encoding: str | None = None
 
 
 def check_bytes(path: Path, size: int) -> None:

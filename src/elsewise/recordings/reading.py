@@ -15,6 +15,7 @@ from elsewise.recordings.assembly import arrange, assemble
 from elsewise.recordings.checks import check_values
 from elsewise.recordings.joining import respell, share_key, use_aliases
 from elsewise.recordings.keys import find_time_column
+from elsewise.recordings.opening import Opening
 from elsewise.recordings.pace import steps_of
 from elsewise.recordings.resampling import parse_interval, refuse_mixed_rates, resample_rows
 from elsewise.recordings.roles import (
@@ -25,7 +26,7 @@ from elsewise.recordings.roles import (
     mentioned,
 )
 from elsewise.recordings.sampling import breaks
-from elsewise.recordings.sources import flatten, load_sources
+from elsewise.recordings.sources import flatten, load_sources, paths_of
 from elsewise.recordings.table import Stack
 from elsewise.recordings.timeline import FRAME_TIME, Rows, find_pauses, note_pauses
 from elsewise.recordings.video.attaching import attach_frames
@@ -43,6 +44,7 @@ def read(
     fps: float | None = None,
     resample: bool | float | str | None = None,
     camera: Names = (),
+    topics: Names = (),
 ) -> Episodes:
     """Read tables, videos, robot data sets, folders, data frames or arrays as episodes.
 
@@ -56,6 +58,7 @@ def read(
         fps: The true number of rows per second.
         resample: Aligns sensors to one rate: True, rows per second, "50Hz" or "20ms".
         camera: The cameras to use, as a list or "a,b"; all by default. "none" reads no frames.
+        topics: The topics to read from a bag or a flight log, as a list or "a,b"; all by default.
 
     Returns:
         The episodes, with every doubt about the data in their `warnings`.
@@ -67,7 +70,8 @@ def read(
         "--episode-column": episode_column,
         "--time-column": time_column,
     }
-    return read_with(sources, options, fps, resample, camera, sample=resample in (None, False))
+    sample = resample in (None, False)
+    return read_with(sources, options, fps, resample, camera, sample=sample, topics=topics)
 
 
 def read_with(
@@ -78,6 +82,7 @@ def read_with(
     camera: Names,
     in_file_order: bool = False,
     sample: bool = False,
+    topics: Names = (),
 ) -> Episodes:
     """`options` are the flags that name columns. Controls come as named, or `in_file_order`."""
     if fps is not None and not (isinstance(fps, Real) and 0 < float(fps) < math.inf):
@@ -91,7 +96,10 @@ def read_with(
 
     notes: list[str] = []
     cameras = CameraChoice.of(camera)
-    tables, clips = load_sources(flat, cameras, notes, sample)
+    opening = Opening(cameras, tuple(sorted(mentioned({"--topics": topics}) - {""})))
+    tables, clips = load_sources(flat, opening, notes, sample)
+    if resample is None and Stack(tables).streamed:
+        resample = True
     tables = respell(use_aliases(tables, mentioned(options)))
     claims = format_claims(Stack(tables), claim_columns(Stack(tables), options), notes)
     if ready:
@@ -114,6 +122,7 @@ def read_with(
         episode_column=keys["--episode-column"],
         time_column=keys["--time-column"],
         resampled=resample is not None,
+        topics=opening.topics,
     )
     rows, unit = arrange(stack, layout, values, notes)
     columns = tuple(_with_wrap(*pair, rows) for pair in zip(columns, rows.values.T, strict=True))
@@ -127,7 +136,8 @@ def read_with(
         episodes = _resampled(rows, layout, resample, unit, fps, notes)
     else:
         episodes = _as_recorded(rows, layout, fps, notes, breaks(stack, rows))
-    return replace(episodes, warnings=(*episodes.warnings, *check_values(episodes)))
+    warnings = (*episodes.warnings, *check_values(episodes))
+    return replace(episodes, warnings=warnings, sources=paths_of(flat))
 
 
 def _is_unset(option: Any) -> bool:

@@ -14,8 +14,9 @@ from elsewise.recordings.joining import respell, share_key, use_aliases
 from elsewise.recordings.keys import find_time_column
 from elsewise.recordings.labels import category_codes
 from elsewise.recordings.numbers import parse_numbers, refuse_words
+from elsewise.recordings.opening import Opening
 from elsewise.recordings.resampling import refuse_mixed_rates, resample_rows
-from elsewise.recordings.sources import flatten, load_sources
+from elsewise.recordings.sources import flatten, load_sources, paths_of
 from elsewise.recordings.table import Stack
 from elsewise.recordings.timeline import FRAME_TIME, Rows, find_pauses, note_pauses
 from elsewise.recordings.video.attaching import attach_frames
@@ -32,10 +33,15 @@ def read_like(layout: Layout, *sources: Any, need_controls: bool = True) -> Epis
     flat = flatten(sources)
     if len(flat) == 1 and isinstance(flat[0], Episodes) and flat[0].layout == layout:
         return flat[0]
+    return replace(_read_like(layout, flat, need_controls), sources=paths_of(flat))
+
+
+def _read_like(layout: Layout, flat: list[Any], need_controls: bool) -> Episodes:
     notes: list[str] = []
     names = [column.name for column in layout.columns]
     keys = [key for key in (layout.episode_column, layout.time_column) if key]
-    tables, clips = load_sources(flat, CameraChoice(layout.cameras, by_model=True), notes)
+    opening = Opening(CameraChoice(layout.cameras, by_model=True), layout.topics, tuple(names))
+    tables, clips = load_sources(flat, opening, notes)
     tables = respell(use_aliases(tables, names + keys), names + keys)
     present = Stack(tables).names
     if clips and not {*names, layout.time_column} & {*present}:

@@ -6,9 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
+from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError, listing, unreadable
 from elsewise.recordings.files import SUFFIXES, file_tables
 from elsewise.recordings.frames import memory_table
+from elsewise.recordings.opening import Opening
 from elsewise.recordings.robots.formats import find_reader
 from elsewise.recordings.sampling import sampled_tables
 from elsewise.recordings.table import (
@@ -41,13 +43,19 @@ def flatten(sources: Sequence[Any]) -> list[Any]:
     return flat
 
 
+def paths_of(sources: Sequence[Any]) -> tuple[Path, ...]:
+    """Return the files and folders behind flat sources."""
+    named = [Path(own).absolute() for own in sources if isinstance(own, str | os.PathLike)]
+    return (*named, *(path for own in sources if isinstance(own, Episodes) for path in own.sources))
+
+
 def _is_rows(source: Sequence[Any]) -> bool:
     first = source[0] if source else None
     return isinstance(first[0] if isinstance(first, list | tuple) and first else first, int | float)
 
 
 def load_sources(
-    sources: Sequence[Any], cameras: CameraChoice, notes: list[str], sample: bool = False
+    sources: Sequence[Any], opening: Opening, notes: list[str], sample: bool = False
 ) -> tuple[list[Table], list[Clip]]:
     """Read every table and find every clip, and give each a label of its own.
 
@@ -60,7 +68,7 @@ def load_sources(
     footage: list[Path] = []
     strays: set[Path] = set()
     said: list[str] = []
-    cells, experiments = 0, Experiments()
+    cells, experiments, cameras = 0, Experiments(), opening.cameras
     found: list[tuple[Path | None, Any, str]] = []
     for position, source in enumerate(sources):
         files: Sequence[Path | None] = [None]
@@ -74,7 +82,7 @@ def load_sources(
     whole = (
         (path, table)
         for path, source, name in found
-        for table in _tables(source, name, cameras, said)
+        for table in _tables(source, name, opening, said)
     )
     for path, table in sampled or whole:
         if table.cells.is_empty():
@@ -94,11 +102,11 @@ def load_sources(
     return tables, [] if cameras.blind or (tables and tables[0].films) else clips
 
 
-def _tables(source: Any, name: str, cameras: CameraChoice, notes: list[str]) -> list[Table]:
+def _tables(source: Any, name: str, opening: Opening, notes: list[str]) -> list[Table]:
     if not isinstance(source, Path):
         return [memory_table(source, name, notes)]
     reader = find_reader(source)
-    return [reader(source, cameras, notes)] if reader else file_tables(source, notes)
+    return reader(source, opening, notes) if reader else file_tables(source, notes)
 
 
 def _with_cameras(tables: list[Table], cameras: CameraChoice, notes: list[str]) -> list[Table]:

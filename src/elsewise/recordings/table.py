@@ -44,6 +44,15 @@ class Table:
     aliases: Mapping[str, str] = field(default_factory=dict)
     # The file's rows that these are, where it was too large to keep.
     sampled: np.ndarray | None = None
+    # For each row, whether its episode ends there by itself, or is cut short there.
+    terminated: np.ndarray | None = None
+    truncated: np.ndarray | None = None
+    # The units of those columns that state one, by name.
+    units: Mapping[str, str] = field(default_factory=dict)
+    # The seconds in one unit of its clock, where the format fixes that.
+    time_unit: float | None = None
+    # Tables with the same one are the sensors of one run, and are aligned without being asked.
+    recording: str | None = None
 
     def where(self, row: int) -> str:
         """Name a row as the user would look for it."""
@@ -72,6 +81,11 @@ class Stack:
     def filmed(self) -> bool:
         """Whether the tables bring their own frames, which all do or none."""
         return any(table.films for table in self.tables)
+
+    @property
+    def streamed(self) -> bool:
+        """Whether sensors come in tables of their own, to be aligned in time."""
+        return any(table.recording is not None for table in self.tables)
 
     @cached_property
     def source(self) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Puts rows in order: sorts them, splits where the clock restarts, and marks pauses."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -39,6 +40,8 @@ class Rows:
     films: tuple[Film, ...] = ()
     # For each episode that a video times, the longest gap that is not a pause.
     dropouts: np.ndarray | None = None
+    # By label, whether an episode terminated and whether it was truncated, where a source says.
+    endings: Mapping[str, tuple[bool, bool]] = field(default_factory=dict)
 
     def take(self, rows: np.ndarray) -> "Rows":
         fields = ("values", "episode", "times", "source", "origin")
