@@ -54,6 +54,23 @@ def test_a_turned_clip_is_upright(clip, degrees, corner):
     assert first[corner].min() > 240 and first[0, 0].max() < 15
 
 
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
+@pytest.mark.parametrize("turns", range(4))
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_mirrored_clip_is_shown_as_players_show_it(clip, name, turns, axis):
+    frames = np.zeros((2, 16, 32, 3), dtype=np.uint8)
+    frames[:, :8, :8] = 255
+    flips = {"vflip": axis == 0, "hflip": axis == 1}
+    path = clip(frames, name, tune=lambda s: s.set_display_rotation(90 * turns, **flips))
+    expected = np.flip(np.rot90(frames[0], turns), axis)
+    np.testing.assert_allclose(only_frames(path)[0], expected, atol=15)
+
+
+def test_a_mirrored_clip_does_not_share_cached_features(clip):
+    flipped = clip(range(2), "b.mp4", tune=lambda s: s.set_display_rotation(0, vflip=True))
+    assert open_video(clip(range(2))).identity != open_video(flipped).identity
+
+
 def test_odd_sizes_and_wide_pixels(clip):
     def widen(stream):
         stream.pix_fmt, stream.codec_context.sample_aspect_ratio = "yuv444p", Fraction(2)

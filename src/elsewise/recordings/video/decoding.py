@@ -84,6 +84,8 @@ class VideoFile:
     stamps: Int[np.ndarray, " frame"] | None
     # The positions of the frames that decoding can start from.
     keys: Int[np.ndarray, " key"]
+    # Whether top and bottom change places, before the picture is turned.
+    mirrored: bool
     quarter_turns: int
     # How the file stood when it was timed.
     written: str
@@ -105,7 +107,7 @@ class VideoFile:
                     raise ElsewiseError(f"{self.name} has changed since it was read. Start again.")
                 for frame in self._wanted(container, run):
                     small = scale(frame, width, height, "rgb24").to_ndarray().astype(np.uint8)
-                    yield np.rot90(small, self.quarter_turns) if self.quarter_turns else small
+                    yield np.rot90(small[::-1] if self.mirrored else small, self.quarter_turns)
 
     def _wanted(self, container: "InputContainer", run: Picks) -> Iterator["VideoFrame"]:
         stream = container.streams.video[0]
@@ -145,20 +147,30 @@ def open_video(path: Path) -> VideoFile:
             times = (ticks - ticks[0]) * float(stream.time_base or 1)
         else:
             times = np.arange(len(ticks)) / float(stream.guessed_rate or 25)
-        turns = round(first.rotation / 90) % 4
+        turns, mirrored = round(first.rotation / 90) % 4, _is_mirrored(first)
         size = first.height, max(1, round(first.width * (stream.sample_aspect_ratio or 1)))
         check_frame_size(name, size)
         return VideoFile(
             path,
             name,
             size=(size[1], size[0]) if turns % 2 else size,
-            identity=f"{digest} {turns} {len(ticks)} {first.pts}",
+            identity=f"{digest} {turns + 4 * mirrored} {len(ticks)} {first.pts}",
             times=times,
             stamps=ticks.astype(np.int64) if stamped else None,
             keys=ticks.searchsorted(np.sort(keys)),
+            mirrored=mirrored,
             quarter_turns=turns,
             written=file_identity(path),
         )
+
+
+def _is_mirrored(frame: "VideoFrame") -> bool:
+    """FFmpeg's rotation only says where the x axis goes. The determinant tells the rest."""
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    if matrix is None:
+        return False
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+    return a * d < b * c
 
 
 def _scan(
