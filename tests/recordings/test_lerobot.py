@@ -106,6 +106,82 @@ def test_v3_episodes_share_files(store, clip, shown, tmp_path, placed):
     assert_in_step(episodes, shown, -1)
 
 
+@pytest.mark.parametrize("step", [0.092, 0.104])
+@pytest.mark.parametrize("places", ["video", "starts only", "last frames", "rows"])
+def test_row_k_shows_frame_k_when_the_counts_agree(store, clip, shown, tmp_path, step, places):
+    spans = [range(25), range(25, 48), range(48, 59)]
+    both = pl.concat(rows(*pair) for pair in enumerate(spans))
+    store(
+        both.with_columns(timestamp=both["frame_index"] * step), "data/chunk-000/file-000.parquet"
+    )
+    clip(range(59), f"videos/{TOP}/chunk-000/file-000.mp4")
+    edges = np.array([0, 25, 48, 59]) * (step if places == "rows" else 0.1)
+    own = {"from_timestamp": edges[:-1], "chunk_index": 0, "file_index": 0}
+    if places != "starts only":
+        own["to_timestamp"] = edges[1:] - 0.1 * (places == "last frames")
+    named = {f"videos/{TOP}/{key}": values for key, values in own.items()}
+    store(pl.DataFrame({"episode_index": [0, 1, 2]} | named), "meta/episodes/chunk-000/a.parquet")
+    assert_in_step(read(tmp_path), shown)
+
+
+def test_rows_that_skip_frames_go_by_time(store, clip, shown, tmp_path):
+    sparse = rows(0, range(0, 20, 2)).with_columns(pl.col("timestamp") * 2)
+    store(sparse, "data/chunk-000/episode_000000.parquet")
+    clip(range(20), f"videos/chunk-000/{TOP}/episode_000000.mp4")
+    assert_in_step(read(tmp_path), shown)
+
+
+def test_labels_and_flags_are_no_states(store, tmp_path):
+    step = np.arange(6)
+    labels = {
+        "annotation.human.validity": [[k] for k in step % 3],
+        "annotations.progress": np.sqrt(step),
+        "intervention": step % 2 == 0,
+        "observation.is_intervention": [[float(k % 2)] for k in step],
+        "action.intervened": step > 3,
+        "complementary_info.discrete_penalty": np.sin(step),
+        "operator": step % 4,
+        "valid": (step > 1) * 1.0,
+        "language_persistent": [[{"role": "user", "timestamp": k / 7}] for k in step**2],
+    }
+    measured = {"observation.contact": step % 3 == 0, "force": np.cos(2 * step)}
+    frame = rows(0, step).hstack(pl.DataFrame(labels | measured))
+    store(frame, "data/chunk-000/episode_000000.parquet")
+    layout = read(tmp_path).layout
+    assert layout.states == ["observation.state.0", "observation.state.1", *measured]
+    assert layout.controls == ["action.elbow.pos", "action.gripper.pos"]
+    assert read(tmp_path, auxiliary="intervention").values[:2, -1].tolist() == [1, 0]
+    # A model that took them for states still finds them.
+    plain = read(tmp_path / "data", controls="action")
+    assert "intervention" in plain.layout.states
+    np.testing.assert_array_equal(read_like(plain.layout, tmp_path).values, plain.values)
+
+
+@pytest.mark.parametrize(
+    ("name", "marks"),
+    [
+        ("range", {"info": {"is_depth_map": True}}),
+        ("range", {"info": {"video.is_depth_map": True}}),
+        ("range", {"video_info": {"video.is_depth_map": True}}),
+        ("top_depth", {"info": {"video.is_depth_map": False}}),
+    ],
+)
+def test_depth_is_seen_only_when_asked_for(store, save, clip, tmp_path, name, marks):
+    depth, grid = f"observation.images.{name}", {"dtype": "uint16", "shape": [80, 80]}
+    features = {TOP: {"dtype": "video"}, depth: {"dtype": "video"} | marks, "observation.z": grid}
+    save(json.dumps({"features": features}), "meta/info.json")
+    frame = rows(0, range(4)).with_columns(pl.Series("observation.z", np.ones((4, 80, 80), "u2")))
+    store(frame, "data/chunk-000/episode_000000.parquet")
+    for camera in (TOP, depth):
+        clip(range(4), f"videos/chunk-000/{camera}/episode_000000.mp4")
+    episodes = read(tmp_path)
+    assert (episodes.layout.cameras, len(episodes.layout.states)) == ((TOP,), 2)
+    assert f"depth maps: '{depth}'" in episodes.warnings[1]
+    both = read(tmp_path, camera=["top", name]).layout
+    assert both.cameras == (TOP, depth)
+    assert read_like(both, tmp_path).footage[0].size == (16, 48)
+
+
 def test_pictures_inside_parquet(store, numbered, shown, tmp_path):
     cells = []
     for frame in numbered(range(9)):

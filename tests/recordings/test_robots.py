@@ -101,6 +101,10 @@ def test_d4rl_episodes_end_at_terminals_and_timeouts(hdf5):
     assert (episodes.ids, episodes.bounds.tolist()) == (("0", "1", "2"), [0, 3, 7, 9])
     assert episodes.layout.variables == ["observation.0", "action.0"]
     assert read(hdf5(flat), controls="observation").layout.states == ["action.0"]
+    assert read(hdf5(flat)).terminated is None
+    joint = read(hdf5(flat | {"terminals": step == 2, "episode_terminals": np.isin(step, [2, 6])}))
+    for own in episodes, joint:
+        assert (list(own.terminated), list(own.truncated)) == ([1, 0, 0], [0, 1, 0])
 
 
 def test_robomimic(hdf5, numbered, shown):

@@ -1,5 +1,6 @@
 """The three layouts of HDF5 files: Minari, robomimic and D4RL."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -9,12 +10,21 @@ from typing import Any
 import numpy as np
 
 from elsewise.core.errors import ElsewiseError, listing
-from elsewise.recordings.robots.hdf5 import leaves, member, opened, sort_out
-from elsewise.recordings.robots.runs import Run, runs_table, under
+from elsewise.recordings.robots.hdf5 import (
+    dataset_pictures,
+    leaves,
+    member,
+    opened,
+    packing_in,
+    sort_out,
+)
+from elsewise.recordings.robots.runs import TERMINATED, TRUNCATED, Run, note_maps, runs_table, under
 from elsewise.recordings.table import Table, check_size, natural_order
 from elsewise.recordings.video.cameras import CameraChoice
+from elsewise.recordings.video.film import check_frame_count
 
 _SPACES = {"observations": "observation", "actions": "action", "rewards": "reward"}
+MINARI_NAMES = _SPACES | {"terminations": TERMINATED, "truncations": TRUNCATED}
 _DEMO = {"obs": "observation", "states": "state", "actions": "action", "rewards": "reward"}
 
 
@@ -29,7 +39,7 @@ def read_hdf5(path: Path, cameras: CameraChoice, notes: list[str]) -> Table:
         data = member(file, "data")
         if episodes := _numbered(file, "episode"):
             groups = {key.removeprefix("episode_"): member(file, key) for key in episodes}
-            runs = list(_runs(path, groups, _SPACES, notes))
+            runs = list(_runs(path, groups, MINARI_NAMES, notes))
         elif demos := _numbered(data, "demo"):
             groups = {key: member(data, key) for key in demos}
             runs = [_with_clock(run) for run in _runs(path, groups, _DEMO, notes)]
@@ -54,29 +64,36 @@ def _runs(
     path: Path, groups: Mapping[str, Any], names: Mapping[str, str], notes: list[str]
 ) -> Iterator[Run]:
     """Read the keys of each group under their `names`, once all shapes are within the limits."""
-    found, cells = [], 0
+    found, cells, frames = [], 0, 0
+    longest: dict[tuple[str, tuple[int, ...]], Any] = {}
     for label, group in groups.items():
         datasets: dict[str, Any] = {}
         for key, name in names.items():
             datasets |= leaves(member(group, key), name)
         columns, cameras, others = sort_out(datasets)
-        if others:
-            notes.append(
-                f"Left out because they are neither vectors nor images: {listing(others)}."
-            )
+        note_maps(others, notes)
         cells += sum(dataset.size for dataset in columns.values())
         check_size(str(path), cells, 1)
+        check_size(str(path), 1, sum(math.prod(own.shape[1:]) for own in columns.values()))
         # A last observation that no action follows starts no step.
         counted = under(["action"], datasets) or under(["observation", "state"], datasets)
         rows = min((len(datasets[key]) for key in counted), default=0)
+        frames += rows * bool(cameras)
+        check_frame_count(str(path), frames)
+        for key, own in cameras.items():
+            longest[key, own.shape[1:]] = max(longest.get((key, own.shape[1:]), own), own, key=len)
         found.append((label, rows, columns, cameras))
+    packings = {kind: packing_in(kind[0], own, notes) for kind, own in longest.items()}
     for label, rows, columns, cameras in found:
         if longer := [key for key, own in (columns | cameras).items() if len(own) > rows + 1]:
             raise ElsewiseError(
                 f"In {path}, episode '{label}' has {rows:,} steps, but more in {listing(longer)}. "
                 "Give every array one entry per step."
             )
-        yield Run(label, rows, {key: own[()] for key, own in columns.items()}, cameras)
+        reels = {
+            key: dataset_pictures(own, packings[key, own.shape[1:]]) for key, own in cameras.items()
+        }
+        yield Run(label, rows, {key: own[()] for key, own in columns.items()}, reels)
 
 
 def _with_clock(run: Run) -> Run:
@@ -96,7 +113,7 @@ def _with_clock(run: Run) -> Run:
 
 def _with_ends(run: Run, file: Any, notes: list[str]) -> Run:
     """Number the episodes of flat arrays by the flags on their last steps."""
-    last = np.zeros(run.rows, dtype=bool)
+    found = {}
     for key in ("terminals", "timeouts", "episode_terminals"):
         for flags in leaves(member(file, key), key).values():
             if flags.size != run.rows or flags.dtype.kind not in "biuf":
@@ -104,7 +121,13 @@ def _with_ends(run: Run, file: Any, notes: list[str]) -> Run:
                     f"In {file.filename}, '{key}' has shape {flags.shape}. "
                     f"Give it one flag for each of the {run.rows:,} steps."
                 )
-            last |= flags[()].reshape(-1) != 0
+            found[key] = flags[()].reshape(-1) != 0
+    last = np.any([np.zeros(run.rows, dtype=bool), *found.values()], axis=0)
     if not last.any():
         notes.append(f"{file.filename} flags no episode's end, so it is read as one episode.")
-    return replace(run, arrays={**run.arrays, "episode": np.cumsum(last) - last})
+    ends = {TERMINATED: found.get("terminals"), TRUNCATED: found.get("timeouts")}
+    if "timeouts" not in found and {"terminals", "episode_terminals"} <= set(found):
+        # d3rlpy flags every end there, and in `terminals` those that the environment made.
+        ends[TRUNCATED] = found["episode_terminals"] & ~found["terminals"]
+    known = {key: flags for key, flags in ends.items() if flags is not None}
+    return replace(run, arrays={**run.arrays, **known, "episode": np.cumsum(last) - last})

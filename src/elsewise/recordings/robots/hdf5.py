@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from elsewise.core.errors import ElsewiseError
-from elsewise.core.limits import MAX_VARIABLES
 from elsewise.recordings.opening import damaged
+from elsewise.recordings.robots.packing import Packing
+from elsewise.recordings.robots.runs import is_map
 from elsewise.recordings.video.film import Picks, check_frame_size, file_identity
 from elsewise.recordings.video.pictures import Pictures, Still, in_blocks
 
@@ -66,15 +67,13 @@ def leaves(node: Any, name: str, depth: int = 0) -> dict[str, Any]:
     return found
 
 
-def sort_out(datasets: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Pictures], list[str]]:
+def sort_out(datasets: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any], list[str]]:
     """Part data sets into columns, cameras, and the names of others, such as depth maps."""
     columns, cameras, others = {}, {}, []
     for key, dataset in datasets.items():
-        if _is_encoded(dataset) or _colour_axis(dataset) is not None:
-            cameras[key] = _pictures(dataset)
-        elif dataset.dtype.kind not in "biufSO" or (
-            dataset.ndim > 2 and math.prod(dataset.shape[1:]) > MAX_VARIABLES
-        ):
+        if _is_encoded(dataset) or (dataset.dtype == np.uint8 and Packing.of(dataset.shape[1:])):
+            cameras[key] = dataset
+        elif dataset.dtype.kind not in "biufSO" or is_map(dataset.shape[1:]):
             others.append(key)
         else:
             columns[key] = dataset
@@ -92,30 +91,27 @@ def _is_encoded(dataset: Any) -> bool:
     return start.tobytes().startswith((b"\xff\xd8\xff", b"\x89PNG"))
 
 
-def _colour_axis(dataset: Any) -> int | None:
-    """Return where a frame keeps its colours, or None if the data set holds no frames."""
-    if dataset.dtype != np.uint8:
+def packing_in(key: str, dataset: Any, notes: list[str]) -> Packing | None:
+    """Return how a camera's data set holds its pixels, or None if they are encoded."""
+    packing = Packing.of(dataset.shape[1:])
+    if packing is None:
         return None
-    if dataset.ndim == 3:
-        return -1 if min(dataset.shape[1:]) >= 32 else None
-    axes = (axis for axis in (-1, -3) if dataset.ndim == 4 and dataset.shape[axis] in (1, 3, 4))
-    return next(axes, None)
+    check_frame_size(f"'{dataset.name}' in {dataset.file.filename}", packing.size)
+    return packing.settled(key, len(dataset), lambda start, stop: dataset[start:stop], notes)
 
 
-def _pictures(dataset: Any) -> Pictures:
+def dataset_pictures(dataset: Any, packing: Packing | None) -> Pictures:
+    """Take a camera's data set as frames."""
     path, key = Path(dataset.file.filename), dataset.name
-    name, axis = f"'{key}' in {path}", _colour_axis(dataset)
-    if axis is not None:
-        check_frame_size(name, dataset.shape[-2:] if axis == -3 else dataset.shape[1:3])
-    identity = f"{file_identity(path)} {key}"
-    fetch = partial(_fetch, path.absolute(), key, axis)
-    return Pictures(name, len(dataset), fetch, lambda: identity)
+    identity = f"{file_identity(path)} {key} {packing}"
+    fetch = partial(_fetch, path.absolute(), key, packing)
+    return Pictures(f"'{key}' in {path}", len(dataset), fetch, lambda: identity)
 
 
-def _fetch(path: Path, key: str, axis: int | None, picks: Picks) -> Iterator[Still]:
+def _fetch(path: Path, key: str, packing: Packing | None, picks: Picks) -> Iterator[Still]:
     with opened(path) as file:
         dataset = file[key]
         # Compressed chunks span frames, so reading one by one would unpack each many times.
         block = int(np.clip(_BLOCK_BYTES // math.prod(dataset.shape[1:]), 1, 128))
         for still in in_blocks(picks, block, lambda start, stop: dataset[start:stop]):
-            yield still.tobytes() if axis is None else np.moveaxis(still, axis, -1)
+            yield packing.picture(still) if packing else still.tobytes()

@@ -1,6 +1,5 @@
 """LeRobot data sets, v2 and v3. Files are found by looking, as path templates are often wrong."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,19 +8,17 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from elsewise.core.errors import ElsewiseError
+from elsewise.core.errors import ElsewiseError, listing
 from elsewise.recordings.frames import frame_table
 from elsewise.recordings.opening import checked, reading, scan
+from elsewise.recordings.robots.lerobot_features import find_extras, is_depth
 from elsewise.recordings.robots.lerobot_videos import Stretch, Videos, files_under
-from elsewise.recordings.robots.runs import under
-from elsewise.recordings.robots.stored import column_pictures, load_json
+from elsewise.recordings.robots.runs import is_map, note_maps, under
+from elsewise.recordings.robots.stored import column_pictures, load_json, row_counts
 from elsewise.recordings.table import Table
 from elsewise.recordings.video.cameras import CameraChoice, complete_cameras
 from elsewise.recordings.video.film import Film, Picks, Reel
 
-_BOOKKEEPING = re.compile(
-    r"(next|annotation)\..*|(\w+_)?index|task|reward|done|success|discount|is_(first|last|terminal)"
-)
 _EPISODE, _TIME = "episode_index", "timestamp"
 
 
@@ -37,12 +34,29 @@ def read_lerobot(root: Path, cameras: CameraChoice, notes: list[str]) -> Table:
         info = load_json(about)
         features = {key: dict(own) for key, own in info.get("features", {}).items()}
         rate = float(info.get("fps") or 0)
+        declared = [key for key, own in features.items() if own.get("dtype") in ("video", "image")]
+        maps = [
+            key
+            for key in features
+            if key not in declared and is_map(features[key].get("shape") or ())
+        ]
+    note_maps(maps, notes)
+    paths = files_under(root / "data", ".parquet")
+    with reading(paths[0], "LeRobot"):
+        schema = scan(paths[0]).collect_schema()
+    plain = [
+        pl.col(key) for key, kind in schema.items() if key not in maps and not _is_picture(kind)
+    ]
+    filmed = not cameras.blind and (root / "videos").is_dir()
+    row_counts(paths, plain, filmed, str(root))
     frames, stretches, embedded, cells = [], [], {}, 0
-    for path in files_under(root / "data", ".parquet"):
+    for path in paths:
         with reading(path, "LeRobot"):
             schema = scan(path).collect_schema()
             pictured = [key for key, kind in schema.items() if _is_picture(kind)]
-            frame, cells = checked(scan(path).drop(pictured), str(root), cells)
+            frame, cells = checked(
+                scan(path).drop(*pictured, *maps, strict=False), str(root), cells
+            )
             frame, own = _stretches(frame, path, rate)
         frames.append(frame)
         stretches += own
@@ -52,20 +66,37 @@ def read_lerobot(root: Path, cameras: CameraChoice, notes: list[str]) -> Table:
     with reading(root, "LeRobot"):
         rows = _with_task(pl.concat(frames, how="diagonal_relaxed"), root)
         table = _named_table(rows, features, str(root), notes)
-    declared = [key for key, own in features.items() if own.get("dtype") in ("video", "image")]
-    films = () if cameras.blind else _films(root, declared, embedded, stretches, cameras, notes)
+    films: tuple[Film, ...] = ()
+    if not cameras.blind:
+        known = {key: features.get(key, {}) for key in (*declared, *(key for key, _ in embedded))}
+        seeing = _without_depth(known, cameras, notes)
+        films = _films(root, seeing, embedded, stretches, cameras, notes)
     return replace(table, label=root.resolve().name, films=films)
+
+
+def _without_depth(
+    known: Mapping[str, dict[str, Any]], cameras: CameraChoice, notes: list[str]
+) -> list[str]:
+    """Return the cameras to choose from. Depth maps are among them only when asked for."""
+    depths = [key for key, feature in known.items() if is_depth(key, feature)]
+    if cameras.names is None and depths:
+        notes.append(
+            f"Left out because they are depth maps: {listing(depths)}. --camera can use them."
+        )
+    if cameras.names and not cameras.by_model:
+        return list(known)
+    return [key for key in known if key not in depths or key in (cameras.names or ())]
 
 
 def _films(
     root: Path,
-    declared: Sequence[str],
+    known: Sequence[str],
     embedded: Mapping[tuple[str, Path], Reel],
     stretches: Sequence[Stretch],
     cameras: CameraChoice,
     notes: list[str],
 ) -> tuple[Film, ...]:
-    videos = Videos(root)
+    videos = Videos(root, stretches)
 
     def lacks(camera: str, stretch: Stretch) -> bool:
         return (camera, stretch.file) not in embedded and videos.file(camera, stretch) is None
@@ -75,7 +106,6 @@ def _films(
             return embedded[camera, stretch.file], stretch.rows
         return videos.frames(camera, stretch)
 
-    known = dict.fromkeys([*declared, *(camera for camera, _ in embedded)])
     lacking = {camera: [own.label for own in stretches if lacks(camera, own)] for camera in known}
     chosen = complete_cameras(lacking, len(stretches), cameras, str(root), notes)
     return tuple(Film({key: frames(key, own) for key in chosen}) for own in stretches if chosen)
@@ -139,13 +169,12 @@ def _named_table(
             aliases |= dict(zip(parts, names, strict=True))
     aliases = {alias: own for alias, own in aliases.items() if alias in present}
     cells = table.cells.rename(aliases)
+    extras = tuple(own for own in find_extras(cells) if own != _EPISODE)
     return replace(
         table,
         cells=cells,
-        actions=under(["action", "actions"], cells.columns),
-        extras=tuple(
-            own for own in cells.columns if own != _EPISODE and _BOOKKEEPING.fullmatch(own)
-        ),
+        actions=under(["action", "actions"], (own for own in cells.columns if own not in extras)),
+        extras=extras,
         aliases=aliases,
     )
 

@@ -1,6 +1,8 @@
 """Finds an episode's frames among a LeRobot data set's videos."""
 
 import re
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -46,7 +48,10 @@ def _place(path: Path) -> tuple[int, ...]:
 class Videos:
     """One file for each episode and camera (v2), or files that episodes share (v3)."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, stretches: Sequence[Stretch]) -> None:
+        self._stretches = stretches
+        self._sharing: dict[str, dict[Path | None, list[Stretch]]] = {}
+        self._firsts: dict[tuple[Path, Stretch], int] = {}
         self._files = {
             (camera, _place(path)): path
             for path in files_under(root / "videos", ".mp4")
@@ -70,16 +75,46 @@ class Videos:
         shared = _place(stretch.file) if None in place else place
         return self._files.get((camera, (stretch.episode,))) or self._files.get((camera, shared))
 
+    def _counted(self, camera: str, path: Path) -> dict[tuple[Path, Stretch], int]:
+        """Return the first frame of each episode in a video that has as many frames as rows.
+
+        Row k then shows frame k, however the rows' clock drifts from the video's.
+        """
+        if camera not in self._sharing:
+            self._sharing[camera] = defaultdict(list)
+            for stretch in self._stretches:
+                self._sharing[camera][self.file(camera, stretch)].append(stretch)
+        video, sharing = self._opened[path], self._sharing[camera][path]
+        if len(sharing) == 1 and len(video) == len(sharing[0].rows):
+            return {(path, sharing[0]): 0}
+        starts, stops = (
+            np.array([self._recorded(camera, own, field) for own in sharing], dtype=float)
+            for field in ("from_timestamp", "to_timestamp")
+        )
+        if np.isnan(starts).any():
+            return {}
+        counts, order = np.array([len(own.rows) for own in sharing]), np.argsort(starts)
+        step = usual_step(np.diff(video.times)) or 0.0
+        if counts.sum() == len(video) and abs(stops.max() - video.times[-1] - step) > step / 2:
+            # The recorded places follow the rows' clock, and not the video's.
+            firsts = (np.cumsum(counts[order]) - counts[order])[np.argsort(order)]
+            return {(path, own): int(first) for own, first in zip(sharing, firsts, strict=True)}
+        firsts, ends = ((video.times + step / 2).searchsorted(own) for own in (starts, stops))
+        following = np.append(firsts[order][1:], len(video))[np.argsort(order)]
+        agree = (ends - firsts == counts) | (following - firsts == counts)
+        return {(path, sharing[k]): int(firsts[k]) for k in np.flatnonzero(agree)}
+
     def frames(self, camera: str, stretch: Stretch) -> tuple[VideoFile, Picks]:
         """Return the video of an episode that has one, and the frame in it of each row."""
         path = self.file(camera, stretch)
         assert path is not None
         if path not in self._opened:
             self._opened[path] = open_video(path)
+            self._firsts |= self._counted(camera, path)
         video, count = self._opened[path], len(stretch.rows)
+        if (path, stretch) in self._firsts:
+            return video, self._firsts[path, stretch] + np.arange(count)
         start = self._recorded(camera, stretch, "from_timestamp")
-        if not start and len(video) == count:
-            return video, np.arange(count)
         if start is None and len(_place(path)) == 2 and count < stretch.rows_in_file:
             if len(video) == stretch.rows_in_file:
                 return video, stretch.rows
