@@ -2,7 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint bench
+# torch 2.6 from PyPI brings gigabytes of CUDA. To test it too: make floors TORCH=torch==2.6.0
+TORCH ?= $(shell grep ^torch constraints.txt)
+QUICK ?= $(addprefix tests/,core recordings cli model figures queries training)
+
+.PHONY: demo test lint bench floors
 
 demo: .venv/.base
 	$(BIN)/elsewise demo --out demo
@@ -18,6 +22,19 @@ lint: .venv/.test
 
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+floors: .floors/installed
+	OMP_NUM_THREADS=1 .floors/bin/pytest $(QUICK)
+
+# Every base dependency, and the extra `robots`, at exactly its declared lower bound.
+.floors/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv --clear .floors
+	.floors/bin/python -c 'import tomllib; p = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
+		print(*p["dependencies"], *p["optional-dependencies"]["robots"], sep="\n")' \
+		| sed -e '/^torch/d' -e 's/>=/==/' > .floors/floors.txt
+	.floors/bin/pip install --quiet --constraint .floors/floors.txt --editable ".[robots]" "$(TORCH)" \
+		hypothesis pandas playwright pytest pytest-xdist scikit-learn xlsxwriter
+	touch $@
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

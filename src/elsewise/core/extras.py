@@ -7,6 +7,8 @@ from typing import Any
 
 from elsewise.core.errors import ElsewiseError
 
+ROBOTS = "elsewise[robots]"
+
 
 def import_extra(package: str, requirement: str = "elsewise[sim]") -> Any:
     try:

@@ -1,0 +1,151 @@
+"""One bag on disk: a ROS 1 file, a ROS 2 folder, or a lone .db3 or .mcap file."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from elsewise.core.errors import ElsewiseError
+from elsewise.core.extras import ROBOTS, import_extra
+from elsewise.recordings.robots.logs.ros_types import kind_of, typestore
+
+BAG_SUFFIXES = (".bag", ".db3", ".mcap")
+_REPAIRS = {".bag": "rosbag reindex", ".mcap": "mcap recover"}
+
+
+def is_bag_folder(path: Path) -> bool:
+    """Say whether `path` is a folder that ROS 2's recorder wrote."""
+    about = path / "metadata.yaml"
+    if not about.is_file():
+        return False
+    with about.open("rb") as file:
+        return b"rosbag2_bagfile_information" in file.read(4096)
+
+
+@dataclass(frozen=True)
+class MessageType:
+    name: str
+    definition: str
+    idl: bool
+    ros1: bool
+
+    @classmethod
+    def of(cls, connection: Any) -> "MessageType":
+        msgdef, ros1 = connection.msgdef, hasattr(connection.ext, "latching")
+        return cls(connection.msgtype, msgdef.data, msgdef.format.name == "IDL", ros1)
+
+    @cached_property
+    def store(self) -> Any:
+        return typestore(self.name, self.definition, self.idl)
+
+    def decode(self, raw: bytes) -> Any:
+        decode = self.store.deserialize_ros1 if self.ros1 else self.store.deserialize_cdr
+        return decode(raw, self.name)
+
+
+@dataclass(frozen=True, eq=False)
+class Storage:
+    """What a bag's index says, and the first message of each topic that may hold numbers."""
+
+    path: Path
+    # Nanoseconds.
+    start: int
+    end: int
+    counts: dict[str, int]
+    types: dict[str, MessageType]
+    samples: dict[str, bytes]
+
+    @classmethod
+    def of(cls, path: Path) -> "Storage":
+        with _opened(path, skim=True) as reader:
+            counts: Counter[str] = Counter()
+            types, samples = {}, {}
+            sizes = _counts(reader)
+            for own in sorted(reader.connections, key=lambda own: -sizes[own.id]):
+                topic = _topic(own)
+                if sizes[own.id] and topic not in types:
+                    types[topic] = MessageType.of(own)
+                    if not kind_of(topic, own.msgtype):
+                        samples[topic] = next(iter(reader.messages([own])), (0, 0, b""))[2]
+                if topic in types and own.msgtype == types[topic].name:
+                    counts[topic] += sizes[own.id]
+            if not counts:
+                raise ElsewiseError(f"{path} holds no messages. Check the recording.")
+            return cls(path, reader.start_time, reader.end_time, counts, types, samples)
+
+    def messages(
+        self, topics: Collection[str], start: int | None = None
+    ) -> Iterator[tuple[str, int, Any]]:
+        """Yield the topic, the time of receipt and the content of messages, in order of time."""
+        with _opened(self.path) as reader:
+            chosen = [
+                own
+                for own in reader.connections
+                if _topic(own) in topics
+                and _topic(own) in self.types
+                and own.msgtype == self.types[_topic(own)].name
+            ]
+            known = {own.id: (_topic(own), MessageType.of(own)) for own in chosen}
+            for own, received, raw in reader.messages(chosen, start) if chosen else ():
+                topic, kind = known[own.id]
+                yield topic, received, kind.decode(raw)
+
+
+def _topic(connection: Any) -> str:
+    return "/" + connection.topic.lstrip("/")
+
+
+def _counts(reader: Any) -> Counter[int]:
+    if not hasattr(reader, "chunk_infos"):
+        return Counter({own.id: own.msgcount for own in reader.connections})
+    counts: Counter[int] = Counter()
+    for chunk in reader.chunk_infos:
+        counts.update(chunk.connection_counts)
+    return counts
+
+
+@contextmanager
+def _opened(path: Path, skim: bool = False) -> Iterator[Any]:
+    """Open a bag, and name it if any part turns out to be damaged."""
+    import_extra("rosbags", ROBOTS)
+    from rosbags import rosbag1, rosbag2
+
+    ros1 = path.suffix.lower() == ".bag" and not path.is_dir()
+    opener = (_skimming(rosbag1.Reader) if skim else rosbag1.Reader) if ros1 else rosbag2.Reader
+    try:
+        with opener(path) as reader:
+            yield reader
+    except ElsewiseError:
+        raise
+    # Besides its own errors, rosbags passes on those of SQLite, three decompressors and asserts.
+    except Exception as error:
+        reason = str(error).partition("\n")[0][:120].rstrip(".") or type(error).__name__
+        if "not ros2" in reason:
+            raise ElsewiseError(
+                f"{path} is MCAP that ROS 2 did not write, and only that kind is read. "
+                "Pass the bag that it was made from, or export its topics as tables."
+            ) from error
+        repair = _REPAIRS.get(path.suffix.lower(), "ros2 bag reindex")
+        raise ElsewiseError(
+            f"{path} is not a readable ROS bag ({reason}). It may be cut off: copy it again, or "
+            f"repair it with `{repair}`."
+        ) from error
+
+
+def _skimming(reader: Any) -> Any:
+    class Skimming(reader):
+        """Indexes only the chunks where a topic begins. All of them take seconds and gigabytes."""
+
+        @cached_property
+        def firsts(self) -> set[int]:
+            chunks = reversed(self.chunk_infos)
+            return {*{key: own.pos for own in chunks for key in own.connection_counts}.values()}
+
+        def read_index_data(self, pos: int, indexes: Any) -> None:
+            if pos in self.firsts:
+                super().read_index_data(pos, indexes)
+
+    return Skimming
