@@ -8,7 +8,7 @@ from pathlib import Path
 from unittest import mock
 
 from elsewise.cli import main
-from elsewise.model.folder import CHECKPOINT
+from elsewise.model.ownership import CHECKPOINT
 from elsewise.perception import cache
 from elsewise.training import loop
 from elsewise.training.checkpoint import Checkpoint
@@ -33,7 +33,7 @@ def watched(home, name, note):
 
 def die_once(checkpoint, stage, state):
     """The second member is killed as a stage of training on the states is under way."""
-    doomed = os.environ["RANK"] == "1" and checkpoint.path == Path("broken", CHECKPOINT)
+    doomed = os.environ["RANK"] == "1" and checkpoint.path == Path("broken", CHECKPOINT).resolve()
     if doomed and checkpoint.stage(stage) and Path("bait").exists():
         Path("bait").unlink()
         os.kill(os.getpid(), signal.SIGKILL)

@@ -12,6 +12,8 @@ import polars as pl
 import pytest
 import xlsxwriter
 
+from tests.model.copies import STORED
+
 SCRIPT = """
 import resource, sys, av, fastexcel, h5py, elsewise
 from elsewise.recordings import read
@@ -93,3 +95,60 @@ def test_each_is_refused_within_a_gibibyte(tmp_path):
     said = subprocess.check_output([sys.executable, "-c", SCRIPT, *CASES], cwd=tmp_path, text=True)
     lines = zip(said.splitlines(), CASES.values(), strict=True)
     assert [line for line, (_, words) in lines if words not in line] == []
+
+
+FLAGS = """
+import re, sys
+from pathlib import Path
+from elsewise.cli import main
+for line in sys.argv[1:]:
+    try:
+        main(line.split())
+    except SystemExit:
+        pass
+peak = re.search(r"VmHWM:\\s*(\\d+)", Path("/proc/self/status").read_text())[1]
+print(int(peak) // 1024, *{"torch", "scipy.stats", "matplotlib", "mujoco"} & set(sys.modules))
+"""
+# `absent` shows that no recording was read.
+REFUSED = {
+    "fit absent --out m --lags 201": "200",
+    "fit absent --out m --states 65": "64",
+    "fit absent --out m --parameters 17": "16",
+    "fit absent --out m --context 9": "8",
+    "fit absent --out m --keypoints 17": "16",
+    "fit absent --out m --context 1" + " --objects x" * 13: "12 objects",
+    "fit wide.csv --out m --context 1": "100 variables",
+    "forecast stored/format-1 absent --from 20 --steps 1000001": "1,000,000",
+    "forecast stored/format-1 many.csv --from 0 --steps 1000000": "100,000,000",
+    "whatif stored/format-2-video absent --from 20 --steps 1000001": "1,000,000",
+    "whatif stored/format-4 absent --start absent --steps 10001": "10,000",
+    "planner fit absent --out m --horizon 65": "64",
+    "planner fit absent --out m --history 65": "64",
+    "planner fit absent --out m --context 9": "8",
+    "planner evaluate absent --env point-wind --episodes 10001": "10,000",
+    "planner evaluate absent --env point-wind --steps 1000001": "1,000,000",
+    "actions fit pairs.csv --out m": "1 to 200",
+    "simulate greenhouse --out m --steps 1000001": "1,000,000",
+    "simulate greenhouse --out m --episodes 10000000": "100,000,000",
+    "simulate mixture --out m --steps 1000001": "1,000,000",
+    "simulate point-wind --out m --steps 1000001": "1,000,000",
+    "simulate balls --out m --episodes 100001": "100,000",
+    "simulate one-object --out m --episodes 50001": "50,000",
+}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_flags_are_refused_before_anything_heavy_is_loaded(tmp_path):
+    (tmp_path / "stored").symlink_to(STORED)
+    wide(101)(tmp_path / "wide.csv")
+    many = {"episode": np.arange(80) // 2, "y": 0.5, "angle": 0.5, "u": 0.5}
+    pl.DataFrame(many).write_csv(tmp_path / "many.csv")
+    picture = "stored/pairs/0a.png"
+    pairs = {"before": picture, "after": picture, "action": [f"a{k}" for k in range(201)]}
+    pl.DataFrame(pairs).write_csv(tmp_path / "pairs.csv")
+    line = [sys.executable, "-c", FLAGS, *REFUSED]
+    done = subprocess.run(line, cwd=tmp_path, text=True, capture_output=True, check=True)
+    lines = zip(done.stderr.splitlines(), REFUSED.values(), strict=True)
+    assert [line for line, words in lines if words not in line] == []
+    mebibytes, *heavy = done.stdout.split()
+    assert int(mebibytes) < 350 and not heavy and not (tmp_path / "m").exists()

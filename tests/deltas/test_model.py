@@ -54,16 +54,17 @@ def test_the_most_similar_pairs_show_the_same_action(named):
 
 
 def test_a_scan_times_each_action_and_serves_as_controls(named, quick_fit, tmp_path, capsys):
+    videos, log = tmp_path / "videos", tmp_path / "log.csv"
     for seed in range(3):
         write_video(
-            shapes.film([*SCRIPT, ("none", 10)], seed), tmp_path / f"{seed}.mp4", 10, quality=2
+            shapes.film([*SCRIPT, ("none", 10)], seed), videos / f"{seed}.mp4", 10, quality=2
         )
-    events = named.model.scan(tmp_path, events=True).table
+    events = named.model.scan(videos, events=True).table
     assert events["action"].to_list() == ["grow", "light", "shrink"] * 3
     true = np.tile([[1.5, 2.3], [4.3, 5.3], [6.7, 7.5]], (3, 1))
     assert events["start", "end"].to_numpy() == pytest.approx(true, abs=0.45)
-    main(["actions", "scan", str(named.root / "model"), str(tmp_path), f"--out={tmp_path}/log.csv"])
-    episodes = elsewise.read(tmp_path, controls="action")
+    main(["actions", "scan", str(named.root / "model"), str(videos), f"--out={log}"])
+    episodes = elsewise.read(videos, log, controls="action")
     assert episodes.layout.columns[0].categories == ("grow", "light", "none", "shrink")
     assert [len(film) for film in episodes.footage] == [85] * 3 and len(episodes.values) == 255
     assert episodes.values[[5, 19, 48, 71], 0].tolist() == [2, 0, 1, 3]

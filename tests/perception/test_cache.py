@@ -102,6 +102,17 @@ def test_the_least_recently_used_go_first_but_never_those_in_use(cache, monkeypa
     assert [clip.decodings for clip in clips] == [1, 1, 2, 1]
 
 
+def test_trimming_spares_the_users_own_files(cache, monkeypatch):
+    monkeypatch.setattr(cache_folder, "MAX_BYTES", 0)
+    cache.mkdir(parents=True)
+    mine = [cache / name for name in ("cat.features", ".draft-cat.features", "flat.lease")]
+    for path in mine:
+        path.write_text("mine")
+        os.utime(path, (0, 0))
+    extract(backbone(), [noise(2)])
+    assert [path.read_text() for path in mine] == ["mine"] * 3
+
+
 def test_two_processes_share_a_full_cache_without_torch(monkeypatch, request):
     script = """
 import sys

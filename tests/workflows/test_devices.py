@@ -7,10 +7,13 @@ import pytest
 import torch
 
 import elsewise
+from elsewise.core.settings import Settings, StateSettings
 from elsewise.training.devices import choose_device
+from elsewise.workflows.placement import training_device
 from tests import shapes
 from tests.acting import brief_planner, run_tank, tank
 from tests.billiards import brief_keypoints, film_experiments
+from tests.model.copies import STORED
 from tests.pretend_gpu import DEVICE, pretend_gpu
 from tests.scenes import film_puck, shortened
 from tests.systems import chain
@@ -31,7 +34,6 @@ def test_the_pretended_device_refuses_what_a_gpu_would():
         (1, "auto", "cpu", "cuda"),
         (1, "cuda", "cuda", "cuda"),
         (0, "auto", "cpu", "mps"),
-        (0, "mps", "cpu", "mps"),
     ],
 )
 def test_auto_gives_the_gpu_the_heavy_work(cuda, name, light, heavy):
@@ -43,6 +45,60 @@ def test_auto_gives_the_gpu_the_heavy_work(cuda, name, light, heavy):
             light,
             heavy,
         ]
+
+
+@pytest.fixture
+def gpus():
+    with (
+        mock.patch("torch.cuda.device_count", return_value=1),
+        mock.patch("torch.backends.mps.is_available", return_value=True),
+    ):
+        yield
+
+
+@pytest.mark.parametrize(
+    ("device", "options", "message"),
+    [
+        ("mps", {}, "mps has no double precision"),
+        ("mps", {"states": 2}, "mps has no double precision"),
+        ("cuda", {"graph_only": True}, "cuda would have nothing to do"),
+        ("cuda", {"graph_only": True, "context": 1}, "cuda would have nothing to do"),
+    ],
+)
+def test_a_named_device_that_would_stay_idle_is_refused(gpus, device, options, message):
+    with pytest.raises(elsewise.ElsewiseError, match=message):
+        elsewise.fit(chain(), device=device, **options)
+
+
+def test_a_fit_says_what_stays_on_the_processor(gpus):
+    plain, network = StateSettings(), StateSettings(backbone="dinov2")
+    with pytest.warns(elsewise.ElsewiseWarning, match="mps runs the backbone"):
+        assert training_device("mps", Settings(), network, "video", None) == "cpu"
+    with pytest.warns(elsewise.ElsewiseWarning, match="Hidden causes train on the processor"):
+        assert training_device("cuda", Settings(context=1), plain, "none", None) == "cuda"
+
+
+@pytest.mark.parametrize("large", [False, True])
+def test_a_planner_takes_the_named_device_or_refuses_it(gpus, large):
+    with pytest.raises(elsewise.ElsewiseError, match="mps has no double precision"):
+        elsewise.planner.fit("absent.csv", large=large, device="mps")
+    with (
+        mock.patch("elsewise.planning.brain.learn_brain", side_effect=KeyboardInterrupt) as learn,
+        pytest.raises(KeyboardInterrupt),
+    ):
+        elsewise.planner.fit(tank(10), controls="push", context=0, large=large, device="mps")
+    assert learn.call_args.args[-1].device.type == "mps"
+
+
+@pytest.mark.parametrize(("fit", "flag"), [(elsewise.fit, "init"), (elsewise.planner.fit, "world")])
+def test_an_earlier_models_backbone_runs_on_the_named_device(fit, flag):
+    home = "elsewise.perception.backbones.restore_backbone"
+    with (
+        mock.patch(home, side_effect=KeyboardInterrupt) as restore,
+        pytest.raises(KeyboardInterrupt),
+    ):
+        fit(np.zeros((9, 20, 24, 3), np.uint8), device="cpu", **{flag: STORED / "format-2-video"})
+    assert restore.call_args.args[-1] == "cpu"
 
 
 @shortened(0.005)
@@ -68,9 +124,10 @@ def test_keypoints_need_no_doubles(tmp_path):
     assert operations.count and model.parameters(tmp_path)["parameter_0"].is_finite().all()
 
 
-def test_a_large_planner():
-    with pretend_gpu() as operations, shortened(0.01):
-        planner = brief_planner(tank(10), controls="push", reward="gain")
+@pytest.mark.parametrize("context", [4, 0])
+def test_a_large_planner_needs_doubles_only_for_its_context(context):
+    with pretend_gpu(doubles=context > 0) as operations, shortened(0.01):
+        planner = brief_planner(tank(10), controls="push", reward="gain", context=context)
     assert operations.count and np.isfinite(run_tank(planner, [0, 0], 100)).all()
 
 

@@ -39,3 +39,19 @@ def test_pairs_and_other_worlds_replace_each_other(tmp_path):
     before = tables("unrelated")
     assert tables("one-object") == {"pairs.csv", "places.csv", "unchanged.csv"}
     assert tables("unrelated") == before
+
+
+@pytest.mark.usefixtures("opengl")
+def test_only_simulated_pictures_are_replaced(tmp_path):
+    def simulate(episodes):
+        elsewise.simulate("one-object", out=tmp_path, episodes=episodes, size=16, overwrite=True)
+
+    simulate(1)
+    (tmp_path / "pictures/1_after.png").write_bytes(b"mine")
+    with pytest.raises(elsewise.ElsewiseError, match=r"1_after\.png is not from an earlier"):
+        simulate(2)
+    # A run that was cut off leaves pictures without tables.
+    for table in tmp_path.rglob("*.csv"):
+        table.unlink()
+    simulate(1)
+    assert (tmp_path / "pictures/1_after.png").read_bytes() == b"mine"

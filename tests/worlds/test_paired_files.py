@@ -11,6 +11,7 @@ from scipy.spatial.transform import Rotation
 import elsewise
 from elsewise.cli import main
 from elsewise.core.errors import ElsewiseError, ElsewiseWarning
+from elsewise.core.locking import claim
 from elsewise.worlds import (
     PAIRED_WORLDS,
     Collision,
@@ -19,7 +20,6 @@ from elsewise.worlds import (
     write_experiments,
 )
 from elsewise.worlds.paired import writing
-from elsewise.worlds.paired.destination import claim
 
 SMALL = {"episodes": 2, "steps": 2, "size": 16}
 
@@ -183,7 +183,7 @@ def test_a_refusal_leaves_the_recording_alone(recorded, world, options, message)
 
 
 def test_two_simulations_do_not_share_a_folder(pairs):
-    with claim(pairs), pytest.raises(ElsewiseError, match="Another simulation is writing"):
+    with claim(pairs), pytest.raises(ElsewiseError, match="or simulation is writing"):
         elsewise.simulate("collision", out=pairs, resume=True, **SMALL)
 
 

@@ -12,7 +12,7 @@ def demo(*, out: Path, overwrite: bool = False) -> None:
 
     Args:
         out: The folder to write.
-        overwrite: Replace files there that an earlier demo did not write.
+        overwrite: Write beside what is there, and replace any model, simulation or whatif.png.
     """
     show(elsewise.demo(out=out, overwrite=overwrite), None)
     tell("wrote", out / "whatif.png")
@@ -47,7 +47,7 @@ def simulate(
         seed: Picks the episodes. Change it alone for held-out episodes of the same system.
         system_seed: Picks the system's equations, or the teacher of a legged world.
         resume: Keep the pairs of videos, or the teacher, that are in --out, and do the rest.
-        overwrite: Replace the recordings in --out.
+        overwrite: Replace the earlier simulation in --out.
     """
     path = elsewise.simulate(**locals())
     from elsewise.worlds import HOUSEHOLDS, PAIRED_WORLDS, TASKS, read_truth
@@ -83,10 +83,10 @@ def score(model: Model, folder: Path, /, *, out: Path | None = None) -> None:
         folder: A folder from simulate, or one with data.csv and truth.csv (cause, effect).
         out: Write csv, tsv, parquet or json instead of printing.
     """
+    from elsewise.core.inputs import inputs_of
     from elsewise.model.results import Result
 
-    if out is not None:
-        Result._suffix_of(out)
+    Result._check(out, inputs_of(model, folder))
     scores = elsewise.score(model, folder)
     if out is not None:
         scores.save(out)

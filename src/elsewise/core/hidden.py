@@ -1,7 +1,9 @@
 """What a model says of its hidden causes."""
 
 from elsewise.core.episodes import Column, Record
-from elsewise.core.errors import listing
+from elsewise.core.errors import ElsewiseError, counted, listing
+from elsewise.core.limits import MAX_ATTENDED_VARIABLES, MAX_OBJECTS
+from elsewise.core.settings import Settings
 
 # With fewer episodes for each parameter, they may only tell the runs apart.
 ENOUGH_EPISODES_EACH = 20
@@ -65,3 +67,26 @@ class HiddenSummary(Record):
 def hidden_names(parameters: int, context: int) -> list[str]:
     kinds = {"parameter": parameters, "context": context}
     return [f"{kind}_{number}" for kind, count in kinds.items() for number in range(count)]
+
+
+def hidden_flag(settings: Settings) -> str:
+    """Return the flag that asked for hidden causes, for a message."""
+    kind = "parameters" if settings.parameters else "context"
+    return f"--{kind} {getattr(settings, kind)}"
+
+
+def require_attendable(settings: Settings, variables: int) -> None:
+    if variables > MAX_ATTENDED_VARIABLES:
+        raise ElsewiseError(
+            f"{hidden_flag(settings)} takes at most {MAX_ATTENDED_VARIABLES} variables, and these "
+            f"recordings have {variables}. Leave some out with --ignore, or learn fewer "
+            "with --states."
+        )
+
+
+def require_objects(count: int) -> None:
+    if count == 1 or count > MAX_OBJECTS:
+        raise ElsewiseError(
+            f"--objects names {counted(count, 'object')}. Give it once for each of 2 to "
+            f"{MAX_OBJECTS} objects, as in --objects x1,vx1 --objects x2,vx2."
+        )

@@ -4,24 +4,25 @@ import math
 from dataclasses import dataclass
 from functools import cached_property, partial
 from numbers import Integral, Real
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
 from elsewise.core.actions import NONE
 from elsewise.core.errors import ElsewiseError, counted, listing, warn
+from elsewise.core.inputs import Inputs
 from elsewise.core.storage import PathLike, under
-from elsewise.model.folder import Arrays, check_destination, write_model
+from elsewise.model.folder import Arrays
 from elsewise.model.manifest import ActionManifest
 from elsewise.model.results import Result
+from elsewise.model.stored import StoredModel
 from elsewise.training.progress import progress_bar
 
 if TYPE_CHECKING:
     from elsewise.deltas.reader import Reader, Reading
+    from elsewise.recordings.pairs import Pairs
 
-Answer = TypeVar("Answer", bound=Result)
 _EVENT = {"episode": pl.String, "start": pl.Float64, "end": pl.Float64}
 _NAMED = {"action": pl.String, "confidence": pl.Float64}
 
@@ -40,14 +41,20 @@ class Scan(Result):
         return len(self.table if self.events is None else self.events)
 
 
-class ActionModel:
+class ActionModel(StoredModel):
     """What `elsewise.actions.fit` returns, and `elsewise.load` of its folder.
 
     `pairs` is a table with the columns before and after, a folder, or a data frame.
     """
 
+    _manifest: ActionManifest
+
     def __init__(self, manifest: ActionManifest, arrays: Arrays, report: str | None = None) -> None:
-        self._manifest, self._arrays, self._report = manifest, arrays, report
+        self._manifest, self._arrays, self._page = manifest, arrays, report
+
+    @property
+    def _report(self) -> str | None:
+        return self._page
 
     def __repr__(self) -> str:
         manifest, found = self._manifest, self._manifest.training
@@ -70,11 +77,6 @@ class ActionModel:
         """What the model can answer. The last is 'none'."""
         return list(self._manifest.actions)
 
-    def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
-        """Write the model and its report. An earlier model there survives any failure."""
-        check_destination(Path(folder), overwrite)
-        write_model(Path(folder), self._manifest, self._arrays, self._report)
-
     def predict(self, pairs: Any, *, where: bool = False, out: PathLike | None = None) -> Result:
         """Name each pair's action, with the chance that this is right.
 
@@ -83,20 +85,22 @@ class ActionModel:
         """
         from elsewise.deltas.reader import peaks
 
-        table, reading = self._read(pairs, out)
+        known, inputs = self._open(pairs, out)
+        table, reading = self._read(known)
         table = table.hstack(self._named(reading.logits))
         if where:
             places = pl.DataFrame(peaks(reading.evidence), ["x", "y"], orient="row")
             table = table.hstack(places).with_columns(
                 pl.when(pl.col("action") != NONE).then(pl.col("x", "y"))
             )
-        return _saved(Result(table), out)
+        return Result(table)._delivered(inputs, out)
 
     def embed(self, pairs: Any, *, out: PathLike | None = None) -> Result:
         """Give each pair's delta embedding. Swapping its pictures changes the sign."""
-        table, reading = self._read(pairs, out)
+        known, inputs = self._open(pairs, out)
+        table, reading = self._read(known)
         columns = {f"delta_{k}": own.astype(float) for k, own in enumerate(reading.embeddings.T)}
-        return _saved(Result(table.with_columns(**columns)), out)
+        return Result(table.with_columns(**columns))._delivered(inputs, out)
 
     def similar(
         self,
@@ -113,16 +117,17 @@ class ActionModel:
 
         if not isinstance(top, Integral) or top < 1:
             raise ElsewiseError(f"--top should be a whole number from 1 on, not {top!r}.")
-        _, wanted = self._read(lone_pair(before, after), out)
+        known, inputs = self._open(pairs, out, before, after)
+        _, wanted = self._read(lone_pair(before, after))
         if self._named(wanted.logits)["action"][0] == NONE:
             warn([f"Nothing seems to change from {before} to {after}, so the order means little."])
-        table, reading = self._read(pairs, out)
+        table, reading = self._read(known)
         cosines = directions(reading.embeddings) @ directions(wanted.embeddings)[0]
         table = table.hstack(self._named(reading.logits)).with_columns(
             similarity=cosines.astype(float).clip(-1, 1)
         )
         ranked = table.sort("similarity", descending=True, maintain_order=True)
-        return _saved(Result(ranked.head(top)), out)
+        return Result(ranked.head(top))._delivered(inputs, out)
 
     def scan(
         self,
@@ -147,8 +152,7 @@ class ActionModel:
 
         if not isinstance(window, Real) or not 0 < float(window) < math.inf:
             raise ElsewiseError(f"--window should be a number above 0, not {window!r}.")
-        if out is not None:
-            Scan._suffix_of(out)
+        Scan._check(out, inputs := self._inputs(video))
         episodes = read(video, fps=fps, camera=camera or ())
         if len(cameras := episodes.layout.cameras) != 1:
             raise ElsewiseError(
@@ -169,7 +173,7 @@ class ActionModel:
         warn(episodes.warnings)
         notes = () if episodes.layout.period else ("Without --fps, times count frames.",)
         table = listed if events else pl.concat(frames)
-        return _saved(Scan(table, episodes.warnings, notes, listed), out)
+        return Scan(table, episodes.warnings, notes, listed)._delivered(inputs, out)
 
     def _events(self, footage: Any, window: float) -> list[tuple[int, int, str, float]]:
         from elsewise.deltas.scanning import LOOKS, find_events
@@ -184,12 +188,21 @@ class ActionModel:
             for event in find_events(partial(self._reader.compare, features), len(looks))
         ]
 
-    def _read(self, source: Any, out: PathLike | None = None) -> tuple[pl.DataFrame, "Reading"]:
+    def _open(
+        self, source: Any, out: PathLike | None, *pictures: PathLike
+    ) -> tuple["Pairs", Inputs]:
+        """Return the pairs, and all that a question about them reads, which `out` must spare."""
+        from elsewise.recordings.pairs import read_pairs
+
+        Result._check(out, self._inputs(source, *pictures))
+        pairs = read_pairs(source, labelled=False)
+        Result._check(out, inputs := self._inputs(source, *pictures, pairs.files))
+        return pairs, inputs
+
+    def _read(self, source: Any) -> tuple[pl.DataFrame, "Reading"]:
         from elsewise.deltas.reader import in_twos, pair_features
         from elsewise.recordings.pairs import SIDES, read_pairs
 
-        if out is not None:
-            Result._suffix_of(out)
         pairs = read_pairs(source, labelled=False)
         warn(pairs.notes)
         with progress_bar() as progress:
@@ -216,9 +229,3 @@ class ActionModel:
         return Reader(
             backbone, filled(DeltaNetwork(manifest.settings, *sizes), "deltas", self._arrays)
         )
-
-
-def _saved(result: Answer, out: PathLike | None) -> Answer:
-    if out is not None:
-        result.save(out)
-    return result

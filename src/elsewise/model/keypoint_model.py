@@ -13,12 +13,12 @@ from elsewise.core.errors import ElsewiseError
 from elsewise.core.graph import Graph
 from elsewise.core.hidden import HiddenSummary
 from elsewise.core.keypoints import Keypoints
-from elsewise.core.storage import PathLike, under
+from elsewise.core.storage import under
 from elsewise.model.film import Film, painted_size
 from elsewise.model.folder import Arrays
 from elsewise.model.manifest import Manifest
 from elsewise.model.parts import unpack_graph
-from elsewise.model.results import Causes, Outcome
+from elsewise.model.results import Outcome
 from elsewise.model.world_model import WorldModel
 
 if TYPE_CHECKING:
@@ -101,15 +101,13 @@ class KeypointModel(WorldModel):
         assert inferred is not None
         return inferred
 
-    def _asked_for(self, kind: str, spread: bool, out: PathLike | None) -> HiddenSummary:
+    def _asked_for(self, kind: str, spread: bool) -> HiddenSummary:
         if kind != "parameters":
             raise ElsewiseError("A model of keypoints has hidden parameters, but no context.")
         if spread:
             raise ElsewiseError(
                 "A model of keypoints gives its parameters no spread. Drop --spread."
             )
-        if out is not None:
-            Causes._suffix_of(out)
         return self._hidden
 
     def _open_edges(self, episodes: Episodes, step: int | None = None) -> pl.DataFrame:

@@ -29,6 +29,8 @@ class Perceiver:
     # Of the learned states, the controls and the auxiliaries.
     layout: Layout
     arrays: Arrays
+    # Where a backbone runs.
+    device: str = "auto"
 
     @property
     def source(self) -> Layout:
@@ -65,7 +67,9 @@ class Perceiver:
         from elsewise.perception.backbones import restore_backbone
 
         assert self.perception.backbone is not None
-        return restore_backbone(self.perception.backbone, under("backbone.", self.arrays), "auto")
+        return restore_backbone(
+            self.perception.backbone, under("backbone.", self.arrays), self.device
+        )
 
     def _observe(self, recordings: Episodes) -> "Observations":
         if self.perception.backbone is None:

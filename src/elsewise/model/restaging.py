@@ -22,6 +22,7 @@ from elsewise.model.film import Film
 from elsewise.model.restager import Restager
 from elsewise.model.results import Outcome
 from elsewise.perception.keypoints.scenes import camera_drifts, other_scene, strangers
+from elsewise.queries.request import require_steps
 
 _JUDGED_FRAMES = 24
 
@@ -72,10 +73,7 @@ class Restaging:
         )
 
     def _checked(self, steps: Any, footage: Footage) -> int:
-        if not isinstance(steps, int | np.integer) or not 1 <= steps <= MAX_RESTAGED_FRAMES:
-            raise ElsewiseError(
-                f"--steps must be 1 to {MAX_RESTAGED_FRAMES:,} with --start, not {steps!r}."
-            )
+        require_steps(steps, MAX_RESTAGED_FRAMES, " with --start")
         if len(footage) < LEAST_OBSERVED:
             raise ElsewiseError(
                 f"{footage.name} has too few frames to show how things move: {len(footage)}. "

@@ -1,16 +1,17 @@
 """What a model's methods return: a table, with its diagnostics, that prints and saves itself."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import polars as pl
 
 from elsewise.core.errors import ElsewiseError
 from elsewise.core.extras import import_extra
-from elsewise.core.storage import PathLike, write_text
+from elsewise.core.inputs import Inputs
+from elsewise.core.storage import PathLike, format_of, write_text
 from elsewise.model.film import VIDEOS, Film
+from elsewise.model.ownership import check_output
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -26,6 +27,8 @@ class Result:
     table: pl.DataFrame
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    # What was read for it, which saving spares.
+    _inputs: Inputs = field(default=(), kw_only=True)
 
     _suffixes: ClassVar[tuple[str, ...]] = _TABLES
 
@@ -44,7 +47,24 @@ class Result:
         return pandas.DataFrame({column.name: column.to_numpy() for column in self.table})
 
     def save(self, path: PathLike) -> None:
-        """Write the result in the format that the suffix names."""
+        """Write the result in the format that the suffix names, but never over its inputs."""
+        self._check(path, self._inputs)
+        self._write(path)
+
+    @classmethod
+    def _check(cls, out: PathLike | None, inputs: Inputs) -> None:
+        """Refuse, before any work, a file that the result must not or cannot go to."""
+        if out is not None:
+            check_output(out, inputs)
+            cls._suffix_of(out)
+
+    def _delivered(self, inputs: Inputs, out: PathLike | None = None) -> Self:
+        result = replace(self, _inputs=inputs)
+        if out is not None:
+            result.save(out)
+        return result
+
+    def _write(self, path: PathLike) -> None:
         from elsewise.recordings import write_table
 
         suffix = self._suffix_of(path)
@@ -59,7 +79,7 @@ class Result:
 
     @classmethod
     def _suffix_of(cls, path: PathLike) -> str:
-        suffix = Path(path).suffix.lower()
+        suffix = format_of(path)
         if suffix not in cls._suffixes:
             raise ElsewiseError(
                 f"--out {path} names no format for this result. "
@@ -151,12 +171,11 @@ class Answer(Result):
 
     _suffixes = (*_TABLES, *_PICTURES, *VIDEOS)
 
-    def save(self, path: PathLike) -> None:
-        """Write the answer in the format that the suffix names."""
+    def _write(self, path: PathLike) -> None:
         if self._is_video(path, self._film) and self._film:
             self._film.write(self.table, path)
         else:
-            super().save(path)
+            super()._write(path)
 
     @classmethod
     def _is_video(cls, path: PathLike, film: Film | None) -> bool:
@@ -181,12 +200,11 @@ class Outcome(Result):
 
     _suffixes = (*_TABLES, *VIDEOS)
 
-    def save(self, path: PathLike) -> None:
-        """Write the video or the table, as the suffix says."""
+    def _write(self, path: PathLike) -> None:
         if self._suffix_of(path) in VIDEOS and self._film:
             self._film.write(self.table, path)
         else:
-            super().save(path)
+            super()._write(path)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 import polars as pl
 
@@ -12,18 +11,22 @@ from elsewise.core.channels import Series
 from elsewise.core.episodes import Column, Episodes
 from elsewise.core.errors import ElsewiseError, counted, listing, warn
 from elsewise.core.hidden import HiddenSummary
+from elsewise.core.inputs import Inputs
 from elsewise.core.intervention import Intervention
+from elsewise.core.limits import MAX_RESTAGED_FRAMES
 from elsewise.core.storage import PathLike
 from elsewise.model.causes import context_table, parameter_table, vague_parameters, without_spread
 from elsewise.model.film import Film, painted_size
-from elsewise.model.folder import Arrays, check_destination, write_model
+from elsewise.model.folder import Arrays
 from elsewise.model.identified import doubts, unfamiliar
 from elsewise.model.manifest import NO_DYNAMICS, DynamicsSummary, Manifest
 from elsewise.model.parts import unpack_answerer, unpack_encoder, unpack_graph
 from elsewise.model.perceiver import Perceiver
 from elsewise.model.results import Answer, Causes, Check, Edges, LocalEdges, Outcome, Result
+from elsewise.model.stored import StoredModel
 from elsewise.model.summary import summarise
 from elsewise.model.tables import check_table, edge_table, state_table
+from elsewise.queries.request import Request, require_steps
 
 if TYPE_CHECKING:
     from elsewise.hidden.inference import Encoder, Inference, Inferred
@@ -33,12 +36,16 @@ if TYPE_CHECKING:
 AnyResult = TypeVar("AnyResult", bound=Result)
 
 
-class WorldModel:
+class WorldModel(StoredModel):
     """What `elsewise.fit` and `elsewise.load` return.
 
     `data` is whatever `elsewise.read` takes, and is read the way the fitted data were.
     `out` also saves a result, in the format that its suffix names.
     """
+
+    _manifest: Manifest
+    # Where a backbone runs.
+    _device = "auto"
 
     def __init__(
         self, manifest: Manifest, arrays: Arrays, report: str | Callable[[], str] | None = None
@@ -61,11 +68,6 @@ class WorldModel:
     def controls(self) -> list[str]:
         """The names of the variables that are set from outside."""
         return self._manifest.layout.controls
-
-    def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
-        """Write the model and its report. An earlier model there survives any failure."""
-        check_destination(Path(folder), overwrite)
-        write_model(Path(folder), self._manifest, self._arrays, self._report)
 
     @overload
     def graph(self, *, all: bool = False, out: PathLike | None = None) -> Edges: ...
@@ -108,15 +110,16 @@ class WorldModel:
                 notes = (f"Answers also use {counted(extra, 'unselected edge')}; see --all.",)
             table = table.filter("selected")
         roles = self.states, self.controls, causes[len(self._manifest.layout.variables) :]
-        return _deliver(Edges(table, (), notes, *map(tuple, roles)), out)
+        return _deliver(Edges(table, (), notes, *map(tuple, roles)), self._inputs(), out)
 
     def parameters(self, data: Any, *, spread: bool = False, out: PathLike | None = None) -> Causes:
         """Return each episode's hidden parameters. `spread` adds their standard deviations."""
-        hidden, episodes = self._asked_for("parameters", spread, out), self._read(data)
+        Causes._check(out, inputs := self._inputs(data))
+        hidden, episodes = self._asked_for("parameters", spread), self._read(data)
         table = parameter_table(self._inferred(episodes), hidden, episodes)
         warnings = episodes.warnings + _all_dropped("parameters", hidden.parameters)
         warnings += vague_parameters(table, hidden)
-        return _deliver(Causes(table if spread else without_spread(table), warnings), out)
+        return _deliver(Causes(table if spread else without_spread(table), warnings), inputs, out)
 
     def context(
         self, data: Any, *, online: bool = False, spread: bool = False, out: PathLike | None = None
@@ -125,23 +128,23 @@ class WorldModel:
 
         It is read from the rows on both sides, or with `online` from that row and earlier ones.
         """
-        hidden, episodes = self._asked_for("context", spread, out), self._read(data)
+        Causes._check(out, inputs := self._inputs(data))
+        hidden, episodes = self._asked_for("context", spread), self._read(data)
         table = context_table(self._infer(episodes), hidden, episodes, online)
         warnings = episodes.warnings + _all_dropped("context", hidden.context)
-        return _deliver(Causes(table if spread else without_spread(table), warnings), out)
+        return _deliver(Causes(table if spread else without_spread(table), warnings), inputs, out)
 
     def encode(self, data: Any, *, out: PathLike | None = None) -> Result:
         """Return the states of every row or frame, each from that one and the one before."""
         from elsewise.recordings import read_like
 
-        if out is not None:
-            Result._suffix_of(out)
+        Result._check(out, inputs := self._inputs(data))
         perceiver = self._perceiver
         layout = perceiver.source if perceiver else self._manifest.layout
         episodes = read_like(layout, data, need_controls=False)
         states = perceiver.encode(episodes) if perceiver else episodes.values[:, : len(self.states)]
         warnings = episodes.warnings + (unfamiliar(states, self._manifest) if perceiver else ())
-        return _deliver(Result(state_table(states, self.states, episodes), warnings), out)
+        return _deliver(Result(state_table(states, self.states, episodes), warnings), inputs, out)
 
     def forecast(
         self,
@@ -202,15 +205,14 @@ class WorldModel:
             raise ElsewiseError(
                 "A what-if needs either --from STEP, or for video --start PICTURE, but not both."
             )
-        if out is not None:
-            Outcome._suffix_of(out)
+        require_steps(steps, MAX_RESTAGED_FRAMES, " with --start")
+        Outcome._check(out, inputs := self._inputs(data, start))
         label = None if episode is None else str(episode)
-        return _deliver(self._restage(data, start, steps, do, label), out)
+        return _deliver(self._restage(data, start, steps, do, label), inputs, out)
 
     def check(self, data: Any, *, out: PathLike | None = None) -> Check:
         """Measure forecasts on new recordings, and flag states whose mechanism has changed."""
-        if out is not None:
-            Check._suffix_of(out)
+        Check._check(out, inputs := self._inputs(data))
         reference = self._dynamics.held_out
         episodes = self._read(data)
         from elsewise.queries.assessment import assess_recordings
@@ -225,7 +227,7 @@ class WorldModel:
                 f"The mechanism of {listing(changed)} has changed: it fits these recordings "
                 "clearly worse than the held-out ones. Fit again, or fine-tune with --init.",
             )
-        return _deliver(Check(table, warnings), out)
+        return _deliver(Check(table, warnings), inputs, out)
 
     @property
     def _dynamics(self) -> DynamicsSummary:
@@ -278,22 +280,21 @@ class WorldModel:
             "keypoints, or change this one's variables with --from and --do."
         )
 
-    def _asked_for(self, kind: str, spread: bool, out: PathLike | None) -> HiddenSummary:
+    def _asked_for(self, kind: str, spread: bool) -> HiddenSummary:
         if not getattr(self._manifest.settings, kind):
             raise ElsewiseError(f"This model has no hidden {kind}. Fit it with --{kind} K.")
-        if out is not None:
-            Causes._suffix_of(out)
         return self._hidden
 
     def _local_graph(
         self, data: Any, episode: str | int | None, step: int | None, out: PathLike | None
     ) -> LocalEdges:
-        if out is not None:
-            LocalEdges._suffix_of(out)
+        LocalEdges._check(out, inputs := self._inputs(data))
         episodes = self._read(data, only=None if episode is None else [str(episode)])
         gated = self._manifest.hidden or self._manifest.keypoints
         notes = () if gated else ("Without hidden causes, no edge ever closes.",)
-        return _deliver(LocalEdges(self._open_edges(episodes, step), episodes.warnings, notes), out)
+        return _deliver(
+            LocalEdges(self._open_edges(episodes, step), episodes.warnings, notes), inputs, out
+        )
 
     def _open_edges(self, episodes: Episodes, step: int | None = None) -> pl.DataFrame:
         from elsewise.dynamics.attention.model import Attention
@@ -309,7 +310,17 @@ class WorldModel:
     @cached_property
     def _perceiver(self) -> "Perceiver | Restager | None":
         perception = self._manifest.perception
-        return Perceiver(perception, self._manifest.layout, self._arrays) if perception else None
+        return (
+            Perceiver(perception, self._manifest.layout, self._arrays, self._device)
+            if perception
+            else None
+        )
+
+    def _on(self, device: str) -> Self:
+        """Return the same model, with any backbone on this device."""
+        model = type(self)(self._manifest, self._arrays, self._page)
+        model._home, model._device = self._home, device
+        return model
 
     @cached_property
     def _film(self) -> Film | None:
@@ -348,17 +359,19 @@ class WorldModel:
         out: PathLike | None,
         forecast: bool,
     ) -> Answer:
-        answerer = self._answerer
-        filmed = out is not None and Answer._is_video(out, self._film)
-        changes = self._changes(do)
-        if any(change.variable not in self._manifest.layout.variables for change in changes):
-            answerer = self._attending
         label = None if episode is None else str(episode)
+        request = Request(from_, steps, label, (), forecast)
+        variables = self._manifest.layout.variables
+        request.require_room(1, len(variables))
+        Answer._check(out, inputs := self._inputs(data))
+        self._dynamics  # noqa: B018 - refuses a model without dynamics
+        filmed = out is not None and Answer._is_video(out, self._film)
+        request = replace(request, do=(changes := self._changes(do)))
         lenders = [change.lender for change in changes if change.lender is not None]
         episodes = self._read(data, only=None if label is None else [label, *lenders])
-        from elsewise.queries.cases import Request
-
-        request = Request(from_, steps, label, changes, forecast)
+        request.require_room(len(episodes), len(variables))
+        hidden = any(change.variable not in variables for change in changes)
+        answerer = self._attending if hidden else self._answerer
         reply = (answerer.forecast if forecast else answerer.whatif)(episodes, request)
         warnings = reply.warnings
         if perception := self._manifest.perception:
@@ -369,15 +382,14 @@ class WorldModel:
         if painter and not painter.follows_states:
             warnings += ("These states say little about the picture, so the video hardly moves.",)
         answer = Answer(reply.table, warnings, reply.notes, reply.confounded, self._film)
-        return _deliver(answer, out)
+        return _deliver(answer, inputs, out)
 
 
 def _all_dropped(kind: str, kept: Sequence[str]) -> tuple[str, ...]:
     return () if kept else (f"The fitted recordings showed no hidden {kind}, so none is listed.",)
 
 
-def _deliver(result: AnyResult, out: PathLike | None) -> AnyResult:
-    if out is not None:
-        result.save(out)
+def _deliver(result: AnyResult, inputs: Inputs, out: PathLike | None) -> AnyResult:
+    result = result._delivered(inputs, out)
     warn(result.warnings)
     return result

@@ -38,6 +38,18 @@ def check_backbone(name: str) -> None:
         _locate(source, tap)
 
 
+def is_network(name: str | None) -> bool:
+    """Say whether this backbone would run on a GPU."""
+    return name is not None and name not in _PLAIN
+
+
+def backbone_folder(name: str | None) -> Path | None:
+    """Return the folder that a backbone is read from, if it names one."""
+    if name is None or name == "auto":
+        return None
+    return source if (source := Path(_parse(name)[0])).is_absolute() else None
+
+
 def create_backbone(
     name: str, episodes: Episodes, trainer: "Trainer", device: str | None = None
 ) -> Backbone:

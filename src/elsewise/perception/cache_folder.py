@@ -1,6 +1,7 @@
 """The folder that features are kept in: where it is, what is in use, and what goes first."""
 
 import os
+import re
 import time
 import uuid
 import weakref
@@ -16,6 +17,7 @@ from elsewise.core.storage import DRAFT
 
 MAX_BYTES = 10 * 1024**3
 SUFFIX = ".features"
+_STEM = re.compile(rf"[0-9a-f]{{32}}|{re.escape(DRAFT)}[0-9a-f]{{12}}")
 # A draft that nobody has added to for this long was left by a process that died.
 _ABANDONED_SECONDS = 24 * 3600
 
@@ -41,7 +43,7 @@ def trim(folder: Path) -> None:
     """Remove the files that were used longest ago, until the rest fit in `MAX_BYTES`."""
     with _alone_in(folder):
         leased, files = _leased(folder), []
-        for path in folder.glob(f"*{SUFFIX}"):
+        for path in _ours(folder, SUFFIX):
             # Another process may be renaming its draft.
             with suppress(FileNotFoundError):
                 status = path.stat()
@@ -56,10 +58,15 @@ def trim(folder: Path) -> None:
                 excess -= size
 
 
+def _ours(folder: Path, suffix: str) -> Iterator[Path]:
+    """`ELSEWISE_CACHE` may name a folder in which the user keeps features too."""
+    return (path for path in folder.glob(f"*{suffix}") if _STEM.fullmatch(path.stem))
+
+
 def _leased(folder: Path) -> set[str]:
     """Return the names that living leases hold, and clear the other leases away."""
     names = set()
-    for listed in folder.glob("*.lease"):
+    for listed in _ours(folder, ".lease"):
         try:
             with FileLock(listed.with_suffix(".lock"), timeout=0):
                 listed.unlink()

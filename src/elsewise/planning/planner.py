@@ -3,16 +3,16 @@
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from numbers import Integral
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from elsewise.core.errors import ElsewiseError, counted, listing, match_name, warn
-from elsewise.core.storage import PathLike, under
-from elsewise.model.folder import Arrays, check_destination, write_model
+from elsewise.core.storage import under
+from elsewise.model.folder import Arrays
 from elsewise.model.keypoint_model import world_model_of
 from elsewise.model.manifest import PlannerManifest
+from elsewise.model.stored import StoredModel
 from elsewise.model.world_model import WorldModel
 
 if TYPE_CHECKING:
@@ -22,8 +22,10 @@ if TYPE_CHECKING:
 _STRANGE = 1.0
 
 
-class Planner:
+class Planner(StoredModel):
     """What `elsewise.planner.fit` returns, and `elsewise.load` of its folder."""
+
+    _manifest: PlannerManifest
 
     def __init__(self, manifest: PlannerManifest, arrays: Arrays) -> None:
         self._manifest, self._arrays = manifest, arrays
@@ -67,11 +69,6 @@ class Planner:
         if self._flight is None or not self._flight.pilot.age:
             return np.zeros(self._manifest.training.context)
         return self._flight.pilot.belief.mean[0].double().numpy()
-
-    def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
-        """Write the planner. An earlier model there survives any failure."""
-        check_destination(Path(folder), overwrite)
-        write_model(Path(folder), self._manifest, self._arrays, None)
 
     def reset(self, *, goal: Any = None, seed: int = 0) -> None:
         """Forget the episode so far.

@@ -12,15 +12,15 @@ from torch import Tensor
 from elsewise.core.channels import Scaling, Series
 from elsewise.core.dynamics import Dynamics
 from elsewise.core.episodes import Episodes, Layout
-from elsewise.core.errors import ElsewiseError, listing
+from elsewise.core.errors import listing
 from elsewise.core.graph import ControlUse, Graph
 from elsewise.core.hidden import HiddenSummary
-from elsewise.core.limits import MAX_CELLS
 from elsewise.hidden.inference import Inferred, Inferring
-from elsewise.queries.cases import Case, Request, batches, cut_cases
+from elsewise.queries.cases import Case, batches, cut_cases
 from elsewise.queries.caveats import change_caveats, control_caveats, outside_range
 from elsewise.queries.changes import Changes
 from elsewise.queries.forecast import BATCH_CELLS, NORMAL_90, SAMPLES, NoiseModel, sample_runs
+from elsewise.queries.request import Request
 from elsewise.queries.unseen import NOTHING, HiddenChanges, Unseen
 from elsewise.queries.whatif import replay
 from elsewise.training.threads import one_thread
@@ -131,12 +131,6 @@ class Answerer:
     def _prepare(
         self, episodes: Episodes, request: Request
     ) -> tuple[list[Case], Changes, HiddenChanges | None, list[str]]:
-        count = len(episodes) if request.episode is None else 1
-        cells = count * (request.steps or 0) * len(self.layout.variables)
-        if request.open_ended and cells > MAX_CELLS:
-            raise ElsewiseError(
-                f"The answer needs over {MAX_CELLS:,} values. Lower --steps, or pick an episode."
-            )
         cases, warnings = cut_cases(request, episodes, self.scaling, self.dynamics)
         steps = range(request.start, request.start + max(len(case.future) for case in cases))
         names, hidden = self.layout.variables, None

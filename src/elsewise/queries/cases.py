@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from numbers import Integral
 
 import numpy as np
 import torch
@@ -14,8 +13,7 @@ from elsewise.core.channels import Scaling
 from elsewise.core.dynamics import Dynamics
 from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError, counted, listing
-from elsewise.core.intervention import Intervention
-from elsewise.core.limits import MAX_STEPS
+from elsewise.queries.request import Request
 
 _NOTES = {
     "short": "Episodes that end before step {start} are left out: {ids}.",
@@ -39,25 +37,6 @@ class Case:
     future: Float[np.ndarray, "step variable"]
     # The same steps as recorded, in the user's units; NaN past the last row.
     recorded: Float[np.ndarray, "step variable"]
-
-
-@dataclass(frozen=True)
-class Request:
-    """The steps, episodes and changes that a user asks about."""
-
-    start: int
-    steps: int | None
-    episode: str | None
-    do: Sequence[Intervention]
-    # A forecast may pass the last row; a what-if ends with the recording.
-    open_ended: bool
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.start, Integral) or self.start < 0:
-            raise ElsewiseError(f"--from must be a row number, 0 or more, not {self.start!r}.")
-        steps = 1 if self.steps is None else self.steps
-        if not isinstance(steps, Integral) or not 1 <= steps <= MAX_STEPS:
-            raise ElsewiseError(f"--steps must be from 1 to {MAX_STEPS:,}, not {self.steps!r}.")
 
 
 def cut_cases(

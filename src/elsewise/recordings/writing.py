@@ -1,12 +1,11 @@
 """Writes a result table in the format that its suffix names."""
 
 import io
-from pathlib import Path
 
 import polars as pl
 
 from elsewise.core.errors import ElsewiseError
-from elsewise.core.storage import PathLike, atomic_file
+from elsewise.core.storage import PathLike, atomic_file, format_of
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _FORMULA = r"^[=+\-@\t\r]"
@@ -15,7 +14,7 @@ _NUMBER = r"^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
 
 def write_table(frame: pl.DataFrame, path: PathLike) -> None:
     """Write `frame` atomically as CSV, TSV, Parquet or JSON."""
-    suffix = Path(path).suffix.lower()
+    suffix = format_of(path)
     if suffix not in (*_SEPARATORS, ".parquet", ".json"):
         raise ElsewiseError(
             f"Cannot tell a table format from the name {path}. "

@@ -8,6 +8,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from elsewise.core.errors import ElsewiseError
+from elsewise.core.headers import FINGERPRINT
 from elsewise.core.storage import atomic_file, under
 from elsewise.training.team import team
 
@@ -28,7 +29,7 @@ class Checkpoint:
         remedy = "Run without --resume to start afresh."
         try:
             with safe_open(self.path, "pt") as stored:
-                fingerprint = (stored.metadata() or {}).get("fingerprint")
+                fingerprint = (stored.metadata() or {}).get(FINGERPRINT)
                 tensors = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
         except (SafetensorError, OSError) as error:
             raise ElsewiseError(f"The checkpoint {self.path} is damaged. {remedy}") from error
@@ -46,4 +47,4 @@ class Checkpoint:
     def write(self) -> None:
         if self.path is not None and team().leads:
             with atomic_file(self.path) as draft:
-                draft.write_bytes(save(self.tensors, {"fingerprint": self.fingerprint}))
+                draft.write_bytes(save(self.tensors, {FINGERPRINT: self.fingerprint}))

@@ -9,15 +9,20 @@ def choose_device(name: str, heavy: bool = False, doubles: bool = False) -> torc
     """Return the device of this name. For `heavy` work, `auto` is a GPU if there is one.
 
     Light work is thousands of tiny steps, each of which costs more to launch than to do. Work that
-    needs `doubles` stays off Apple's GPUs, which have none.
+    needs `doubles` cannot run on Apple's GPUs, which have none.
     """
     numbered = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     gpus = [*["cuda"][: len(numbered)], *numbered, *["mps"] * torch.backends.mps.is_available()]
     if name not in (offered := ["auto", "cpu", *gpus]):
         raise ElsewiseError(f"--device '{name}' is not available here. Use {' or '.join(offered)}.")
+    able = [gpu for gpu in gpus if not (doubles and gpu == "mps")]
     if name == "auto":
-        name = gpus[0] if heavy and gpus else "cpu"
-    return torch.device("cpu" if doubles and name == "mps" else name)
+        return torch.device(able[0] if heavy and able else "cpu")
+    if name not in ("cpu", *able):
+        raise ElsewiseError(
+            f"--device {name} has no double precision, which this fit trains in. Use --device cpu."
+        )
+    return torch.device(name)
 
 
 def has_bfloat16(device: torch.device) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from elsewise.core.errors import ElsewiseError
 from elsewise.core.storage import under
 
 Network = TypeVar("Network", bound=nn.Module)
@@ -32,5 +33,11 @@ def filled(network: Network, part: str, arrays: Mapping[str, np.ndarray]) -> Net
     # Storage gives a single number one axis.
     shapes = {name: x.shape for name, x in network.state_dict().items()}
     stored = {name: torch.tensor(array) for name, array in under(f"{part}.", arrays).items()}
+    sizes = {name: x.numel() for name, x in stored.items()}
+    if unlike := sizes.items() ^ {name: shape.numel() for name, shape in shapes.items()}.items():
+        raise ElsewiseError(
+            f"The model's model.json no longer fits its weights: it gives "
+            f"'{part}.{min(unlike)[0]}' another size. Undo the edit, or fit again."
+        )
     network.load_state_dict({name: x.reshape(shapes[name]) for name, x in stored.items()})
     return network.requires_grad_(False)

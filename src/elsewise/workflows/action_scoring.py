@@ -8,6 +8,7 @@ import polars as pl
 
 from elsewise.core.actions import NONE, label_key
 from elsewise.core.errors import ElsewiseError, listing
+from elsewise.core.inputs import Inputs, inputs_of
 from elsewise.core.storage import PathLike
 from elsewise.deltas.model import ActionModel
 from elsewise.metrics.actions import calibration_error
@@ -16,10 +17,11 @@ from elsewise.worlds.manifest import reading
 
 def score_actions(
     model: ActionModel, folder: PathLike
-) -> tuple[list[tuple[str, Any, float | None]], tuple[str, ...]]:
+) -> tuple[list[tuple[str, Any, float | None]], tuple[str, ...], Inputs]:
+    """Return the scores, notes on them, and what was read for them."""
     from elsewise.deltas.reader import peaks
     from elsewise.recordings.pairs import read_pairs
-    from elsewise.worlds.household.writing import EDGES, PLACES, UNCHANGED
+    from elsewise.worlds.ownership import EDGES, PLACES, UNCHANGED
 
     pairs, found = read_pairs(folder, labelled=True), model._manifest.training
     truth = np.array([label_key(action) for action in pairs.table["action"]])
@@ -49,4 +51,4 @@ def score_actions(
             inside = ((boxes[:, :2] <= points) & (points <= boxes[:, 2:])).all(1)
             area = (boxes[:, 2:] - boxes[:, :2]).prod(1)
             rows.append(("change placed on its object", inside.mean(), area.mean()))
-    return rows, tuple(notes)
+    return rows, tuple(notes), inputs_of(pairs.files, unchanged, places)

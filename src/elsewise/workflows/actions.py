@@ -8,13 +8,16 @@ import polars as pl
 
 from elsewise.core.actions import NONE, ActionSettings
 from elsewise.core.errors import ElsewiseError, counted, listing, warn
+from elsewise.core.inputs import inputs_of
 from elsewise.core.limits import MAX_ACTIONS
 from elsewise.core.storage import PathLike
 from elsewise.deltas import splits
 from elsewise.deltas.model import ActionModel
 from elsewise.model.manifest import ActionManifest
 from elsewise.training.progress import progress_bar
-from elsewise.workflows.training import Destination, Training, deadline_after
+from elsewise.workflows.destination import model_destination
+from elsewise.workflows.placement import require_device
+from elsewise.workflows.training import Training, deadline_after
 
 if TYPE_CHECKING:
     from elsewise.deltas.fitting import Course
@@ -67,6 +70,7 @@ def fit(
         resume: Go on from the checkpoint that a cut-off fit left in `out`.
         overwrite: Replace the model in `out`.
     """
+    from elsewise.perception.backbones import backbone_folder
     from elsewise.recordings.pairs import PairFootage, read_pairs
 
     deadline, every_block = deadline_after(minutes), str(finetune).strip().casefold() == "all"
@@ -82,27 +86,29 @@ def fit(
         seed=seed,
         **({} if patches is None else {"patches": patches}),
     )
-    destination = Destination.checked(out, resume, overwrite, device)
-    known = read_pairs(pairs, labelled=True)
-    held = _held_out(known, settings)
-    actions, warnings = _actions(known, ~held[0])
-    frozen, remarks = _backbone(backbone, known, settings, device)
-    if every_block:
-        settings = settings.model_copy(update={"finetune": len(frozen.blocks)})
-    if settings.finetune > len(frozen.blocks):
-        raise ElsewiseError(
-            f"--finetune {settings.finetune}: only {counted(len(frozen.blocks), 'block')} of "
-            "this backbone are read. Ask for fewer, or for all."
-        )
-    asked = settings.identity, frozen.spec, PairFootage(known).identity, known.table.rows()
-    with progress_bar() as progress:
-        training = Training(
-            seed, device, deadline, destination, progress, heavy=True, doubles=False
-        )
-        trainer = training.trainer_for(hashlib.sha256(ascii(asked).encode()).hexdigest())
-        warnings = (*known.notes, *warnings, *remarks)
-        model = _train(known, actions, frozen, settings, held, trainer, warnings)
-    training.finish(model)
+    require_device(device)
+    inputs = inputs_of(pairs, backbone_folder(backbone))
+    with model_destination(out, resume, overwrite, inputs) as destination:
+        known = read_pairs(pairs, labelled=True)
+        held = _held_out(known, settings)
+        actions, warnings = _actions(known, ~held[0])
+        frozen, remarks = _backbone(backbone, known, settings, device)
+        if every_block:
+            settings = settings.model_copy(update={"finetune": len(frozen.blocks)})
+        if settings.finetune > len(frozen.blocks):
+            raise ElsewiseError(
+                f"--finetune {settings.finetune}: only {counted(len(frozen.blocks), 'block')} of "
+                "this backbone are read. Ask for fewer, or for all."
+            )
+        asked = settings.identity, frozen.spec, PairFootage(known).identity, known.table.rows()
+        with progress_bar() as progress:
+            training = Training(
+                seed, device, deadline, destination, progress, heavy=True, doubles=False
+            )
+            trainer = training.trainer_for(hashlib.sha256(ascii(asked).encode()).hexdigest())
+            warnings = (*known.notes, *warnings, *remarks)
+            model = _train(known, actions, frozen, settings, held, trainer, warnings)
+        training.finish(model)
     warn(model._manifest.warnings)
     return model
 

@@ -7,8 +7,13 @@ import numpy as np
 from elsewise.core.channels import Series
 from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError, counted, listing
-from elsewise.core.hidden import ENOUGH_EPISODES_EACH, HiddenSummary, hidden_names
-from elsewise.core.limits import MAX_ATTENDED_VARIABLES
+from elsewise.core.hidden import (
+    ENOUGH_EPISODES_EACH,
+    HiddenSummary,
+    hidden_flag,
+    hidden_names,
+    require_attendable,
+)
 from elsewise.core.settings import Settings
 from elsewise.dynamics.attention.model import Attention
 from elsewise.dynamics.attention.objects import parse_objects
@@ -39,17 +44,8 @@ _TOLERATED = 1.05
 
 def check_recordings(episodes: Episodes, series: Series, settings: Settings) -> None:
     """Refuse, before any long work, recordings that cannot show the hidden causes asked for."""
-    layout = episodes.layout
-    flag = (
-        f"--parameters {settings.parameters}"
-        if settings.parameters
-        else f"--context {settings.context}"
-    )
-    if len(layout.variables) > MAX_ATTENDED_VARIABLES:
-        raise ElsewiseError(
-            f"{flag} takes at most {MAX_ATTENDED_VARIABLES} variables, and these recordings have "
-            f"{len(layout.variables)}. Leave some out with --ignore, or learn fewer with --states."
-        )
+    layout, flag = episodes.layout, hidden_flag(settings)
+    require_attendable(settings, len(layout.variables))
     ours = hidden_names(settings.parameters, settings.context)
     if taken := [name for name in layout.variables if name.casefold() in ours]:
         raise ElsewiseError(f"Hidden causes get the names {listing(taken)}. Rename those columns.")

@@ -10,9 +10,9 @@ import polars as pl
 
 from elsewise.core.errors import ElsewiseError, require
 from elsewise.core.limits import MAX_EVALUATED_EPISODES, MAX_STEPS
-from elsewise.core.storage import PathLike
-from elsewise.metrics.returns import Interval, mean_interval, probe_errors, probed, share_interval
+from elsewise.core.storage import PathLike, real
 from elsewise.model.film import VIDEOS
+from elsewise.model.ownership import check_output
 from elsewise.model.results import Evaluation
 from elsewise.planning.planner import Planner
 from elsewise.recordings import write_video
@@ -67,19 +67,20 @@ def evaluate(
     require("--episodes", episodes, 1, MAX_EVALUATED_EPISODES)
     require("--steps", 1 if steps is None else steps, 1, MAX_STEPS)
     require("--seed", seed, 0)
-    if out is not None:
-        Evaluation._suffix_of(out)
     if video is not None and Path(video).suffix.lower() not in VIDEOS:
         raise ElsewiseError(f"--video {video} names no format. End it in {' or '.join(VIDEOS)}.")
     planner = load_as(Planner, model)
+    Evaluation._check(out, inputs := planner._inputs())
+    if video is not None:
+        check_output(video, inputs)
+        if out is not None and real(out) == real(video):
+            raise ElsewiseError(f"--out {out} and --video {video} are one file. Pick another.")
     if video is not None or planner._manifest.frame_size:
         share_opengl()
     result = _played(planner, env, episodes, steps, seed, video)
     # Left to the interpreter's exit, Gymnasium's renderer would print an error.
     gc.collect()
-    if out is not None:
-        result.save(out)
-    return result
+    return result._delivered(inputs, out)
 
 
 def _played(
@@ -128,6 +129,14 @@ def _limit(env: Any) -> int | None:
 def _summary(
     planner: Planner, name: str, played: list[Played], aimless: list[Played], limit: int
 ) -> Evaluation:
+    from elsewise.metrics.returns import (
+        Interval,
+        mean_interval,
+        probe_errors,
+        probed,
+        share_interval,
+    )
+
     found, notes = planner._manifest.training, []
     returns, chance = ([own.total for own in runs] for runs in (played, aimless))
     rows: dict[str, Interval] = {"return": mean_interval(returns)}

@@ -1,20 +1,26 @@
 """From recordings to a model and its report."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from elsewise.alignment.conditions import CLOCKS
 from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError, warn
+from elsewise.core.hidden import require_attendable, require_objects
+from elsewise.core.inputs import inputs_of
 from elsewise.core.settings import Settings, StateSettings
 from elsewise.core.storage import PathLike
 from elsewise.model.identified import doubts
+from elsewise.model.ownership import check_destination
 from elsewise.model.perceiver import Perceiver
 from elsewise.model.world_model import WorldModel
 from elsewise.training.progress import progress_bar
 from elsewise.training.team import team
+from elsewise.workflows.destination import model_destination
 from elsewise.workflows.flags import first_change, names_in
 from elsewise.workflows.loading import load_world
-from elsewise.workflows.training import Destination, Training, deadline_after, fingerprint
+from elsewise.workflows.placement import require_device, training_device
+from elsewise.workflows.training import Training, deadline_after, fingerprint
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -90,9 +96,8 @@ def fit(
         init: A model to fine-tune on these data. Its columns and graph are kept.
         overwrite: Replace the model in `out`.
     """
-    from elsewise.recordings import read_like
-    from elsewise.workflows.modelling import build_model
-    from elsewise.workflows.perceiving import choose_source, learn_states
+    from elsewise.perception.backbones import backbone_folder
+    from elsewise.workflows.perceiving import choose_source
 
     deadline = deadline_after(minutes)
     settings = Settings.checked(
@@ -111,6 +116,7 @@ def fit(
     )
     if settings.objects and not settings.hidden:
         raise ElsewiseError("--objects serves hidden causes. Add --parameters K or --context K.")
+    require_objects(len(settings.objects))
     learning = StateSettings.checked(
         perception=perception,
         states=states,
@@ -120,7 +126,7 @@ def fit(
         keypoints=keypoints,
         large=large,
     )
-    destination = Destination.checked(out, resume, overwrite, device)
+    require_device(device)
     reading: dict[str, Any] = {
         "controls": controls,
         "auxiliary": auxiliary,
@@ -131,49 +137,77 @@ def fit(
         "resample": resample,
         "camera": camera,
     }
-    earlier, perceiver, source, clocks = None, None, "none", list[str]()
-    if init is None:
-        episodes, clocks = _read(data, reading, learning)
-        source, episodes = choose_source(episodes, learning, settings)
-    else:
-        earlier = load_world(init)
-        _refuse_changes_to(earlier, settings, reading | learning.model_dump(exclude_defaults=True))
-        settings = earlier._manifest.settings.model_copy(update={"seed": seed})
-        if isinstance(earlier._perceiver, Perceiver):
-            perceiver = earlier._perceiver
-        if followed := earlier._manifest.keypoints:
-            source, episodes = "keypoints", read_like(followed.source, *data)
+    earlier = None if init is None else load_world(init)._on(device)
+    inputs = earlier._inputs(data) if earlier else inputs_of(data, backbone_folder(backbone))
+    with model_destination(out, resume, overwrite, inputs) as destination:
+        if earlier is None:
+            episodes, clocks = _read(data, reading, learning)
+            source, episodes = choose_source(episodes, learning, settings)
         else:
-            episodes = earlier._read(*data)
-
-    if settings.graph_only and not settings.hidden and source == "none":
-        # Only a fit that trains checks that a checkpoint is its own, and so may replace its model.
-        Destination.checked(out, False, overwrite, device)
-    asked = f"{settings.identity} {learning.identity} {episodes.layout!r} {clocks}"
-    if team().size > 1:
-        team().require_same(fingerprint(asked, episodes, earlier))
-    with progress_bar() as progress:
+            given = reading | learning.model_dump(exclude_defaults=True)
+            _refuse_changes_to(earlier, settings, given)
+            settings = earlier._manifest.settings.model_copy(update={"seed": seed})
+            (source, episodes), clocks = _read_as(earlier, data), []
+        if settings.hidden and source == "none":
+            require_attendable(settings, len(episodes.layout.variables))
+        if out is not None and settings.graph_only and not settings.hidden and source == "none":
+            # Only a fit that trains checks that a checkpoint is its own, and may replace its model.
+            check_destination(Path(out), overwrite, ())
         heavy = source == "keypoints"
-        training = Training(seed, device, deadline, destination, progress, heavy, not heavy)
-        if source == "keypoints":
-            from elsewise.workflows.keypoints import fit_keypoints
-
-            trainer = training.trainer_for(fingerprint(asked, episodes, earlier))
-            model: WorldModel = fit_keypoints(episodes, settings, learning, trainer, earlier)
-        else:
-            if source != "none":
-                trainer = training.trainer_for(fingerprint(asked, episodes))
-                learned = learn_states(episodes, learning, clocks, trainer, device, not graph_only)
-                episodes, perceiver = learned.episodes, learned.perceiver
-            model = build_model(
-                episodes, settings, perceiver, earlier, training.trainer_for, progress
-            )
+        trains_on = (
+            device if heavy else training_device(device, settings, learning, source, earlier)
+        )
+        with progress_bar() as progress:
+            training = Training(seed, trains_on, deadline, destination, progress, heavy, not heavy)
+            model = _learn(episodes, source, settings, learning, clocks, earlier, training, device)
+        training.finish(model)
     manifest = model._manifest
-    training.finish(model)
     warn(manifest.warnings)
     if manifest.perception:
         warn(doubts(manifest.perception, model.states, model.states))
     return model
+
+
+def _learn(
+    episodes: Episodes,
+    source: str,
+    settings: Settings,
+    learning: StateSettings,
+    clocks: list[str],
+    earlier: WorldModel | None,
+    training: Training,
+    backbone_device: str,
+) -> WorldModel:
+    from elsewise.workflows.modelling import build_model
+    from elsewise.workflows.perceiving import learn_states
+
+    asked = f"{settings.identity} {learning.identity} {episodes.layout!r} {clocks}"
+    if team().size > 1:
+        team().require_same(fingerprint(asked, episodes, earlier))
+    if source == "keypoints":
+        from elsewise.workflows.keypoints import fit_keypoints
+
+        trainer = training.trainer_for(fingerprint(asked, episodes, earlier))
+        return fit_keypoints(episodes, settings, learning, trainer, earlier)
+    perceiver = (
+        earlier._perceiver if earlier and isinstance(earlier._perceiver, Perceiver) else None
+    )
+    if source != "none":
+        trainer, paint = training.trainer_for(fingerprint(asked, episodes)), not settings.graph_only
+        learned = learn_states(episodes, learning, clocks, trainer, backbone_device, paint)
+        episodes, perceiver = learned.episodes, learned.perceiver
+    return build_model(
+        episodes, settings, perceiver, earlier, training.trainer_for, training.progress
+    )
+
+
+def _read_as(earlier: WorldModel, data: tuple[Any, ...]) -> tuple[str, Episodes]:
+    """Return the source of the states that are still to be learned, and the recordings."""
+    from elsewise.recordings import read_like
+
+    if followed := earlier._manifest.keypoints:
+        return "keypoints", read_like(followed.source, *data)
+    return "none", earlier._read(*data)
 
 
 def _read(

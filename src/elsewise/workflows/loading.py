@@ -4,11 +4,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from elsewise.core.errors import ElsewiseError
+from elsewise.core.inputs import inputs_of
 from elsewise.core.storage import PathLike
 from elsewise.deltas.model import ActionModel
 from elsewise.model.folder import read_model
 from elsewise.model.keypoint_model import world_model_of
 from elsewise.model.manifest import ActionManifest, PlannerManifest
+from elsewise.model.stored import StoredModel
 from elsewise.model.world_model import WorldModel
 from elsewise.planning.planner import Planner
 
@@ -24,11 +26,15 @@ _KINDS = {
 def load(folder: PathLike) -> Any:
     """Open a saved `WorldModel`, `Planner` or `ActionModel`. Nothing in it is run as code."""
     manifest, arrays, report = read_model(Path(folder))
+    model: StoredModel
     if isinstance(manifest, PlannerManifest):
-        return Planner(manifest, arrays)
-    if isinstance(manifest, ActionManifest):
-        return ActionModel(manifest, arrays, report)
-    return world_model_of(manifest, arrays, report)
+        model = Planner(manifest, arrays)
+    elif isinstance(manifest, ActionManifest):
+        model = ActionModel(manifest, arrays, report)
+    else:
+        model = world_model_of(manifest, arrays, report)
+    model._home = inputs_of(folder)
+    return model
 
 
 def opened(model: Any) -> Any:

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,14 +10,15 @@ from scipy.optimize import linear_sum_assignment
 
 from elsewise.core.episodes import Column, Layout
 from elsewise.core.errors import ElsewiseError, listing, match_name, warn
+from elsewise.core.inputs import inputs_of
 from elsewise.core.settings import Settings
-from elsewise.core.storage import PathLike
+from elsewise.core.storage import PathLike, real
 from elsewise.graph.knowledge import Knowledge
-from elsewise.model.folder import check_destination
 from elsewise.model.parts import pack, unpack_recordings
 from elsewise.model.perceiver import Perceiver
 from elsewise.model.world_model import WorldModel
 from elsewise.training.progress import progress_bar
+from elsewise.workflows.destination import model_destination
 from elsewise.workflows.loading import load_world
 
 _UNIT = re.compile(r"(?P<name>.+?)\s*[\[(\uff08](?P<unit>[^\[\]()]+)[\])\uff09]")
@@ -51,17 +51,32 @@ def name(
         out: The model folder to write.
         overwrite: Replace the model in `out`.
     """
-    from elsewise.recordings.measurements import read_measurements
-    from elsewise.training.loop import Trainer
-    from elsewise.workflows.modelling import build_model
-
     model = load_world(model)
     if model._manifest.keypoints:
         raise ElsewiseError("This model's states are keypoints, in pixels. They take no names.")
     if not isinstance(perceiver := model._perceiver, Perceiver):
         raise ElsewiseError("This model's states are columns. Rename those, and fit it again.")
-    if out is not None:
-        check_destination(Path(out), overwrite)
+    # A model may replace itself here: nothing of it is lost.
+    inputs = tuple(
+        path
+        for path in model._inputs(measurements, data)
+        if not (out is not None and path in model._home and real(path) == real(out))
+    )
+    with model_destination(out, False, overwrite, inputs) as destination:
+        named, warnings = _named(model, perceiver, measurements, data, state)
+        destination.save(named)
+    named._fitted_on = inputs_of(measurements, data)
+    warn(warnings)
+    return named
+
+
+def _named(
+    model: WorldModel, perceiver: Perceiver, measurements: Any, data: Any, state: str | None
+) -> tuple[WorldModel, list[str]]:
+    from elsewise.recordings.measurements import read_measurements
+    from elsewise.training.loop import Trainer
+    from elsewise.workflows.modelling import build_model
+
     fitted = unpack_recordings(model._manifest, model._arrays)
     seen = fitted if data is None else model._read(data)
     rows, measured = read_measurements(measurements, seen)
@@ -86,10 +101,7 @@ def name(
     with progress_bar() as progress:
         trainer = Trainer(settings.seed, progress=progress)
         named = build_model(episodes, settings, perceiver, None, lambda _: trainer, progress)
-    if out is not None:
-        named.save(out, overwrite=overwrite)
-    warn(warnings)
-    return named
+    return named, warnings
 
 
 def _partners(

@@ -9,6 +9,7 @@ import numpy as np
 
 from elsewise.core.episodes import Column, Episodes
 from elsewise.core.errors import ElsewiseError, listing, match_name, warn
+from elsewise.core.inputs import inputs_of
 from elsewise.core.planning import IMITATING, LARGE, PlannerSettings
 from elsewise.core.storage import PathLike
 from elsewise.model.manifest import PlannerManifest
@@ -16,9 +17,11 @@ from elsewise.model.world_model import WorldModel
 from elsewise.planning.planner import Planner
 from elsewise.recordings import read_like, read_with
 from elsewise.training.progress import progress_bar
+from elsewise.workflows.destination import model_destination
 from elsewise.workflows.flags import first_change, names_in
 from elsewise.workflows.loading import load_world
-from elsewise.workflows.training import Destination, Training, deadline_after, fingerprint
+from elsewise.workflows.placement import require_device
+from elsewise.workflows.training import Training, deadline_after, fingerprint
 
 Names = str | Sequence[str]
 
@@ -114,7 +117,9 @@ def fit(
         )
     if discount != PlannerSettings.checked().discount and (goal or not reward):
         raise ElsewiseError("--discount weighs rewards, and none are planned for. Drop it.")
-    destination = Destination.checked(out, resume, overwrite, device)
+    # The context model, which also ranks plans, trains in double precision.
+    doubles = settings.context > 0 or settings.candidates > 1
+    require_device(device, doubles)
     columns = {
         "--controls": controls,
         "--reward": reward,
@@ -122,20 +127,22 @@ def fit(
         "--episode-column": episode_column,
         "--time-column": time_column,
     }
-    model, frame_size = None if world is None else load_world(world), None
-    if model is None:
-        episodes = read_with(data, columns, fps, resample, "none", in_file_order=True)
-    else:
-        _refuse_rereading(model, columns | {"--fps": fps, "--resample": resample})
-        if settings.candidates > 1:
-            model._dynamics  # noqa: B018 - refuses a model without dynamics
-        episodes, frame_size = _states_by(model, data, reward)
-    episodes = _checked(episodes, reward)
-    settings = settings.model_copy(update={"goal": _goal_columns(goal, episodes)})
-    with progress_bar() as progress:
-        training = Training(seed, device, deadline, destination, progress, heavy=large)
-        planner = learn_planner(episodes, settings, training, model, frame_size)
-    training.finish(planner)
+    model, frame_size = None if world is None else load_world(world)._on(device), None
+    inputs = model._inputs(data) if model else inputs_of(data)
+    with model_destination(out, resume, overwrite, inputs, paged=False) as destination:
+        if model is None:
+            episodes = read_with(data, columns, fps, resample, "none", in_file_order=True)
+        else:
+            _refuse_rereading(model, columns | {"--fps": fps, "--resample": resample})
+            if settings.candidates > 1:
+                model._dynamics  # noqa: B018 - refuses a model without dynamics
+            episodes, frame_size = _states_by(model, data, reward)
+        episodes = _checked(episodes, reward)
+        settings = settings.model_copy(update={"goal": _goal_columns(goal, episodes)})
+        with progress_bar() as progress:
+            training = Training(seed, device, deadline, destination, progress, large, doubles)
+            planner = learn_planner(episodes, settings, training, model, frame_size)
+        training.finish(planner)
     warn(planner._manifest.warnings)
     return planner
 

@@ -28,8 +28,13 @@ Row = tuple[str, float, float | None]
 def score(model: WorldModel | ActionModel | PathLike, folder: PathLike) -> Result:
     """Score a model against the ground truth in `folder`, beside a trivial baseline."""
     if isinstance(found := opened(model), ActionModel):
-        return _scores(*score_actions(found, folder))
-    model = load_world(found if isinstance(found, WorldModel) else model)
+        rows, notes, read = score_actions(found, folder)
+        return _scores(rows, notes)._delivered(found._inputs(folder, read))
+    world = load_world(found if isinstance(found, WorldModel) else model)
+    return _score_world(world, folder)._delivered(world._inputs(folder))
+
+
+def _score_world(model: WorldModel, folder: PathLike) -> Result:
     _check_pairing(isinstance(model, KeypointModel), folder)
     if isinstance(model, KeypointModel):
         return score_experiments(model._restager, folder)

@@ -1,15 +1,16 @@
 """Simulated worlds: recording them, and the demo."""
 
+import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from elsewise.core.errors import ElsewiseError, listing, match_name
 from elsewise.core.extras import import_extra
-from elsewise.core.storage import PathLike, write_text
-from elsewise.model.folder import REPORT, check_destination
+from elsewise.core.storage import PathLike, check_folder, real, write_text
+from elsewise.model.ownership import REPORT, check_destination, check_output, is_page, not_ours
 from elsewise.model.results import Result
 from elsewise.training.team import team
-from elsewise.workflows.fitting import fit
-from elsewise.workflows.scoring import score
+from elsewise.workflows.destination import held
 from elsewise.worlds import (
     HIDDEN_WORLDS,
     HOUSEHOLDS,
@@ -24,12 +25,14 @@ from elsewise.worlds import (
     write_pairs,
     write_world,
 )
-from elsewise.worlds.household.writing import PICTURES, PLACES, TABLE, remove_pairs
-from elsewise.worlds.manifest import TEACHER
-from elsewise.worlds.paired.destination import remove_other_world
+from elsewise.worlds.household.writing import remove_pairs
+from elsewise.worlds.manifest import TEACHER, TRUTH
+from elsewise.worlds.ownership import PICTURES, PLACES, TABLE, UNCHANGED, spare_others
+from elsewise.worlds.paired.destination import check_removable, remove_other_world
+from elsewise.worlds.paired.layout import RECIPE
 from elsewise.worlds.tasks.legged import Legged
 
-_DEMO_WORLD = "greenhouse"
+_DEMO_WORLD, _PICTURE = "greenhouse", "whatif.png"
 
 
 def simulate(
@@ -61,34 +64,57 @@ def simulate(
         seed: Picks the episodes. Change it alone for held-out episodes of the same system.
         system_seed: Picks the system's equations, or the teacher of a legged world.
         resume: Keep the pairs of videos, or the teacher, that are in `out`, and do the rest.
-        overwrite: Replace the recordings in `out`.
+        overwrite: Replace the earlier simulation in `out`.
     """
     known = [*WORLDS, *HIDDEN_WORLDS, *PAIRED_WORLDS, *TASKS, *HOUSEHOLDS]
     world, out = match_name(world, known, "simulate", "the list of worlds"), Path(out)
     _refuse_idle_flags(world, steps, size, system_seed, resume, overwrite)
-    resumable = resume and ((out / TEACHER).is_file() if world in TASKS else holds_experiments(out))
-    names = (TABLE, PICTURES) if world in HOUSEHOLDS else ("data.csv",)
-    check_destination(out, overwrite or resumable, (*names, "truth"))
     if world in HOUSEHOLDS or world in PAIRED_WORLDS:
         # Earlier recordings go before these start, so nothing may be missing then.
         import_extra("joblib")
-    # No member of a team writes before all have looked.
-    team().wait()
+    with held(out, lambda: _check_room(world, real(out), resume, overwrite)):
+        if world in HOUSEHOLDS:
+            write_pairs(HOUSEHOLDS[world](system_seed), out, episodes, seed, size)
+        elif world in PAIRED_WORLDS:
+            write_experiments(
+                PAIRED_WORLDS[world](), out, episodes, seed, steps, size, resume=resume
+            )
+        elif world in TASKS:
+            write_logs(TASKS[world](), out, episodes, seed, steps, system_seed, resume)
+        elif world in HIDDEN_WORLDS:
+            write_hidden_world(HIDDEN_WORLDS[world](system_seed), out, episodes, seed, steps)
+        elif team().leads:
+            # These worlds run all episodes as one array, in seconds.
+            write_world(WORLDS[world](system_seed), out, episodes, seed, steps)
+        if team().leads:
+            _remove_other_kinds(world, out)
+        team().wait()
+    return out if world in HIDDEN_WORLDS or world in PAIRED_WORLDS else out / _table_of(world)
+
+
+def _table_of(world: str) -> str:
+    return TABLE if world in HOUSEHOLDS else "data.csv"
+
+
+def _check_room(world: str, out: Path, resume: bool, overwrite: bool) -> None:
+    check_folder(out, out)
+    resumable = resume and ((out / TEACHER).is_file() if world in TASKS else holds_experiments(out))
+    if not (overwrite or resumable):
+        _require_free(out, (_table_of(world), *[PICTURES] * (world in HOUSEHOLDS), "truth"))
     if world in HOUSEHOLDS:
-        write_pairs(HOUSEHOLDS[world](system_seed), out, episodes, seed, size)
-    elif world in PAIRED_WORLDS:
-        write_experiments(PAIRED_WORLDS[world](), out, episodes, seed, steps, size, resume=resume)
-    elif world in TASKS:
-        write_logs(TASKS[world](), out, episodes, seed, steps, system_seed, resume)
-    elif world in HIDDEN_WORLDS:
-        write_hidden_world(HIDDEN_WORLDS[world](system_seed), out, episodes, seed, steps)
-    elif team().leads:
-        # These worlds run all episodes as one array, in seconds.
-        write_world(WORLDS[world](system_seed), out, episodes, seed, steps)
-    if team().leads:
-        _remove_other_kinds(world, out)
-    team().wait()
-    return out if world in HIDDEN_WORLDS or world in PAIRED_WORLDS else out / names[0]
+        spare_others(out, (TABLE, UNCHANGED, PLACES))
+    else:
+        spare_others(out, (RECIPE,) if world in PAIRED_WORLDS else ("data.csv", *TRUTH))
+    if not resume:
+        check_removable(out)
+
+
+def _require_free(out: Path, names: Iterable[str]) -> None:
+    for name in names:
+        if os.path.lexists(out / name):
+            raise ElsewiseError(
+                f"{out} already holds {name}. Pick another --out, or pass --overwrite."
+            )
 
 
 def _remove_other_kinds(world: str, out: Path) -> None:
@@ -96,7 +122,7 @@ def _remove_other_kinds(world: str, out: Path) -> None:
         remove_experiments(out)
     if world in HOUSEHOLDS:
         remove_other_world(out)
-    elif (out / PLACES).is_file():
+    else:
         remove_pairs(out)
 
 
@@ -105,17 +131,32 @@ def demo(*, out: PathLike, overwrite: bool = False) -> Result:
 
     Returns the model's scores on episodes that it never saw.
     """
+    from elsewise.workflows.fitting import fit
+    from elsewise.workflows.scoring import score
+
     out = Path(out)
+    with held(out, lambda: _check_demo(real(out), overwrite)):
+        recordings = simulate(_DEMO_WORLD, out=out / "recordings", overwrite=True)
+        held_out = simulate(_DEMO_WORLD, out=out / "held-out", episodes=5, seed=1, overwrite=True)
+        controls = WORLDS[_DEMO_WORLD].controls
+        model = fit(recordings, controls=controls, out=out / "model", overwrite=True)
+        model.whatif(held_out, 50, steps=50, do="fan=0.9@60:80", episode=0, out=out / _PICTURE)
+        write_text(out / REPORT, (out / "model" / REPORT).read_text(encoding="utf-8"))
+        return score(model, held_out.parent)
+
+
+def _check_demo(out: Path, overwrite: bool) -> None:
+    check_folder(out, out)
     # An earlier demo is ours to replace; other files of these names are not.
-    overwrite = overwrite or (out / "held-out/truth/world.json").is_file()
-    check_destination(out, overwrite, (REPORT, "recordings", "held-out", "model"))
-    recordings = simulate(_DEMO_WORLD, out=out / "recordings", overwrite=True)
-    held_out = simulate(_DEMO_WORLD, out=out / "held-out", episodes=5, seed=1, overwrite=True)
-    controls = WORLDS[_DEMO_WORLD].controls
-    model = fit(recordings, controls=controls, out=out / "model", overwrite=True)
-    model.whatif(held_out, 50, steps=50, do="fan=0.9@60:80", episode=0, out=out / "whatif.png")
-    write_text(out / REPORT, (out / "model" / REPORT).read_text(encoding="utf-8"))
-    return score(model, held_out.parent)
+    if not (overwrite or (out / "held-out/truth/world.json").is_file()):
+        _require_free(out, (REPORT, _PICTURE, "recordings", "held-out", "model"))
+    for part in "recordings", "held-out":
+        _check_room(_DEMO_WORLD, out / part, resume=False, overwrite=True)
+    check_destination(out / "model", True, ())
+    for path in out / REPORT, out / _PICTURE:
+        check_output(path, ())
+        if path.is_symlink() or (path.name == REPORT and path.exists() and not is_page(path)):
+            raise not_ours(path)
 
 
 def _refuse_idle_flags(

@@ -5,52 +5,21 @@ import math
 import time
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError
-from elsewise.core.storage import PathLike
-from elsewise.model.folder import CHECKPOINT, check_destination
+from elsewise.core.headers import is_checkpoint
+from elsewise.model.stored import StoredModel
 from elsewise.model.world_model import WorldModel
 from elsewise.training.progress import Progress
 from elsewise.training.team import team
+from elsewise.workflows.destination import Destination
 
 if TYPE_CHECKING:
     from elsewise.training.loop import Trainer
-
-
-class Savable(Protocol):
-    def save(self, folder: PathLike, *, overwrite: bool = False) -> None: ...
-
-
-@dataclass(frozen=True)
-class Destination:
-    """Where a fit writes its model, and its checkpoint until then."""
-
-    checkpoint: Path | None = None
-    resume: bool = False
-    overwrite: bool = False
-
-    @classmethod
-    def checked(
-        cls, out: PathLike | None, resume: bool, overwrite: bool, device: str
-    ) -> "Destination":
-        """Refuse a folder or a device that will not do, before any long work."""
-        if device not in ("auto", "cpu"):
-            from elsewise.training.devices import choose_device
-
-            choose_device(device)
-        if out is None:
-            if resume:
-                raise ElsewiseError("--resume needs the --out folder of the fit that was cut off.")
-            return cls()
-        checkpoint = Path(out) / CHECKPOINT
-        overwrite = overwrite or (resume and checkpoint.exists())
-        check_destination(checkpoint.parent, overwrite)
-        return cls(checkpoint, resume, overwrite)
 
 
 @dataclass
@@ -86,13 +55,16 @@ class Training:
             self.trainer = Trainer(self.seed, device, self.deadline, checkpoint, self.progress)
         return self.trainer
 
-    def finish(self, model: Savable) -> None:
+    def finish(self, model: StoredModel) -> None:
         """Write the model, and keep the checkpoint only if there is training left to do."""
         team().wait()
-        if (checkpoint := self.destination.checkpoint) is not None and team().leads:
-            model.save(checkpoint.parent, overwrite=self.destination.overwrite)
-            if not (self.trainer and self.trainer.cut_short):
-                checkpoint.unlink(missing_ok=True)
+        self.destination.save(model)
+        checkpoint, unfinished = (
+            self.destination.checkpoint,
+            self.trainer and self.trainer.cut_short,
+        )
+        if checkpoint and team().leads and not unfinished and is_checkpoint(checkpoint):
+            checkpoint.unlink()
 
 
 def deadline_after(minutes: float | None) -> float:

@@ -1,6 +1,5 @@
 """A recording with hidden states on disk: videos and a log for anyone, the states in `truth/`."""
 
-import os
 import tempfile
 from contextlib import nullcontext
 from pathlib import Path
@@ -8,8 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from elsewise.core.errors import ElsewiseError
-from elsewise.core.storage import DRAFT, PathLike, writing
+from elsewise.core.storage import DRAFT, PathLike, copy_mode, writing
 from elsewise.recordings import write_video
 from elsewise.training.progress import Progress, progress_bar
 from elsewise.training.team import team
@@ -21,12 +19,12 @@ from elsewise.worlds.manifest import (
     STATES,
     Comparison,
     Manifest,
-    earlier_files,
     graph_table,
     reading,
     video_name,
     write_manifest,
 )
+from elsewise.worlds.ownership import spare_others
 from elsewise.worlds.sharing import gathered
 from elsewise.worlds.tables import Values, step_table, step_values
 from elsewise.worlds.truth import Response
@@ -43,7 +41,7 @@ def write_hidden_world(
     folder = Path(folder)
     episodes, steps = world.size(episodes, steps, seed)
     if world.model is not None:
-        _spare_other_videos(folder, episodes)
+        spare_others(folder, map(video_name, range(episodes)))
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         # An earlier recording stays whole until this one is.
@@ -55,8 +53,9 @@ def write_hidden_world(
                     return
                 progress("Working out the truth", episodes, episodes)
                 manifest = _write_truth(world, draft, log, values, seed)
-            for part in ("data.csv", GRAPH, *manifest.files()):
+            for part in ("data.csv", *manifest.files()):
                 (folder / part).parent.mkdir(exist_ok=True)
+                copy_mode(folder / part, draft / part)
                 (draft / part).replace(folder / part)
         write_manifest(folder, manifest)
 
@@ -81,16 +80,6 @@ def read_responses(folder: Path, manifest: Manifest) -> tuple[Response, ...]:
             )
             for number, asked in enumerate(manifest.responses)
         )
-
-
-def _spare_other_videos(folder: Path, episodes: int) -> None:
-    ours = earlier_files(folder)
-    for name in map(video_name, range(episodes)):
-        if name not in ours and os.path.lexists(folder / name):
-            raise ElsewiseError(
-                f"{folder / name} is not from an earlier simulation, and would be lost. "
-                "Move it, or pick another --out."
-            )
 
 
 def _play(

@@ -22,6 +22,18 @@ CONTEXT = "truth/context.csv"
 CONTACTS = "truth/contacts.csv"
 HIDDEN_GRAPH = "truth/hidden_graph.csv"
 TEACHER = "truth/teacher.safetensors"
+TRUTH = (
+    MANIFEST,
+    GRAPH,
+    COUNTERFACTUALS,
+    STATES,
+    RESPONSES,
+    PARAMETERS,
+    CONTEXT,
+    CONTACTS,
+    HIDDEN_GRAPH,
+    TEACHER,
+)
 
 
 class Comparison(Question):
@@ -62,6 +74,7 @@ class Manifest(Record):
     def files(self) -> Iterator[str]:
         """Name the files that some recordings have and others lack."""
         optional = {
+            GRAPH: not self.task,
             COUNTERFACTUALS: self.questions,
             STATES: self.hidden,
             RESPONSES: self.responses,

@@ -6,7 +6,8 @@ import numpy as np
 
 from elsewise.core.channels import Scaling, Series
 from elsewise.core.episodes import Layout
-from elsewise.core.errors import ElsewiseError, counted, match_name
+from elsewise.core.errors import ElsewiseError, match_name
+from elsewise.core.hidden import require_objects
 from elsewise.core.limits import MAX_OBJECTS
 from elsewise.dynamics.attention.frame import Objects
 
@@ -29,11 +30,7 @@ def parse_objects(texts: Sequence[str], layout: Layout, scaling: Scaling) -> Obj
         ]
         for text in texts
     ]
-    if len(objects) == 1 or len(objects) > MAX_OBJECTS:
-        raise ElsewiseError(
-            f"--objects names {counted(len(objects), 'object')}. Give it once for each of 2 to "
-            f"{MAX_OBJECTS} objects, as in --objects x1,vx1 --objects x2,vx2."
-        )
+    require_objects(len(objects))
     listed = [variable for group in objects for variable in group]
     if twice := [variable for variable in listed if listed.count(variable) > 1]:
         raise ElsewiseError(f"--objects names '{names[twice[0]]}' twice. Give it to one object.")

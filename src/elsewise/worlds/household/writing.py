@@ -1,6 +1,9 @@
 """Writes pairs of pictures, on every core."""
 
+import os
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -12,16 +15,16 @@ import polars as pl
 from elsewise.core.actions import NONE
 from elsewise.core.errors import require
 from elsewise.core.limits import MAX_PAIRS
-from elsewise.core.storage import atomic_file, writing
+from elsewise.core.storage import atomic_file, first_bytes, writing
 from elsewise.training.progress import progress_bar
 from elsewise.training.team import team
 from elsewise.worlds.household.studio import in_picture, studio
 from elsewise.worlds.household.world import OneObject, Scene
+from elsewise.worlds.ownership import EDGES, PICTURES, PLACES, TABLE, UNCHANGED, pair_tables, spare
 from elsewise.worlds.sharing import gathered, in_batches
 
-TABLE, PICTURES = "pairs.csv", "pictures"
-UNCHANGED, PLACES = "truth/unchanged.csv", "truth/places.csv"
-EDGES = ("left", "top", "right", "bottom")
+# Each picture names its maker, since a run that is cut off leaves no table to list them.
+_MAKER = "elsewise simulate"
 _PAIRS, _SIZE = 2000, 112
 # For so many pairs there is one more in which only the camera shook.
 _PER_UNCHANGED = 10
@@ -42,10 +45,14 @@ def write_pairs(
         pass
     wanted = [(k, True) for k in range(count)]
     wanted += [(k, False) for k in range(-(-count // _PER_UNCHANGED))]
+    if team().leads:
+        _spare_pictures(folder, wanted)
+    team().wait()
     work, rows = partial(_photograph, world, folder.absolute(), seed, size), []
     with writing(folder):
         # A table never stays beside the pictures of another recording.
-        remove_pairs(folder)
+        if team().leads:
+            remove_pairs(folder)
         (folder / PICTURES).mkdir(parents=True, exist_ok=True)
         with progress_bar() as progress:
             for row in in_batches(work, wanted, _BATCH):
@@ -69,15 +76,33 @@ def write_pairs(
 
 def remove_pairs(folder: Path) -> None:
     """Remove the tables. Pictures stay, since a user's own may lie among them."""
-    for name in (TABLE, UNCHANGED, PLACES):
+    for name in pair_tables(folder):
         (folder / name).unlink(missing_ok=True)
+
+
+def _spare_pictures(folder: Path, wanted: Sequence[tuple[int, bool]]) -> None:
+    listed: set[str] = set()
+    for table in pair_tables(folder):
+        with suppress(FileNotFoundError):
+            text = (folder / table).read_text(encoding="utf-8", errors="replace")
+            listed |= set(re.findall(rf"{PICTURES}/\w+\.png", text))
+    for name in (name for pair in wanted for name in _names(*pair)):
+        if os.path.lexists(path := folder / name):
+            spare(path, name in listed or _MAKER.encode() in first_bytes(path, 100))
+
+
+def _names(number: int, changes: bool) -> tuple[str, str]:
+    stem = f"{PICTURES}/{'' if changes else 'unchanged_'}{number}"
+    return f"{stem}_before.png", f"{stem}_after.png"
 
 
 def _photograph(
     world: OneObject, folder: Path, seed: int, size: int, wanted: Sequence[tuple[int, bool]]
 ) -> list[tuple[str | float, ...]]:
-    from PIL import Image
+    from PIL import Image, PngImagePlugin
 
+    notes = PngImagePlugin.PngInfo()
+    notes.add_text("Software", _MAKER)
     rows: list[tuple[str | float, ...]] = []
     with studio(size) as photograph:
         for number, changes in wanted:
@@ -85,10 +110,11 @@ def _photograph(
             rng = np.random.default_rng([seed, number, changes])
             before, action = world.draw(rng)
             after = replace(before.under(action, changes), view=before.view.shaken(rng))
-            stem = f"{PICTURES}/{'' if changes else 'unchanged_'}{number}"
-            names = f"{stem}_before.png", f"{stem}_after.png"
+            names = _names(number, changes)
             for name, scene in zip(names, (before, after), strict=True):
-                Image.fromarray(photograph(scene)).save(folder / name, compress_level=1)
+                # A whole file appears at once, and another name for the earlier one keeps that.
+                with atomic_file(folder / name) as draft:
+                    Image.fromarray(photograph(scene)).save(draft, compress_level=1, pnginfo=notes)
             label = action if changes else NONE
             rows.append(
                 (not changes, number, *names, label, before.things[0].name, *_bounds(before, after))

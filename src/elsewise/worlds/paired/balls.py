@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from scipy.spatial.distance import pdist
 
 from elsewise.worlds.paired.stage import floor, walls
 from elsewise.worlds.paired.world import (
@@ -69,5 +68,7 @@ class Balls(PairedWorld):
 
 
 def _is_clear(start: Start) -> bool:
+    from scipy.spatial.distance import pdist
+
     places = start.states[:, :2]
     return np.abs(places).max() <= _REACH and pdist(places).min() >= 2 * RADIUS + _CLEARANCE

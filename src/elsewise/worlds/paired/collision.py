@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from elsewise.worlds.paired.stage import floor, walls
 from elsewise.worlds.paired.world import Change, Kind, PairedWorld, Start, View, Wish, either_way
@@ -71,6 +70,8 @@ class Collision(PairedWorld):
 
 
 def _posed(start: Start, pose: str, heading: float) -> Start:
+    from scipy.spatial.transform import Rotation
+
     height, tilt = (HALF_LENGTH, 0) if pose == "upright" else (RADIUS, np.pi / 2)
     x, y, z, w = Rotation.from_euler("xz", [tilt, heading]).as_quat()
     states = start.states.copy()

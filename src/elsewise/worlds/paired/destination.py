@@ -5,13 +5,13 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import product
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from elsewise.core.errors import ElsewiseError
-from elsewise.core.storage import DRAFT, write_text
-from elsewise.worlds.manifest import GRAPH, MANIFEST, read_manifest, video_name
+from elsewise.core.storage import DRAFT, check_file, write_text
+from elsewise.worlds.manifest import video_name
+from elsewise.worlds.ownership import not_simulated, world_files
 from elsewise.worlds.paired.layout import RECIPE, RUNS, Recipe, read_recipe
 
 _DRAFTS = f"{DRAFT}experiments"
@@ -26,20 +26,12 @@ _SETTINGS = {
 
 
 @contextmanager
-def claim(folder: Path) -> Iterator[Path]:
-    """Keep other simulations out of `folder`, and yield a place in it for drafts."""
+def drafts_in(folder: Path) -> Iterator[Path]:
+    """Yield a place for drafts in a folder that the caller has claimed."""
     (folder / _DRAFTS).mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / _DRAFTS / "lock")
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise ElsewiseError(
-            f"Another simulation is writing {folder}. Wait for it, or pick another --out."
-        ) from None
     try:
         yield Path(tempfile.mkdtemp(dir=folder / _DRAFTS)).absolute()
     finally:
-        lock.release()
         # What a killed run left behind goes with it.
         shutil.rmtree(folder / _DRAFTS, ignore_errors=True)
 
@@ -61,6 +53,14 @@ def make_room(folder: Path, recipe: Recipe, resume: bool) -> list[int]:
         remove_other_world(folder)
     write_text(folder / RECIPE, recipe.model_dump_json(indent=2) + "\n")
     return missing
+
+
+def check_removable(folder: Path) -> None:
+    """Refuse to replace experiments of which a file is read-only."""
+    if earlier := _readable_recipe(folder):
+        for number, name in product(range(earlier.episodes), earlier.files()):
+            if (path := folder / str(number) / name).is_file() and not path.is_symlink():
+                check_file(path)
 
 
 def remove_experiments(folder: Path) -> None:
@@ -107,10 +107,7 @@ def _spare_other_files(folder: Path, number: int, earlier: Recipe | None) -> Non
         ours = {place / name for name in (*RUNS, *earlier.files())}
         others = sorted(set(place.rglob("*")) - ours)
     if others:
-        raise ElsewiseError(
-            f"{others[0]} is not from an earlier simulation, and would be lost. "
-            "Move it, or pick another --out."
-        )
+        raise not_simulated(others[0])
 
 
 def _is_ours(place: Path) -> bool:
@@ -127,13 +124,9 @@ def _remove(folder: Path, number: int, earlier: Recipe) -> None:
 
 
 def remove_other_world(folder: Path) -> None:
-    try:
-        optional = list(read_manifest(folder).files())
-    except ElsewiseError:
-        return
-    for name in ("data.csv", GRAPH, *optional, MANIFEST):
+    for name in (names := world_files(folder)):
         (folder / name).unlink(missing_ok=True)
-    if video_name(0) in optional:
+    if video_name(0) in names:
         _remove_empty((folder / video_name(0)).parent)
 
 

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float
-from scipy.spatial.transform import Rotation
 
 from elsewise.core.errors import ElsewiseError, require, warn
 from elsewise.core.storage import PathLike, writing
@@ -16,7 +15,7 @@ from elsewise.recordings import write_video
 from elsewise.training.progress import progress_bar
 from elsewise.training.team import team
 from elsewise.worlds.camera import QUALITY, Film, camera
-from elsewise.worlds.paired.destination import claim, make_room
+from elsewise.worlds.paired.destination import drafts_in, make_room
 from elsewise.worlds.paired.layout import (
     INTERVENTION,
     MASSES,
@@ -74,7 +73,7 @@ def write_experiments(
         with _camera(world, recipe):
             pass
         leads = team().leads
-        with claim(folder) if leads else nullcontext() as place, progress_bar() as progress:
+        with drafts_in(folder) if leads else nullcontext() as place, progress_bar() as progress:
             plan = [str(place), make_room(folder, recipe, resume) if leads else []]
             drafts, missing = json.loads(team().from_leader(json.dumps(plan)))
             work, own = partial(_draft, world, recipe, Path(drafts)), len(team().share(missing))
@@ -136,6 +135,8 @@ def _write_experiment(
 
 def published(motion: Motion) -> Float[np.ndarray, "time object 13"]:
     """Follow PyBullet, as the benchmark does: w comes last, and spin is about the world's axes."""
+    from scipy.spatial.transform import Rotation
+
     states, present = motion.copy(), motion.any(axis=-1)
     states[..., 3:7] = np.roll(motion[..., 3:7], -1, axis=-1)
     states[present, 10:] = Rotation.from_quat(states[present, 3:7]).apply(motion[present, 10:])

@@ -14,7 +14,6 @@ from elsewise.training.progress import Progress, progress_bar
 from elsewise.training.team import team
 from elsewise.worlds.manifest import (
     CONTEXT,
-    GRAPH,
     MANIFEST,
     TEACHER,
     Manifest,
@@ -74,9 +73,6 @@ def write_logs(
     resume: bool = False,
 ) -> None:
     """Write `data.csv` and `truth/`. `resume` goes on with the teacher that is there."""
-    from elsewise.training.checkpoint import Checkpoint
-    from elsewise.training.loop import Trainer
-
     episodes = task.default_episodes if episodes is None else episodes
     steps = task.default_steps if steps is None else steps
     require("--steps", steps, 2, MAX_STEPS)
@@ -96,6 +92,9 @@ def write_logs(
         context=task.context,
         task=True,
     )
+    from elsewise.training.checkpoint import Checkpoint
+    from elsewise.training.loop import Trainer
+
     checkpoint = Checkpoint(folder / TEACHER, f"{task.name} {system_seed}")
     if resume:
         _require_same(folder, manifest)
@@ -116,8 +115,6 @@ def write_logs(
     for name, content in tables.items():
         with atomic_file(folder / name) as draft:
             content.write_csv(draft, float_precision=6)
-    if (folder / MANIFEST).exists():
-        (folder / GRAPH).unlink(missing_ok=True)
     write_manifest(folder, manifest)
 
 

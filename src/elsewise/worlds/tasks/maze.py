@@ -3,7 +3,6 @@
 from functools import cached_property
 from typing import Any
 
-import networkx as nx
 import numpy as np
 
 from elsewise.core.extras import import_extra
@@ -51,6 +50,8 @@ class PointMaze(RigidTask):
         return self.simulate(bodies.clip(-limits, limits), actions), np.zeros(len(bodies))
 
     def teacher(self, trainer: Any) -> Teacher:
+        import networkx as nx
+
         cells = self._cells
         beside = np.isclose(np.abs(cells[:, None] - cells).sum(axis=2), 1)
         paths = dict(nx.all_pairs_shortest_path(nx.from_numpy_array(beside)))
