@@ -130,12 +130,14 @@ def robot():
         ("run.bag", {}, None),
         ("run", {}, None),
         ("run", {"storage": "SQLITE3", "compression": "FILE"}, None),
+        ("run #2", {"storage": "SQLITE3"}, None),
         ("run", {"storage": "SQLITE3"}, "*.db3"),
         ("run", {"compression": "STORAGE"}, "*.mcap"),
     ],
 )
 def test_a_robots_bag_reads_without_flags(bag, name, options, inside):
-    path = bag(robot(), name, **options)
+    path = bag(robot(), name.split()[0], **options)
+    path = path.rename(path.with_name(name))
     episodes = read(next(path.glob(inside)) if inside else path)
     layout, notes = episodes.layout, " ".join(episodes.warnings)
     assert {name.split(".")[0] for name in layout.states} == {"/cmd_vel", "/imu"}

@@ -182,6 +182,20 @@ def test_depth_is_seen_only_when_asked_for(store, save, clip, tmp_path, name, ma
     assert read_like(both, tmp_path).footage[0].size == (16, 48)
 
 
+@pytest.mark.skipif(not hasattr(pl, "Extension"), reason="this Polars reads them as plain types")
+def test_matrices_and_json_in_arrows_extension_types(store, tmp_path):
+    matrices = pl.Series("observation.k", [[[k, -k]] for k in np.arange(4.0) ** 2])
+    calls = pl.Series(["{}"] * 4).ext.to(pl.Extension("arrow.json", pl.String))
+    frame = rows(0, range(4)).with_columns(
+        matrices.ext.to(pl.Extension("datasets.Array2DExtensionType", matrices.dtype)),
+        language_events=calls,
+    )
+    store(frame, "data/chunk-000/episode_000000.parquet")
+    episodes = read(tmp_path)
+    assert episodes.layout.states[2:] == ["observation.k.0.0", "observation.k.0.1"]
+    assert episodes.values[3, 2:4].tolist() == [9, -9]
+
+
 def test_pictures_inside_parquet(store, numbered, shown, tmp_path):
     cells = []
     for frame in numbered(range(9)):

@@ -98,3 +98,10 @@ def test_causal_triplets_folders(tmp_path):
         ("proc_0/color/00001_first.png", "open", "Fridge"),
         ("proc_1/color/00001_first.png", "turnon", "Desk_Lamp"),
     ]
+
+
+def test_a_far_too_long_table_is_refused_unread(save, monkeypatch):
+    path = save("before,after,action\n" + "a.png,b.png,open\n" * 200_000, "pairs.csv")
+    monkeypatch.setattr("elsewise.recordings.pairs.file_tables", None)
+    with pytest.raises(ElsewiseError, match="over 50,000 pairs"):
+        read_pairs(path, labelled=True)

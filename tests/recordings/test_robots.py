@@ -13,6 +13,7 @@ from PIL import Image
 
 from elsewise import ElsewiseError, fit
 from elsewise.recordings import read
+from elsewise.recordings.robots.runs import checked_lengths
 
 ROOT = Path(__file__).parents[2]
 SHARED = ROOT.parent / "shared" / "data"
@@ -155,6 +156,27 @@ def test_huge_unknown_and_cut_off_hdf5_files_are_refused(hdf5):
         read(path)
 
 
+def test_limits_are_checked_from_shapes_and_from_a_sample_of_episodes(hdf5, monkeypatch):
+    for shape, limit in [
+        ((9, 6000), "6,000 columns"),
+        ((6_000_000, 32, 32, 3), "5,000,000 frames"),
+        ((9, 4, 7000, 7000), "7,000 x 7,000 pixels"),
+    ]:
+        with h5py.File(path := hdf5({}), "a") as file:
+            file.create_dataset("observations", shape, "u1", chunks=True)
+        with pytest.raises(ElsewiseError, match=limit):
+            read(path)
+    lengths, seen = np.random.default_rng(0).integers(1, 2000, 10_000), []
+    with pytest.raises(ElsewiseError, match="100,000,000 cells"):
+        checked_lengths("set", lengths, lambda own: seen.append(own) or own, 13, False)
+    assert len(seen) < 1000
+    monkeypatch.setattr(
+        "elsewise.recordings.robots.runs.check_size", lambda _, n, k: seen.append(n)
+    )
+    assert checked_lengths("set", lengths, int, 1, False) == lengths.tolist()
+    assert seen[-2] < seen[-1] == lengths.sum()
+
+
 def test_an_hdf5_file_among_tables_is_skipped(hdf5, save, tmp_path):
     hdf5({"weights": np.ones(3)})
     assert read(save("x\n1\n3\n").parent).values.tolist() == [[1], [3]]
@@ -215,7 +237,7 @@ def test_the_pendulum_obeys_its_law_from_row_to_row():
 
 @outside
 def test_the_manuals_recipe_for_droid(monkeypatch):
-    (recipe,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/data.md").read_text(), re.DOTALL)
+    (recipe,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/robots.md").read_text(), re.DOTALL)
     monkeypatch.chdir(SHARED / "robots")
     exec(recipe, scope := {})
     episodes = scope["episodes"]

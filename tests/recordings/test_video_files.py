@@ -143,6 +143,18 @@ def test_damage_in_the_middle_is_named_when_it_is_reached(clip):
         only_frames(path)
 
 
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
+def test_too_many_frames_are_refused_before_all_are_counted(clip, monkeypatch, name):
+    path, counts = clip(noise(60), name, bf="0"), []
+    monkeypatch.setattr("elsewise.recordings.video.decoding._FORETELLING", 10)
+    monkeypatch.setattr("elsewise.recordings.video.decoding.MAX_FRAMES", 50)
+    monkeypatch.setattr(
+        "elsewise.recordings.video.decoding.check_frame_count", lambda _, n: counts.append(n)
+    )
+    open_video(path)
+    assert max(counts[:12]) == pytest.approx(60)
+
+
 def test_a_playlist_is_not_followed(clip, save):
     clip(range(5), "other.mp4")
     with pytest.raises(ElsewiseError, match=r"list\.mp4 is not a readable video"):

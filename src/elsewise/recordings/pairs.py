@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +21,15 @@ from elsewise.core.storage import PathLike
 from elsewise.recordings.files import file_tables
 from elsewise.recordings.frames import memory_table
 from elsewise.recordings.header import SEARCHED_ROWS
+from elsewise.recordings.opening import reading, scan
 from elsewise.recordings.table import Table
 from elsewise.recordings.video.film import file_identity
 from elsewise.recordings.video.pictures import decoded, resized
 
 SIDES = ("before", "after")
 _COLUMNS = (*SIDES, "action", "object", "episode")
+# Some writers leave an empty line after each row.
+_MOST_LINES = 2 * MAX_PAIRS + SEARCHED_ROWS
 _TRIPLET = re.compile(r"(\d+)_second_(.+)_([^_]+)")
 
 
@@ -109,6 +113,7 @@ def read_pairs(source: Any, labelled: bool) -> Pairs:
         tables = [_causal_triplet(folder)]
     else:
         file = folder / "pairs.csv" if folder.is_dir() else folder
+        _check_length(file)
         folder, tables = file.parent, file_tables(file, notes, _under_header)
     name, count = tables[0].name, sum(len(table.cells) for table in tables)
     if not 0 < count <= MAX_PAIRS:
@@ -138,13 +143,28 @@ def lone_pair(before: PathLike, after: PathLike) -> Pairs:
     return Pairs("the pair", table, [files], ["--before and --after"])
 
 
+def _check_length(file: Path) -> None:
+    """Refuse a file of far too many rows without loading it."""
+    if not file.is_file():
+        return
+    with reading(file, "table"):
+        if file.suffix.lower() == ".parquet":
+            _check_lines(str(file), scan(file).select(pl.len()).collect().item())
+        elif file.suffix.lower() in (".csv", ".tsv", ".txt"):
+            with file.open("rb") as lines:
+                _check_lines(str(file), sum(1 for _ in islice(lines, _MOST_LINES + 1)))
+
+
+def _check_lines(name: str, count: int) -> None:
+    if count > _MOST_LINES:
+        raise ElsewiseError(f"{name} has over {MAX_PAIRS:,} pairs, which is the limit. Keep fewer.")
+
+
 def _under_header(
     name: str, grid: pl.DataFrame, lines: np.ndarray, notes: list[str], separator: str = ""
 ) -> Table:
     """Find the table by its headings: it need hold no numbers."""
-    # Some writers leave an empty line after each row.
-    if len(grid) > 2 * MAX_PAIRS + SEARCHED_ROWS:
-        raise ElsewiseError(f"{name} has over {MAX_PAIRS:,} pairs, which is the limit. Keep fewer.")
+    _check_lines(name, len(grid))
     rows = [[(cell or "").strip() for cell in row] for row in grid.iter_rows()]
     keys = [list(map(label_key, row)) for row in rows]
     top = next((k for k, row in enumerate(keys[:SEARCHED_ROWS]) if set(SIDES) <= set(row)), None)

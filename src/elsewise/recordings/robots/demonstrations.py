@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,15 +13,24 @@ from elsewise.core.errors import ElsewiseError, listing
 from elsewise.recordings.robots.hdf5 import (
     dataset_pictures,
     leaves,
+    length_of,
     member,
     opened,
     packing_in,
     sort_out,
 )
-from elsewise.recordings.robots.runs import TERMINATED, TRUNCATED, Run, note_maps, runs_table, under
+from elsewise.recordings.robots.packing import Packing
+from elsewise.recordings.robots.runs import (
+    TERMINATED,
+    TRUNCATED,
+    Run,
+    checked_lengths,
+    note_maps,
+    runs_table,
+    under,
+)
 from elsewise.recordings.table import Table, check_size, natural_order
 from elsewise.recordings.video.cameras import CameraChoice
-from elsewise.recordings.video.film import check_frame_count
 
 _SPACES = {"observations": "observation", "actions": "action", "rewards": "reward"}
 MINARI_NAMES = _SPACES | {"terminations": TERMINATED, "truncations": TRUNCATED}
@@ -38,15 +47,14 @@ def read_hdf5(path: Path, cameras: CameraChoice, notes: list[str]) -> Table:
     with opened(path) as file:
         data = member(file, "data")
         if episodes := _numbered(file, "episode"):
-            groups = {key.removeprefix("episode_"): member(file, key) for key in episodes}
-            runs = list(_runs(path, groups, MINARI_NAMES, notes))
+            labels = {key: key.removeprefix("episode_") for key in episodes}
+            runs = list(_runs(path, file, labels, MINARI_NAMES, notes))
         elif demos := _numbered(data, "demo"):
-            groups = {key: member(data, key) for key in demos}
-            runs = [_with_clock(run) for run in _runs(path, groups, _DEMO, notes)]
+            labels = {key: key for key in demos}
+            runs = [_with_clock(run) for run in _runs(path, data, labels, _DEMO, notes)]
         elif member(file, "observations") is not None:
-            runs = [
-                _with_ends(run, file, notes) for run in _runs(path, {"0": file}, _SPACES, notes)
-            ]
+            (flat,) = _runs(path, file, {".": "0"}, _SPACES, notes)
+            runs = [_with_ends(flat, file, notes)]
         else:
             raise ElsewiseError(
                 f"{path} holds {listing(file) or 'nothing'}, which is no known layout. Use that of "
@@ -61,39 +69,64 @@ def _numbered(group: Any, word: str) -> list[str]:
 
 
 def _runs(
-    path: Path, groups: Mapping[str, Any], names: Mapping[str, str], notes: list[str]
+    path: Path, parent: Any, labels: Mapping[str, str], names: Mapping[str, str], notes: list[str]
 ) -> Iterator[Run]:
-    """Read the keys of each group under their `names`, once all shapes are within the limits."""
-    found, cells, frames = [], 0, 0
-    longest: dict[tuple[str, tuple[int, ...]], Any] = {}
-    for label, group in groups.items():
-        datasets: dict[str, Any] = {}
-        for key, name in names.items():
-            datasets |= leaves(member(group, key), name)
+    """Read the groups that have `labels`, and their keys under their `names`.
+
+    Only one group is open at a time, as HDF5 takes some 70 kB for each open data set.
+    """
+    longest = _survey(path, parent, list(labels), names)
+    packings: dict[tuple[str, tuple[int, ...]], Packing | None] = {}
+    for key, own in sort_out(_datasets(member(parent, longest), names))[1].items():
+        packings[key, own.shape[1:]] = packing_in(key, own, notes)
+    cells = 0
+    for place, label in labels.items():
+        datasets = _datasets(member(parent, place), names)
         columns, cameras, others = sort_out(datasets)
         note_maps(others, notes)
-        cells += sum(dataset.size for dataset in columns.values())
-        check_size(str(path), cells, 1)
-        check_size(str(path), 1, sum(math.prod(own.shape[1:]) for own in columns.values()))
-        # A last observation that no action follows starts no step.
-        counted = under(["action"], datasets) or under(["observation", "state"], datasets)
-        rows = min((len(datasets[key]) for key in counted), default=0)
-        frames += rows * bool(cameras)
-        check_frame_count(str(path), frames)
-        for key, own in cameras.items():
-            longest[key, own.shape[1:]] = max(longest.get((key, own.shape[1:]), own), own, key=len)
-        found.append((label, rows, columns, cameras))
-    packings = {kind: packing_in(kind[0], own, notes) for kind, own in longest.items()}
-    for label, rows, columns, cameras in found:
+        rows = min((len(datasets[key]) for key in _counted(datasets)), default=0)
         if longer := [key for key, own in (columns | cameras).items() if len(own) > rows + 1]:
             raise ElsewiseError(
                 f"In {path}, episode '{label}' has {rows:,} steps, but more in {listing(longer)}. "
                 "Give every array one entry per step."
             )
-        reels = {
-            key: dataset_pictures(own, packings[key, own.shape[1:]]) for key, own in cameras.items()
-        }
+        cells += rows * _width(columns)
+        check_size(str(path), cells, 1)
+        reels = {}
+        for key, own in cameras.items():
+            if (key, own.shape[1:]) not in packings:
+                packings[key, own.shape[1:]] = packing_in(key, own, notes)
+            reels[key] = dataset_pictures(own, packings[key, own.shape[1:]])
         yield Run(label, rows, {key: own[()] for key, own in columns.items()}, reels)
+
+
+def _survey(path: Path, parent: Any, places: Sequence[str], names: Mapping[str, str]) -> str:
+    """Refuse groups past the limits, by one array's length in each, and return the longest."""
+    first = member(parent, places[0])
+    datasets = _datasets(first, names)
+    columns, cameras, _ = sort_out(datasets)
+    keys = [datasets[key].name.removeprefix(first.name).strip("/") for key in _counted(datasets)]
+
+    def steps(place: str) -> int:
+        return length_of(parent, f"{place}/{keys[0]}") if keys else 0
+
+    lengths = checked_lengths(str(path), places, steps, _width(columns), bool(cameras))
+    return places[int(np.argmax(lengths))]
+
+
+def _datasets(group: Any, names: Mapping[str, str]) -> dict[str, Any]:
+    found = (leaves(member(group, key), name) for key, name in names.items())
+    return {key: dataset for own in found for key, dataset in own.items()}
+
+
+def _counted(datasets: Mapping[str, Any]) -> tuple[str, ...]:
+    """Return the arrays that count steps. A last observation that no action follows starts none."""
+    return under(["action"], datasets) or under(["observation", "state"], datasets)
+
+
+def _width(columns: Mapping[str, Any]) -> int:
+    shapes = (own.shape[1:] for key, own in columns.items() if key not in (TERMINATED, TRUNCATED))
+    return sum(map(math.prod, shapes))
 
 
 def _with_clock(run: Run) -> Run:

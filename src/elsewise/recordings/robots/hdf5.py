@@ -36,6 +36,8 @@ def member(group: Any, key: str) -> Any:
     """Return a group or data set that lies in this very file, or None if there is none."""
     import h5py
 
+    if key == ".":
+        return group
     link = group.get(key, getlink=True) if isinstance(group, h5py.Group) else None
     if link is None:
         return None
@@ -46,6 +48,19 @@ def member(group: Any, key: str) -> Any:
             "never followed. Copy the data into the file."
         )
     return found
+
+
+def length_of(group: Any, place: str) -> int:
+    """Return a data set's length, or 0 if there is none. h5py's objects would take much longer."""
+    from h5py import h5d, h5l, h5o
+
+    node = group.id
+    for key in (own.encode() for own in place.split("/") if own != "."):
+        links = getattr(node, "links", None)
+        if links is None or not links.exists(key) or links.get_info(key).type != h5l.TYPE_HARD:
+            return 0
+        node = h5o.open(node, key)
+    return node.shape[0] if isinstance(node, h5d.DatasetID) and node.shape else 0
 
 
 def leaves(node: Any, name: str, depth: int = 0) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from elsewise.recordings.opening import checked, reading, scan
 from elsewise.recordings.robots.lerobot_features import find_extras, is_depth
 from elsewise.recordings.robots.lerobot_videos import Stretch, Videos, files_under
 from elsewise.recordings.robots.runs import is_map, note_maps, under
-from elsewise.recordings.robots.stored import column_pictures, load_json, row_counts
+from elsewise.recordings.robots.stored import as_stored, column_pictures, load_json, row_counts
 from elsewise.recordings.table import Table
 from elsewise.recordings.video.cameras import CameraChoice, complete_cameras
 from elsewise.recordings.video.film import Film, Picks, Reel
@@ -57,7 +57,7 @@ def read_lerobot(root: Path, cameras: CameraChoice, notes: list[str]) -> Table:
             frame, cells = checked(
                 scan(path).drop(*pictured, *maps, strict=False), str(root), cells
             )
-            frame, own = _stretches(frame, path, rate)
+            frame, own = _stretches(as_stored(frame), path, rate)
         frames.append(frame)
         stretches += own
         for key in pictured:

@@ -1,9 +1,10 @@
 """Named arrays of several episodes as one table."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -15,6 +16,9 @@ from elsewise.recordings.video.film import Film, Reel, check_frame_count
 
 # Arrays of these names flag the steps that end an episode, and become no columns.
 TERMINATED, TRUNCATED = "(terminated)", "(truncated)"
+_SAMPLED = 300
+
+Place = TypeVar("Place")
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +56,29 @@ def is_map(shape: Sequence[int]) -> bool:
 def note_maps(names: Collection[str], notes: list[str]) -> None:
     if names:
         notes.append(f"Left out because they are neither vectors nor images: {listing(names)}.")
+
+
+def checked_lengths(
+    name: str, places: Sequence[Place], length: Callable[[Place], int], width: int, filmed: bool
+) -> list[int]:
+    """Return the rows at each place, unless together they pass the limit on cells or frames.
+
+    Counting thousands takes seconds, so a random sample that leaves no doubt refuses them first.
+    """
+
+    def check(rows: int) -> None:
+        check_size(name, rows, width)
+        check_frame_count(name, rows * filmed)
+
+    known: dict[int, int] = {}
+    if len(places) > _SAMPLED:
+        drawn = np.random.default_rng(0).choice(len(places), _SAMPLED, replace=False)
+        known = {k: length(places[k]) for k in drawn.tolist()}
+        sample = np.array([*known.values()])
+        check(int((sample.mean() - 5 * sample.std() / _SAMPLED**0.5) * len(places)))
+    lengths = [known[k] if k in known else length(place) for k, place in enumerate(places)]
+    check(sum(lengths))
+    return lengths
 
 
 def runs_table(path: Path, runs: Sequence[Run], extras: Collection[str], notes: list[str]) -> Table:

@@ -9,8 +9,8 @@ import polars as pl
 
 from elsewise.recordings.opening import check_bytes, reading, scan, shape_of
 from elsewise.recordings.robots.packing import Packing
-from elsewise.recordings.table import check_size
-from elsewise.recordings.video.film import Picks, check_frame_count, file_identity
+from elsewise.recordings.robots.runs import checked_lengths
+from elsewise.recordings.video.film import Picks, file_identity
 from elsewise.recordings.video.pictures import Pictures, Still, in_blocks
 
 _FRAMES_AT_ONCE = 128
@@ -23,21 +23,38 @@ def load_json(path: Path) -> dict[str, Any]:
         return dict(json.loads(path.read_bytes()))
 
 
+def as_stored(frame: pl.DataFrame) -> pl.DataFrame:
+    """Replace Arrow's extension types, which Hugging Face uses for matrices and JSON."""
+    return frame.with_columns(
+        _stored(pl.col(key), kind).alias(key) for key, kind in frame.schema.items()
+    )
+
+
+def _stored(cell: pl.Expr, kind: Any) -> pl.Expr:
+    if "Extension(" not in repr(kind):
+        return cell
+    if isinstance(kind, pl.Struct):
+        parts = kind.to_schema().items()
+        return pl.struct(_stored(cell.struct.field(key), own).alias(key) for key, own in parts)
+    if isinstance(kind, pl.List):
+        return cell.list.eval(_stored(pl.element(), kind.inner))
+    return _stored(cell.ext.storage(), kind.ext_storage())
+
+
 def row_counts(
     paths: Sequence[Path], columns: Sequence[pl.Expr], filmed: bool, name: str
 ) -> list[int]:
     """Count each file's rows from its footer, and refuse them at once if they pass a limit."""
-    counts, total, width = [], 0, 0
-    for path in paths:
+
+    def rows(path: Path) -> int:
         with reading(path, "data set"):
-            counts.append(scan(path).select(pl.len()).collect().item())
-            if not total:
-                first = scan(path).select(own.alias(str(k)) for k, own in enumerate(columns))
-                _, width = shape_of(first)
-        total += counts[-1]
-        check_size(name, total, width)
-        check_frame_count(name, total * filmed)
-    return counts
+            return scan(path).select(pl.len()).collect().item()
+
+    with reading(paths[0], "data set"):
+        _, width = shape_of(
+            scan(paths[0]).select(own.alias(str(k)) for k, own in enumerate(columns))
+        )
+    return checked_lengths(name, paths, rows, width, filmed)
 
 
 def column_cells(path: Path, column: pl.Expr, start: int, stop: int) -> pl.Series:

@@ -13,6 +13,7 @@ from jaxtyping import Float, Int
 
 from elsewise.core.errors import ElsewiseError
 from elsewise.core.footage import Frame, Size
+from elsewise.core.limits import MAX_FRAMES
 from elsewise.recordings.video.film import (
     Picks,
     check_frame_count,
@@ -38,17 +39,19 @@ _STAMPED = ("mov", "matroska", "gif")
 _SEEK_MARGIN = 16
 # On frames of fewer pixels, handing work to threads takes longer than the work.
 _THREADED_PIXELS = 256 * 256
+# After this many frames, a file that does not count its own can be judged too long.
+_FORETELLING = 20_000
 
 
 @contextmanager
-def _opened(path: Path, name: str) -> Iterator["InputContainer"]:
+def _opened(path: Path, name: str, **options: str) -> Iterator["InputContainer"]:
     import av
 
     try:
         if not path.is_file():
             raise ElsewiseError(f"Cannot read {name}: there is no such file. Check the path.")
         with av.open(
-            f"file:{path}", container_options=_ONLY_THIS_FILE, metadata_errors="replace"
+            f"file:{path}", container_options=_ONLY_THIS_FILE | options, metadata_errors="replace"
         ) as container:
             if not container.streams.video or container.streams.video[0].codec_context is None:
                 raise _unreadable(name, "it holds no pictures that can be decoded")
@@ -131,6 +134,7 @@ class VideoFile:
 def open_video(path: Path) -> VideoFile:
     """Time a video's frames, and refuse it if it is cut off."""
     name, path = str(path), path.absolute()
+    _check_declared_frames(path, name)
     with _opened(path, name) as container:
         stream = container.streams.video[0]
         kind = container.format.name.partition(",")[0]
@@ -162,6 +166,15 @@ def open_video(path: Path) -> VideoFile:
             quarter_turns=turns,
             written=file_identity(path),
         )
+
+
+def _check_declared_frames(path: Path, name: str) -> None:
+    """Refuse an MP4 by its header, if it is large enough to list too many frames."""
+    listed = path.suffix.lower() in (".mp4", ".mov", ".m4v") and path.is_file()
+    if listed and path.stat().st_size > 4 * MAX_FRAMES:
+        # To apply an edit list, FFmpeg would hold its index twice.
+        with _opened(path, name, advanced_editlist="0") as container:
+            check_frame_count(name, container.streams.video[0].frames)
 
 
 def _is_mirrored(frame: "VideoFrame") -> bool:
@@ -199,6 +212,8 @@ def _scan(
                 keys.append(tick)
             digest.update(memoryview(packet))
             check_frame_count(name, packets)
+            if packets == _FORETELLING and tick and packet.pos:
+                check_frame_count(name, (packets - 1) * _times_as_long(container, tick, packet.pos))
         frames = stream.decode(packet) if first is None or not packets_tell else []
         first = first or next(iter(frames), None)
         if not packets_tell:
@@ -213,6 +228,14 @@ def _scan(
     if promised > reached * (1 + 0.9 / len(ticks)):
         raise _unreadable(name, f"it ends at {reached:.4g} s of the {promised:.4g} s it declares")
     return first, np.array(ticks, dtype=float), keys, digest.hexdigest()
+
+
+def _times_as_long(container: "InputContainer", tick: int, position: int) -> float:
+    """Return the file's length over that read so far: the lesser by its time and its bytes."""
+    stream = container.streams.video[0]
+    seconds = (tick - (stream.start_time or 0)) * float(stream.time_base or 0)
+    by_time = (container.duration or 0) / 1e6 / seconds if seconds > 0 else 0
+    return min(by_time, 1.1 * (container.size or 0) / position)
 
 
 def _promised_seconds(container: "InputContainer", kind: str, packets: int) -> float:

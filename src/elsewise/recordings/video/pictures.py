@@ -13,6 +13,7 @@ import numpy as np
 
 from elsewise.core.errors import ElsewiseError, unreadable
 from elsewise.core.footage import Footage, Frame, Frames, Size
+from elsewise.core.limits import MAX_FRAME_PIXELS
 from elsewise.recordings.video.film import (
     SOLE_CAMERA,
     Film,
@@ -89,7 +90,12 @@ def decoded(file: Path | io.BytesIO, name: str) -> Frame:
             )
     except ElsewiseError:
         raise
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError as error:
+        raise ElsewiseError(
+            f"{name} has more than {MAX_FRAME_PIXELS:,} pixels, which is the limit. "
+            "Export it at another size."
+        ) from error
+    except (OSError, ValueError, SyntaxError) as error:
         raise ElsewiseError(
             f"{name} is not a readable picture. It may be cut off: copy or export it again."
         ) from error

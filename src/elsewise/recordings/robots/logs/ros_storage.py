@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from elsewise.core.errors import ElsewiseError
 from elsewise.core.extras import ROBOTS, import_extra
 from elsewise.recordings.robots.logs.ros_types import kind_of, typestore
+from elsewise.recordings.robots.logs.topics import FEWEST_MESSAGES
 
 BAG_SUFFIXES = (".bag", ".db3", ".mcap")
 _REPAIRS = {".bag": "rosbag reindex", ".mcap": "mcap recover"}
@@ -35,7 +37,7 @@ class MessageType:
     @classmethod
     def of(cls, connection: Any) -> "MessageType":
         msgdef, ros1 = connection.msgdef, hasattr(connection.ext, "latching")
-        return cls(connection.msgtype, msgdef.data, msgdef.format.name == "IDL", ros1)
+        return cls(_type_name(connection), msgdef.data, msgdef.format.name == "IDL", ros1)
 
     @cached_property
     def store(self) -> Any:
@@ -63,15 +65,14 @@ class Storage:
         with _opened(path, skim=True) as reader:
             counts: Counter[str] = Counter()
             types, samples = {}, {}
-            sizes = _counts(reader)
-            for own in sorted(reader.connections, key=lambda own: -sizes[own.id]):
+            for own in sorted(reader.connections, key=lambda own: -own.msgcount):
                 topic = _topic(own)
-                if sizes[own.id] and topic not in types:
+                if own.msgcount and topic not in types:
                     types[topic] = MessageType.of(own)
-                    if not kind_of(topic, own.msgtype):
-                        samples[topic] = next(iter(reader.messages([own])), (0, 0, b""))[2]
-                if topic in types and own.msgtype == types[topic].name:
-                    counts[topic] += sizes[own.id]
+                    if own.msgcount >= FEWEST_MESSAGES and not kind_of(topic, _type_name(own)):
+                        samples[topic] = next(reader.messages([own]), (0, 0, b""))[2]
+                if topic in types and _type_name(own) == types[topic].name:
+                    counts[topic] += own.msgcount
             if not counts:
                 raise ElsewiseError(f"{path} holds no messages. Check the recording.")
             return cls(path, reader.start_time, reader.end_time, counts, types, samples)
@@ -86,7 +87,7 @@ class Storage:
                 for own in reader.connections
                 if _topic(own) in topics
                 and _topic(own) in self.types
-                and own.msgtype == self.types[_topic(own)].name
+                and _type_name(own) == self.types[_topic(own)].name
             ]
             known = {own.id: (_topic(own), MessageType.of(own)) for own in chosen}
             for own, received, raw in reader.messages(chosen, start) if chosen else ():
@@ -98,13 +99,17 @@ def _topic(connection: Any) -> str:
     return "/" + connection.topic.lstrip("/")
 
 
-def _counts(reader: Any) -> Counter[int]:
-    if not hasattr(reader, "chunk_infos"):
-        return Counter({own.id: own.msgcount for own in reader.connections})
-    counts: Counter[int] = Counter()
-    for chunk in reader.chunk_infos:
-        counts.update(chunk.connection_counts)
-    return counts
+def _type_name(connection: Any) -> str:
+    """Some writers of MCAP leave out the `msg` of `package/msg/Type`."""
+    name = connection.msgtype
+    return name.replace("/", "/msg/") if name.count("/") == 1 else name
+
+
+class _QuotedPath(type(Path())):  # type: ignore[misc]
+    """rosbags formats a database's path into a URI, where `#`, `?` and `%` have a meaning."""
+
+    def __format__(self, _: str) -> str:
+        return quote(str(self), safe="/\\: ")
 
 
 @contextmanager
@@ -113,10 +118,15 @@ def _opened(path: Path, skim: bool = False) -> Iterator[Any]:
     import_extra("rosbags", ROBOTS)
     from rosbags import rosbag1, rosbag2
 
-    ros1 = path.suffix.lower() == ".bag" and not path.is_dir()
-    opener = (_skimming(rosbag1.Reader) if skim else rosbag1.Reader) if ros1 else rosbag2.Reader
+    from elsewise.recordings.robots.logs.ros_skimming import Ros1Skimmer, SqliteSkimmer
+
+    opener: Any = rosbag2.Reader
+    if path.suffix.lower() == ".bag" and not path.is_dir():
+        opener = Ros1Skimmer if skim else rosbag1.Reader
+    elif skim and SqliteSkimmer.fits(path):
+        opener = SqliteSkimmer
     try:
-        with opener(path) as reader:
+        with opener(_QuotedPath(path)) as reader:
             yield reader
     except ElsewiseError:
         raise
@@ -133,19 +143,3 @@ def _opened(path: Path, skim: bool = False) -> Iterator[Any]:
             f"{path} is not a readable ROS bag ({reason}). It may be cut off: copy it again, or "
             f"repair it with `{repair}`."
         ) from error
-
-
-def _skimming(reader: Any) -> Any:
-    class Skimming(reader):
-        """Indexes only the chunks where a topic begins. All of them take seconds and gigabytes."""
-
-        @cached_property
-        def firsts(self) -> set[int]:
-            chunks = reversed(self.chunk_infos)
-            return {*{key: own.pos for own in chunks for key in own.connection_counts}.values()}
-
-        def read_index_data(self, pos: int, indexes: Any) -> None:
-            if pos in self.firsts:
-                super().read_index_data(pos, indexes)
-
-    return Skimming
