@@ -23,8 +23,9 @@ lint: .venv/.test
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
+# Old libraries call what their own newer dependencies deprecate.
 floors: .floors/installed
-	OMP_NUM_THREADS=1 .floors/bin/pytest $(QUICK)
+	OMP_NUM_THREADS=1 .floors/bin/pytest -W ignore::DeprecationWarning $(QUICK)
 
 # Every base dependency, and the extra `robots`, at exactly its declared lower bound.
 .floors/installed: pyproject.toml constraints.txt
