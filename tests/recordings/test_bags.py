@@ -11,6 +11,8 @@ from PIL import Image
 
 from elsewise import ElsewiseError
 from elsewise.recordings import read, read_like
+from elsewise.recordings.opening import Opening
+from elsewise.recordings.robots.logs.reading import read_logs
 
 rosbag1 = pytest.importorskip("rosbags.rosbag1")
 rosbag2 = pytest.importorskip("rosbags.rosbag2")
@@ -162,6 +164,15 @@ def test_topics_are_chosen_by_name_and_a_model_finds_its_own(bag):
         read(path, topics="/imo")
     with pytest.raises(ElsewiseError, match="has only the topics '/other'"):
         read_like(episodes.layout, bag(points("/other", ticks(10)), "other.bag"))
+
+
+def test_what_a_flag_names_is_read_however_slow_or_minor(bag):
+    opening = Opening(columns=("/battery", "/imu.orientation_covariance.4"))
+    tables = read_logs(bag(robot()), opening, [])
+    names = {name for table in tables for name in table.cells.columns}
+    assert {"/battery.point.x", "/imu.orientation_covariance.4", "/cmd_vel.linear.x"} < names
+    assert not any("velocity_covariance" in name or "/home" in name for name in names)
+    assert tables[-1].units["/imu.angular_velocity.z"] == "rad/s"
 
 
 @pytest.mark.parametrize(
