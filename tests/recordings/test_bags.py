@@ -155,7 +155,7 @@ def test_a_robots_bag_reads_without_flags(bag, name, options, inside):
 
 def test_topics_are_chosen_by_name_and_a_model_finds_its_own(bag):
     path = bag(robot())
-    episodes = read(path, topics="battery,/SCAN,c*_vel", controls="/cmd_vel")
+    episodes = read(path, topics="battery,/SCAN,c*_vel", controls="/cmd_vel", keep="/scan.ranges")
     assert (episodes.layout.period, len(episodes.layout.controls)) == (0.5, 6)
     assert {"/battery.point.x", "/scan.ranges.3"} < {*episodes.layout.states}
     for fitted in episodes, read(path):
@@ -196,7 +196,7 @@ def test_stamps_are_used_only_where_they_are_sound(bag, stamp, received):
 def test_a_slow_simulation_goes_by_its_own_clock(bag):
     rows = points("/a", ticks(20), lambda t: 7 + t, lambda t: 4 * t)
     rows += [(4 * t, "/u", "std_msgs/msg/Float64", {"data": t}) for t in ticks(20)]
-    episodes = read(bag(rows))
+    episodes = read(bag(rows), keep="/u.data")
     assert episodes.layout.period == pytest.approx(0.05)
     np.testing.assert_allclose(column(episodes, "/u.data"), -episodes.values[:, 1], atol=1e-5)
 

@@ -28,7 +28,7 @@ def test_stretches_are_evenly_spread_however_the_files_are_cut(tmp_path, lengths
     for number, first in enumerate(np.cumsum([0, *lengths[:-1]])):
         part = counter(lengths[number], first).with_columns(episode=0)
         part.write_parquet(tmp_path / f"{number}.parquet", row_group_size=170)
-    episodes = elsewise.read(tmp_path)
+    episodes = elsewise.read(tmp_path, keep="count")
     assert sorted(episodes.values[:, 0]) == [row for row in range(3000) if row % 300 < 100]
     assert episodes.run_lengths.max() == 100
     assert any("Of 3,000 rows, 1,000 are used" in warning for warning in episodes.warnings)

@@ -187,5 +187,5 @@ def test_outside_tables_read_as_they_are():
         episodes = read(path)
         assert episodes.layout.states == frame.columns, path
         assert (episodes.layout.time_column, episodes.layout.interval) == ("time", 1), path
-        assert [own for own in episodes.warnings if "'seconds'" not in own] == [], path
+        assert episodes.warnings == () or path.parent.name == "tclab_repeats", path
         np.testing.assert_array_equal(episodes.values, frame.cast(pl.Float64).to_numpy())

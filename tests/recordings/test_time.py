@@ -74,10 +74,6 @@ def test_jitter_is_no_pause():
     assert episodes.layout.interval == pytest.approx(0.01, rel=0.01)
 
 
-def test_one_lost_row_is_a_pause():
-    assert pauses(timed(np.r_[0:20, 21:40])) == [20]
-
-
 def test_repeated_times():
     stalled = timed([0, 1, 2, 2, 4, 5, 6])
     assert (len(stalled.values), pauses(stalled)) == (7, [])

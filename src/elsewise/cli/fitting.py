@@ -29,6 +29,20 @@ class Reading:
     "Align sensors to one rate, such as 50Hz or 20ms. Alone, it picks the rate."
     camera: list[str] = field(default_factory=list)
     "The cameras to use, as a,b; all by default. none reads no frames."
+    keep: list[str] = field(default_factory=list)
+    "Columns that are states as recorded, though they look like counters or hold codes."
+    name_column: list[str] = field(default_factory=list)
+    "In a long table, the column that names each row's signal, if it is not found."
+    time_unit: str | None = None
+    "What the time column counts: ns, us, ms, s, min, h or d."
+    day_first: bool = False
+    "01/02/2024 is the first of February."
+    month_first: bool = False
+    "01/02/2024 is the second of January."
+    encoding: str | None = None
+    "That of text files which are not Unicode, such as cp1250."
+    topics: list[str] = field(default_factory=list)
+    "The topics to read from a bag or a flight log, as a,b."
 
     def options(self) -> dict[str, Any]:
         return {k: ",".join(v) or () if isinstance(v, list) else v for k, v in asdict(self).items()}

@@ -25,6 +25,13 @@ def fit(
     time_column: str | None = None,
     fps: float | None = None,
     resample: str | None = None,
+    keep: Columns = (),
+    name_column: Columns = (),
+    time_unit: str | None = None,
+    day_first: bool = False,
+    month_first: bool = False,
+    encoding: str | None = None,
+    topics: Columns = (),
     world: Path | None = None,
     mode: str | None = None,
     context: int = 4,
@@ -55,6 +62,13 @@ def fit(
         time_column: The column that holds the time, if its name is not obvious.
         fps: The true number of rows per second.
         resample: Align sensors to one rate, such as 50Hz, which is then the rate to act at.
+        keep: Columns that are states as recorded, though they look like counters or hold codes.
+        name_column: In a long table, the column that names each row's signal, if it is not found.
+        time_unit: What the time column counts: ns, us, ms, s, min, h or d.
+        day_first: 01/02/2024 is the first of February.
+        month_first: 01/02/2024 is the second of January.
+        encoding: That of text files which are not Unicode, such as cp1250.
+        topics: The topics to read from a bag or a flight log, as a,b.
         world: A fitted model, whose states are planned on and whose dynamics rank the plans.
         mode: plan (actions and outcomes), states (outcomes, with inverse dynamics) or policy
             (actions). The default is plan, or policy without a reward or a goal.
@@ -74,7 +88,7 @@ def fit(
         overwrite: Replace the model in --out.
     """
     flags = {name: value for name, value in locals().items() if name != "data"}
-    flags |= {name: ",".join(flags[name]) for name in ("controls", "goal", "ignore")}
+    flags |= {name: ",".join(value) for name, value in flags.items() if isinstance(value, tuple)}
     planner = elsewise.planner.fit(*data, **flags)
     print(planner)
     tell("wrote", out)

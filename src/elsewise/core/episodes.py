@@ -38,6 +38,15 @@ class Column(Record):
     categories: tuple[str, ...] = ()
     # What the header or the cells give as the unit, beyond the name.
     unit: str = _optional("")
+    # Numbers that stand for no reading.
+    codes: tuple[float, ...] = _optional(())
+    # Logged rarely or only on change, so that a value holds until the next.
+    held: bool = _optional(False)
+
+    @property
+    def caption(self) -> str:
+        """The name, with any unit that is not part of it."""
+        return f"{self.name} ({self.unit})" if self.unit else self.name
 
     def wrap(self, values: np.ndarray) -> np.ndarray:
         """Bring continuous values back to the interval that the column is recorded in."""
@@ -45,6 +54,26 @@ class Column(Record):
             return values
         low, high = self.wraps
         return values - (high - low) * np.floor((values - low) / (high - low))
+
+
+class Quaternion(Record):
+    """Four columns of an orientation. Of q and -q, an episode starts at the one nearer `usual`."""
+
+    columns: tuple[str, ...]
+    usual: tuple[float, ...]
+
+
+class Spelling(Record):
+    """What the user said of how the files are written, which holds for later ones too."""
+
+    name_columns: tuple[str, ...] = ()
+    # In seconds.
+    time_unit: float | None = None
+    day_first: bool | None = None
+    encoding: str | None = None
+    topics: tuple[str, ...] = ()
+    # States that are taken just as they are recorded.
+    kept: tuple[str, ...] = ()
 
 
 class Layout(Record):
@@ -66,8 +95,8 @@ class Layout(Record):
     resampled: bool = False
     # The cameras whose frames go with the rows, from left to right.
     cameras: tuple[str, ...] = _optional(())
-    # The topics of a bag or flight log that --topics chose.
-    topics: tuple[str, ...] = _optional(())
+    quaternions: tuple[Quaternion, ...] = _optional(())
+    spelling: Spelling = _optional(Spelling())
 
     def names(self, *roles: Role) -> list[str]:
         """Return the names of the columns that have one of `roles`."""
@@ -89,6 +118,11 @@ class Layout(Record):
     @property
     def variables(self) -> list[str]:
         return self.names("state", "control")
+
+    @property
+    def units(self) -> dict[str, str]:
+        """The units of the states that have one, by name."""
+        return {own.name: own.unit for own in self.columns if own.unit and own.role == "state"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -9,6 +9,10 @@ class ElsewiseError(ValueError):
     """A mistake that the user can fix. The message says what, where, and the remedy."""
 
 
+class PastLimit(ElsewiseError):
+    """Input past a stated limit, which more rows could not bring back within it."""
+
+
 class ElsewiseWarning(UserWarning):
     """A reason to doubt the data or an answer."""
 

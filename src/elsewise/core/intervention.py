@@ -18,6 +18,12 @@ _FORM = re.compile(r"(?P<name>.+)=(?P<value>[^=@]+)(?:@(?P<steps>[^=@]*))?", re.
 _STEPS = re.compile(r"\s*([0-9]{0,12})\s*(:?)\s*([0-9]{0,12})\s*")
 _LENDER = re.compile(r"episode\s*:\s*(?P<label>.+)", re.IGNORECASE | re.DOTALL)
 _EXAMPLES = "Write fan=0.8, fan+=0.1, fan*=2 or fan=0.8@10:20."
+# What stands for 1 and 0, in a table's cells and in a change.
+SWITCH_WORDS = {
+    word: 1 - value
+    for pair in ("true false", "on off", "yes no", "wahr falsch", "vrai faux", "verdadero falso")
+    for value, word in enumerate(pair.split())
+}
 
 
 @dataclass(frozen=True)
@@ -79,7 +85,7 @@ def _value(word: str, column: Column, sign: str, text: str) -> float:
         category = match_name(word, column.categories, "--do", f"'{column.name}'")
         return float(column.categories.index(category))
     try:
-        value = float(word)
+        value = float(SWITCH_WORDS.get(word.lower(), word.removesuffix(column.unit)))
     except ValueError:
         value = math.nan
     if not math.isfinite(value):

@@ -35,7 +35,7 @@ def draw_answer(table: pl.DataFrame) -> Figure:
         if is_whatif:
             axes.plot(rows["step"], rows["recorded"], color=INK, linewidth=1.1, label="recorded")
         _band(axes, rows, *((ORANGE, "what-if") if is_whatif else (BLUE, "forecast")))
-        axes.set_title(label(rows["variable"][0], 40))
+        axes.set_title(_caption(rows))
     title += f", {MOST_PANELS} of {total} states" * (total > MOST_PANELS)
     return finish(figure, grid, f"{title}, by step")
 
@@ -57,10 +57,15 @@ def draw_held_out(
                 series[start - 1], start, stop, MUTED, "--", linewidth=1, label="last value"
             )
             _band(axes, rows, BLUE, "forecast")
-        axes.set_title(label(name, 40))
+        axes.set_title(_caption(rows))
     title = f"Episode {label(forecasts[0]['episode'][0], 60)}"
     title += f", {MOST_PANELS} of {len(names)} states" * (len(names) > MOST_PANELS)
     return finish(figure, grid, f"{title}, by step")
+
+
+def _caption(rows: pl.DataFrame) -> str:
+    unit = rows["unit"][0] if "unit" in rows.columns else None
+    return label(rows["variable"][0], 40) + (f" ({label(unit, 12)})" if unit else "")
 
 
 def _movement(rows: pl.DataFrame) -> float:

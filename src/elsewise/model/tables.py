@@ -42,7 +42,7 @@ def state_table(states: np.ndarray, names: list[str], episodes: Episodes) -> pl.
 
 def check_table(found: Assessment, reference: Assessment, layout: Layout) -> pl.DataFrame:
     """List each state's figures on new recordings, judged against those on held-out ones."""
-    return pl.DataFrame(
+    table = pl.DataFrame(
         {
             "variable": name,
             "steps": found.horizon,
@@ -54,3 +54,5 @@ def check_table(found: Assessment, reference: Assessment, layout: Layout) -> pl.
         }
         for name, new, old in zip(layout.states, found.states, reference.states, strict=True)
     )
+    units = pl.Series("unit", [layout.units.get(name) for name in layout.states], pl.String)
+    return table.with_columns(units) if layout.units else table

@@ -202,6 +202,8 @@ class Answerer:
         if not request.open_ended:
             columns["recorded"] = np.concatenate([c.recorded[:, :n_states] for c in cases]).ravel()
         table = pl.DataFrame(columns, nan_to_null=True)
+        if units := self.layout.units:
+            table = table.with_columns(unit=pl.col("variable").replace_strict(units, default=None))
         return Reply(table, tuple(warnings), tuple(notes), any(c.reacts for c in doubtful))
 
 

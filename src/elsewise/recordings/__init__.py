@@ -1,7 +1,7 @@
 """Files and frames become `Episodes`; results become files."""
 
 from elsewise.recordings.overview import Overview, describe
-from elsewise.recordings.reading import read, read_with
+from elsewise.recordings.reading import read, read_with, spelling_of
 from elsewise.recordings.rereading import read_like
 from elsewise.recordings.video.encoding import write_video
 from elsewise.recordings.video.experiments import twins
@@ -18,6 +18,7 @@ __all__ = [
     "read_like",
     "read_with",
     "resized",
+    "spelling_of",
     "twins",
     "write_table",
     "write_video",

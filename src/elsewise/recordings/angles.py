@@ -7,6 +7,11 @@ import numpy as np
 from elsewise.recordings.pace import steps_of
 
 _RANGES = [(-math.pi, math.pi), (0.0, math.tau), (-180.0, 180.0), (0.0, 360.0)]
+# An encoder's counts, and registers that overflow.
+_COUNTS = [(0.0, float(n)) for n in (1000, 2000, 3600, 4000, 10000, 36000)]
+_COUNTS += [
+    (low * 2.0**k, (low + 1) * 2.0**k) for k in (*range(8, 21), 24, 32) for low in (0, -0.5)
+]
 _NEIGHBOURS = np.array([-4, -3, -2, -1, 1, 2, 3, 4])
 
 
@@ -17,10 +22,13 @@ def find_wrap(values: np.ndarray, episode: np.ndarray) -> tuple[float, float] | 
     if len(values) < 10:
         return None
     least, most = values.min(), values.max()
-    for low, high in _RANGES:
+    counts = [] if (values % 1).any() else _COUNTS
+    # Of the ranges that hold the values, the tightest leaves the least unexplained.
+    for low, high in sorted(_RANGES + counts, key=lambda ends: ends[1] - ends[0]):
         period = high - low
         # Rounding can put pi just outside.
-        inside = low - 1e-3 * period <= least and most <= high + 1e-3 * period
+        slack = 1e-3 * period * ((low, high) in _RANGES)
+        inside = low - slack <= least and most <= high + slack
         if inside and most - least > period / 2 and _heals(values, episode, period):
             return low, high
     return None

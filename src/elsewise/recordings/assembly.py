@@ -6,22 +6,25 @@ from typing import Any
 
 import numpy as np
 
-from elsewise.core.episodes import Episodes, Layout
-from elsewise.core.errors import ElsewiseError
+from elsewise.core.episodes import Column, Episodes, Layout, Quaternion
+from elsewise.core.errors import ElsewiseError, listing
 from elsewise.recordings.joining import group_runs, number_episodes
+from elsewise.recordings.quaternions import signs
 from elsewise.recordings.resampling import stacked
-from elsewise.recordings.table import Stack
+from elsewise.recordings.table import Samples, Stack
 from elsewise.recordings.timeline import Rows, put_in_order
 from elsewise.recordings.times import parse_times
 
+_ENDINGS = ("terminated", "truncated")
+
 
 def arrange(
-    stack: Stack, layout: Layout, values: Sequence[np.ndarray], notes: list[str]
-) -> tuple[Rows, float]:
-    """Return the rows in order, and the seconds in the unit of their times."""
+    stack: Stack, layout: Layout, values: Sequence[Samples], notes: list[str], filmed: bool
+) -> tuple[Rows, float | None]:
+    """Return the rows in order, and the seconds in the unit of their times, if known."""
     if not stack.tables:
         none = np.empty(0, dtype=int)
-        return Rows(np.empty((0, len(values))), none, [], none, none, none), 1.0
+        return Rows(np.empty((0, len(values))), none, [], none, none, none), None
     clock = layout.time_column
     runs = group_runs(stack, layout.variables, layout.resampled, notes)
     episode, ids = number_episodes(stack, layout.episode_column, runs, notes)
@@ -31,28 +34,47 @@ def arrange(
             f"{untimed[0]} has no time column to match the other sources by. "
             "Add one, or name it with --time-column."
         )
-    times, unit = parse_times(stack, clock) if clock else (np.arange(len(episode)), 1.0)
+    times, unit = parse_times(stack, clock) if clock else (np.arange(len(episode)), None)
     origin = np.arange(len(episode))
-    rows = Rows(stacked(values, len(origin)), episode, ids, times, stack.source, origin, clock)
+    # Side by side, the sensors of one run would be mostly empty cells.
+    scattered = (
+        tuple(values) if (stack.streamed or len(set(runs)) < len(runs)) and not filmed else ()
+    )
+    dense = stacked([] if scattered else [own.spread(len(origin)) for own in values], len(origin))
+    rows = Rows(dense, episode, ids, times, stack.source, origin, clock, scattered=scattered)
     if clock:
         rows = put_in_order(rows, clock, notes)
     else:
         rows = replace(rows.take(np.argsort(episode, kind="stable")), times=origin * 1.0)
-    return replace(rows, endings=_endings(stack, rows)), stack.tables[0].time_unit or unit
+    return replace(rows, endings=_endings(stack, rows)), unit
 
 
-def _endings(stack: Stack, rows: Rows) -> dict[str, tuple[bool, bool]]:
-    if all(table.terminated is None and table.truncated is None for table in stack.tables):
-        return {}
-    flags = [
-        [
-            np.zeros(len(table.cells)) if own is None else own
-            for own in (table.terminated, table.truncated)
-        ]
-        for table in stack.tables
-    ]
-    last = np.concatenate(flags, axis=1)[:, rows.origin[rows.bounds[1:] - 1]]
-    return {label: (bool(a), bool(b)) for label, a, b in zip(rows.ids, *last, strict=True)}
+def _endings(stack: Stack, rows: Rows) -> dict[str, dict[str, bool]]:
+    endings = {}
+    for kind in _ENDINGS:
+        flags = [getattr(table, kind) for table in stack.tables]
+        if all(own is not None for own in flags):
+            last = np.concatenate(flags)[rows.origin[rows.bounds[1:] - 1]]
+            endings[kind] = dict(zip(rows.ids, last.astype(bool).tolist(), strict=True))
+    return endings
+
+
+def continuous(
+    rows: Rows, columns: Sequence[Column], quaternions: Sequence[Quaternion], notes: list[str]
+) -> Rows:
+    """Give each quaternion the sign at which it does not jump."""
+    names = [column.name for column in columns]
+    for quaternion in quaternions:
+        places = [names.index(name) for name in quaternion.columns]
+        parts = [rows.series(k) for k in places]
+        sign = signs(parts, quaternion.usual, rows.episode)
+        if (sign < 0).any():
+            rows = rows.with_series({k: part * sign for k, part in zip(places, parts, strict=True)})
+            notes.append(
+                f"{listing(quaternion.columns)} are a quaternion that changes sign. The same "
+                "orientations are given the sign at which it does not."
+            )
+    return rows
 
 
 def assemble(
@@ -60,7 +82,12 @@ def assemble(
 ) -> Episodes:
     """Wrap ordered rows as `Episodes`, with `changes` made to the layout."""
     shown = np.split(rows.origin, rows.bounds[1:-1])
-    ended = np.array([rows.endings.get(label, (False, False)) for label in rows.ids])
+    terminated, truncated = (
+        np.array([rows.endings[kind][label] for label in rows.ids])
+        if kind in rows.endings
+        else None
+        for kind in _ENDINGS
+    )
     return Episodes(
         layout=layout.model_copy(update=changes),
         values=rows.values,
@@ -69,6 +96,6 @@ def assemble(
         after_pause=after_pause,
         warnings=tuple(dict.fromkeys(notes)),
         footage=tuple(film.pick(own) for film, own in zip(rows.films, shown, strict=False)),
-        terminated=ended[:, 0] if rows.endings else None,
-        truncated=ended[:, 1] if rows.endings else None,
+        terminated=terminated,
+        truncated=truncated,
     )

@@ -1,211 +1,187 @@
-"""One reader for each kind of file."""
+"""One reader for each kind of file, packed or not."""
 
-import csv
-import fnmatch
-import io
-import re
+import bz2
+import gzip
+import lzma
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from itertools import islice, zip_longest
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
+from typing import Any
 
-import numpy as np
-import polars as pl
-
-from elsewise.core.errors import ElsewiseError, listing, unreadable
-from elsewise.recordings.frames import arrays_table, frame_table
+from elsewise.core.errors import ElsewiseError, PastLimit, listing, unreadable
+from elsewise.core.limits import MAX_CELLS
+from elsewise.recordings.arrays import load_array, load_arrays, load_matlab
+from elsewise.recordings.delimited import count_cells, text_grid
+from elsewise.recordings.descriptions import without_descriptions
+from elsewise.recordings.frames import arrays_table, frame_table, memory_table
 from elsewise.recordings.header import SEARCHED_ROWS, grid_table
-from elsewise.recordings.opening import check_bytes, checked, damaged, reading, scan
-from elsewise.recordings.table import Table, check_size
+from elsewise.recordings.opening import (
+    Opening,
+    check_archive,
+    check_bytes,
+    checked,
+    damaged,
+    reading,
+    scan,
+)
+from elsewise.recordings.table import Finder, Table, check_size, distinct_labels, natural_order
+from elsewise.recordings.workbook import workbook_tables
 
-# A table of numbers has too few letters to tell one legacy code page from another.
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
-_SAMPLE_CHARACTERS = 3000
-_ROWS_AT_ONCE = 2000
-# A cell that is only formatted closes its own tag.
-_FILLED_COLUMN = re.compile(rb'<c r="([A-Z]{1,3})[^>]*[^/]>')
-_FILLED_ROW = re.compile(rb'<c r="[A-Z]{1,3}([0-9]{1,7})[^>]*[^/]>')
+_TEXT = (".csv", ".tsv", ".txt")
+# Wherever these are found, they are tables.
+SUFFIXES = (*_TEXT, ".xlsx", ".parquet", ".npz")
+# These often hold something else, so in a folder they count only if nothing else does.
+RARE_SUFFIXES = (".dat", ".lvm", ".tab", ".mat", ".npy", ".zip")
+_PACKERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_BINARY = (*SUFFIXES[3:], *RARE_SUFFIXES[3:])
+_ALL = Opening()
 
 
-# Finds the table in a grid of text, given its name, line numbers, notes and any separator.
-Finder = Callable[..., Table]
+def unpacked_name(path: Path) -> Path:
+    """Return what a file is called once it is no longer compressed."""
+    return path.with_suffix("") if path.suffix.lower() in _PACKERS else path
 
 
-def file_tables(path: Path, notes: list[str], finder: Finder = grid_table) -> list[Table]:
-    """Read a file by its suffix."""
+def is_junk(name: str) -> bool:
+    """Say whether a file or folder is the operating system's, or is meant for people."""
+    hidden = name.startswith((".", "~$", "__MACOSX"))
+    return hidden or PurePosixPath(name).stem.casefold() in ("readme", "license")
+
+
+def is_peekable(path: Path) -> bool:
+    """Say whether a file takes long to read, and has first rows that can be read alone."""
+    suffix = path.suffix.lower()
+    return suffix in (*_TEXT, ".parquet") and path.is_file() and path.stat().st_size > 2**23
+
+
+def file_tables(
+    path: Path, notes: list[str], finder: Finder = grid_table, opening: Opening = _ALL
+) -> list[Table]:
+    """Read a file by its suffix. One of no known suffix is text."""
     try:
         size = path.stat().st_size
-        if path.suffix.lower() not in _READERS:
-            raise ElsewiseError(
-                f"{path} is not a kind of table that can be read. Use {', '.join(SUFFIXES)}, "
-                "a video such as .mp4, or a robot's .hdf5."
-            )
         check_bytes(path, size)
         if size == 0:
             raise ElsewiseError(f"{path} is empty. Export it again.")
-        tables = _READERS[path.suffix.lower()](path, notes, finder)
+        tables = _read(path, notes, finder, opening)
     except OSError as error:
         raise unreadable(path, error) from error
     return [replace(table, label=table.label or path.stem) for table in tables]
 
 
-def _check_archive(path: Path, kind: str) -> None:
-    """Refuse a zipped format by its unpacked size."""
+def refuse_too_many_cells(paths: Sequence[Path], opening: Opening) -> None:
+    """Count the cells of large texts first, as splitting them takes far more time and memory."""
+    texts = [path for path in paths if unpacked_name(path).suffix.lower() not in _BINARY]
+    sizes = {path: path.stat().st_size for path in texts if path.is_file()}
+    if (
+        sum(size * (1 if unpacked_name(path) == path else 1000) for path, size in sizes.items())
+        < MAX_CELLS
+    ):
+        return
+    cells = 0
+    for path, size in sizes.items():
+        check_bytes(path, size)
+        try:
+            with _PACKERS.get(path.suffix.lower(), open)(path, "rb") as file:
+                cells = count_cells(file, path, opening, cells)
+        except PastLimit:
+            raise
+        except (ElsewiseError, OSError, EOFError, lzma.LZMAError, zlib.error):
+            # Reading the file will say what is wrong with it.
+            continue
+
+
+def _read(path: Path, notes: list[str], finder: Finder, opening: Opening) -> list[Table]:
+    suffix = path.suffix.lower()
+    if suffix in _PACKERS:
+        return _compressed(path, notes, finder, opening)
+    if suffix == ".zip":
+        return _archive(path, notes, finder, opening)
+    if suffix == ".xlsx":
+        return workbook_tables(path, notes, finder)
+    if suffix == ".parquet":
+        with reading(path, "Parquet"):
+            check_size(str(path), 0, len(scan(path).collect_schema()))
+            frame, _ = checked(scan(path).head(SEARCHED_ROWS if opening.peek else 2**62), str(path))
+        return [frame_table(frame.get_columns(), str(path), notes)]
+    if suffix == ".npy":
+        return [memory_table(load_array(path), str(path), notes)]
+    if suffix in (".npz", ".mat"):
+        arrays = load_arrays(path) if suffix == ".npz" else load_matlab(path, notes)
+        return [arrays_table(arrays, str(path), notes)]
     try:
-        with zipfile.ZipFile(path) as archive:
-            check_bytes(path, sum(member.file_size for member in archive.infolist()))
-    except (zipfile.BadZipFile, NotImplementedError, UnicodeError) as error:
-        raise damaged(path, kind, error) from error
-
-
-def _delimited(path: Path, notes: list[str], finder: Finder) -> list[Table]:
-    import charset_normalizer
-    import clevercsv
-
-    decoded = charset_normalizer.from_bytes(
-        path.read_bytes(), cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False
-    ).best()
-    if decoded is None:
-        raise ElsewiseError(f"{path} is not text. Save it as CSV in UTF-8.")
-    # Loggers and fixed-width exports pad with NULs.
-    content = str(decoded).removeprefix("\ufeff").replace("\0", "").encode()
-    del decoded
-    lines = io.TextIOWrapper(io.BytesIO(content), "utf-8")
-    sample = _sample(lines)
-    # A space in a name or title alone separates nothing.
-    marks = ",;\t| " if " " in sample.rpartition("\n")[2] else ",;\t|"
-    dialect = clevercsv.Detector().detect(sample or ",", delimiters=list(marks))
-    if dialect is None:
-        raise ElsewiseError(f"{path} has no clear separator. Save it as CSV, with commas.")
-    lines.seek(0)
-    separator = dialect.delimiter or ","
-    # Where spaces separate, neither padding nor the space in "# time x y" starts a cell.
-    spaced = (line.strip().replace("# ", "#", 1) for line in lines)
-    rows = _rows(spaced if separator == " " else lines, separator, path)
-    chunks, numbers = [], []
-    while chunk := list(islice(rows, _ROWS_AT_ONCE)):
-        numbers += [number for number, _ in chunk]
-        check_size(str(path), len(numbers), max(len(row) for _, row in chunk))
-        columns = enumerate(zip_longest(*(row or [""] for _, row in chunk)))
-        chunks.append(pl.DataFrame([pl.Series(str(k), cells, pl.String) for k, cells in columns]))
-    grid = pl.concat(chunks or [pl.DataFrame()], how="diagonal")
-    return [finder(str(path), grid, np.array(numbers), notes, separator)]
-
-
-def _sample(lines: Iterator[str]) -> str:
-    """Return some lines from below any titles, under the last line that reads like a header."""
-    plain = (line.strip(" \n")[:50_000] for line in lines if line.strip() and line[0] != "#")
-    top = list(islice(plain, SEARCHED_ROWS))
-    below = min(max(_SAMPLE_CHARACTERS // len(top[-1]), 4), 30) if top else 0
-    header = [line for line in top[:-below] if not re.search(r"\b\d", line)][-1:]
-    return re.sub(" +", " ", "\n".join(header + top[-below:]))
-
-
-def _rows(lines: Iterator[str], separator: str, path: Path) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    line = 1
-    try:
-        for row in reader:
-            yield line, row
-            line = reader.line_num + 1
-    except csv.Error as error:
+        grid, lines, separator = text_grid(path, opening)
+        return [finder(str(path), grid, lines, notes, separator)]
+    except ElsewiseError as error:
+        if suffix in SUFFIXES + RARE_SUFFIXES or isinstance(error, PastLimit):
+            raise
         raise ElsewiseError(
-            f"{path}, line {line} cannot be split into cells ({error}). Check its quotes."
+            f"{path} is not a kind of table that can be read. Use "
+            f"{', '.join(SUFFIXES + RARE_SUFFIXES)}, a video such as .mp4, or a robot's .hdf5."
         ) from error
 
 
-def _check_sheets(path: Path) -> None:
-    """Refuse a sheet by its farthest value, since all the cells up to there would be loaded."""
-    with reading(path, "xlsx"), zipfile.ZipFile(path) as archive:
-        for name in fnmatch.filter(archive.namelist(), "xl/worksheets/*.xml"):
-            with archive.open(name) as sheet:
-                rows = columns = 0
-                while part := sheet.read(2**22):
-                    for letters in set(_FILLED_COLUMN.findall(part)):
-                        digits = enumerate(reversed(letters))
-                        columns = max(columns, sum((c - 64) * 26**k for k, c in digits))
-                    rows = max([rows, *map(int, _FILLED_ROW.findall(part)[-1:])])
-                    check_size(f"{path}, up to its farthest cell,", rows, columns)
+@contextmanager
+def _unpacking(shown: str, notes: list[str]) -> Iterator[tuple[Path, Callable[[str], str]]]:
+    """Yield a folder for what is unpacked, which all messages call `shown`."""
+    with TemporaryDirectory() as folder:
+
+        def renamed(text: str) -> str:
+            return text.replace(str(Path(folder, "_"))[:-1], shown)
+
+        try:
+            yield Path(folder), renamed
+        except ElsewiseError as error:
+            raise type(error)(renamed(str(error))) from error
+        notes[:] = map(renamed, notes)
 
 
-def _workbook(path: Path, notes: list[str], finder: Finder) -> list[Table]:
-    """Read the first sheet that holds a table, and any others with the same columns."""
-    import fastexcel
+def _compressed(path: Path, notes: list[str], finder: Finder, opening: Opening) -> list[Table]:
+    with _unpacking(f"{path}: ", notes) as (folder, renamed):
+        plain = folder / path.stem
+        try:
+            with _PACKERS[path.suffix.lower()](path) as packed, plain.open("wb") as file:
+                while part := packed.read(2**22):
+                    check_bytes(path, file.tell() + file.write(part))
+        except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
+            raise damaged(path, path.suffix, error) from error
+        tables = file_tables(plain, notes, finder, opening)
+        return [replace(table, name=renamed(table.name)) for table in tables]
 
-    _check_archive(path, "xlsx")
-    _check_sheets(path)
-    tables: list[Table] = []
-    skipped, refusals = [], []
-    try:
-        book = fastexcel.read_excel(path)
-        for sheet in book.sheet_names:
-            text, exact = (
-                book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=kind).to_polars()
-                for kind in ("string", "float")
+
+def _archive(path: Path, notes: list[str], finder: Finder, opening: Opening) -> list[Table]:
+    """Read the tables in a ZIP file as those of a folder."""
+    check_archive(path, "ZIP")
+    with _unpacking(f"{path}/", notes) as (folder, renamed):
+        with reading(path, "ZIP"), zipfile.ZipFile(path) as archive:
+            names = sorted((n for n in archive.namelist() if n[-1] != "/"), key=natural_order)
+            own = [n for n in names if not any(is_junk(p) or p == "truth" for p in n.split("/"))]
+            usual, rare = (
+                [name for name in own if PurePosixPath(name).suffix.lower() in suffixes]
+                for suffixes in (SUFFIXES, RARE_SUFFIXES[:-1])
             )
-            if text.is_empty():
-                continue
-            # As text, numbers come rounded to nine decimals.
-            grid = pl.DataFrame(
-                number.cast(pl.String).zip_with(
-                    (word.cast(pl.Float64, strict=False) != number).fill_null(False), word
-                )
-                for word, number in zip(text, exact, strict=True)
-            ).fill_null("")
-            name = f"{path} (sheet '{sheet}')" if len(book.sheet_names) > 1 else str(path)
-            said: list[str] = []
             try:
-                table = finder(name, grid, np.arange(len(grid)) + 1, said)
-            except ElsewiseError as refusal:
-                refusals.append(refusal)
-                skipped.append(sheet)
-                continue
-            if tables and set(table.cells.columns) != set(tables[0].cells.columns):
-                skipped.append(sheet)
-            else:
-                tables.append(replace(table, label=f"{path.stem}/{sheet}"))
-                notes += said
-    except fastexcel.FastExcelError as error:
-        raise damaged(path, "xlsx", error) from error
-    if not tables:
-        raise refusals[0] if refusals else ElsewiseError(f"{path} is empty. Export it again.")
-    if skipped:
-        notes.append(f"In {path}, skipped sheets unlike {tables[0].name}: {listing(skipped)}.")
-    return tables if len(tables) > 1 else [replace(tables[0], label=None)]
-
-
-def _parquet(path: Path, notes: list[str], finder: Finder) -> list[Table]:
-    with reading(path, "Parquet"):
-        check_size(str(path), 0, len(scan(path).collect_schema()))
-        frame, _ = checked(scan(path), str(path))
-    return [frame_table(frame.get_columns(), str(path), notes)]
-
-
-def _npz(path: Path, notes: list[str], finder: Finder) -> list[Table]:
-    return [arrays_table(load_arrays(path), str(path), notes)]
-
-
-def load_arrays(path: Path) -> dict[str, np.ndarray]:
-    """Read an NPZ file without unpickling anything."""
-    _check_archive(path, "NPZ")
-    try:
-        with np.load(path, allow_pickle=False) as archive:
-            return dict(archive)
-    except (ValueError, EOFError, MemoryError, RuntimeError, zipfile.error, zlib.error) as error:
-        raise ElsewiseError(
-            f"{path} is damaged, or holds Python objects, which are never loaded. "
-            "Save plain arrays with numpy.savez."
-        ) from error
-
-
-_READERS: dict[str, Callable[[Path, list[str], Finder], list[Table]]] = {
-    ".csv": _delimited,
-    ".tsv": _delimited,
-    ".txt": _delimited,
-    ".xlsx": _workbook,
-    ".parquet": _parquet,
-    ".npz": _npz,
-}
-SUFFIXES = tuple(_READERS)
+                files = [Path(archive.extract(name, folder)) for name in usual or rare]
+            except (RuntimeError, EOFError) as error:
+                raise damaged(path, "ZIP", error) from error
+        if not files:
+            raise ElsewiseError(f"{path} holds no table. Unpack it, and pass the folder.")
+        if skipped := [name for name in own if name not in (usual or rare)]:
+            notes.append(
+                f"In {path}, skipped as not tables: {listing(skipped)}. Unpack it to use them."
+            )
+        refuse_too_many_cells(files, opening)
+        found = without_descriptions(
+            files, lambda file, said: file_tables(file, said, finder, opening), notes
+        )
+        labels = distinct_labels(
+            [table.label or "" for _, table in found], [file for file, _ in found]
+        )
+        return [
+            replace(table, name=renamed(table.name), label=label)
+            for (_, table), label in zip(found, labels, strict=True)
+        ]

@@ -9,6 +9,7 @@ import polars as pl
 
 from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError, listing
+from elsewise.recordings.settings import stated_step
 from elsewise.recordings.table import NO_COLUMN, Table, check_size, name_columns
 from elsewise.recordings.timeline import FRAME_TIME
 from elsewise.recordings.video.film import SOLE_CAMERA, Film, as_film
@@ -155,6 +156,9 @@ def arrays_table(named: Mapping[Any, Any], name: str, notes: list[str], joint: s
     shots = {key: array for key, array in arrays.items() if array.ndim < 6 and holds_frames(array)}
     model, lead = _leading_axes(plain, shots, name)
     cameras = {key: array for key, array in shots.items() if array.shape[:-3] == lead}
+    step = stated_step(
+        [key.split(".")[-1], str(own)] for key, own in arrays.items() if not own.ndim
+    )
     if other := [key for key in arrays if key not in plain and key not in cameras]:
         notes.append(
             "Left out because they are single values, or not one uint8 image per row: "
@@ -184,7 +188,7 @@ def arrays_table(named: Mapping[Any, Any], name: str, notes: list[str], joint: s
         for key, array in cameras.items()
     }
     table = frame_table(columns or [pl.Series(NO_COLUMN, np.full(rows, np.nan))], name, notes)
-    return replace(table, films=(Film.of(reels),) if reels else ())
+    return replace(table, films=(Film.of(reels),) if reels else (), step=step)
 
 
 def _leading_axes(
@@ -225,4 +229,11 @@ def _episodes_table(episodes: Episodes, name: str, notes: list[str]) -> Table:
         clock = FRAME_TIME if episodes.footage else layout.time_column or "time"
         columns.append(pl.Series(clock, ticks * (layout.interval or 1.0)))
     films = tuple(as_film(footage, layout.cameras) for footage in episodes.footage)
-    return replace(frame_table(columns, name, notes), films=films)
+    ended: dict[str, Any] = {
+        kind: np.repeat(flags, np.diff(episodes.bounds))
+        for kind in ("terminated", "truncated")
+        if (flags := getattr(episodes, kind)) is not None
+    }
+    units = {column.name: column.unit for column in layout.columns if column.unit}
+    table = frame_table(columns, name, notes)
+    return replace(table, films=films, units=units, time_unit=layout.time_unit, **ended)

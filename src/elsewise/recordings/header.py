@@ -1,24 +1,29 @@
 """Finds the table in a grid of text, among titles, units, comments and totals."""
 
-import re
+from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
 
 from elsewise.core.errors import ElsewiseError, counted
-from elsewise.recordings.numbers import MISSING, decimal_mark
+from elsewise.recordings.body import (
+    footer_length,
+    has_row_names,
+    refuse_long_lines,
+    without_short_lines,
+)
+from elsewise.recordings.headings import Line, find_units, full_names, restates, unit_share
+from elsewise.recordings.numbers import MISSING, VALUE, decimal_mark
+from elsewise.recordings.settings import stated_step
 from elsewise.recordings.table import Table, check_size, name_columns
 
 SEARCHED_ROWS = 400
-# Loose on purpose: any spelling of a number, date, time of day or truth value.
-_VALUE = r"(?i)^([-+\u2212(]?[.,]?\d[\d.,:/\s'etz+\-)]*|true|false)$"
-_UNIT = re.compile(
-    r"[\[(].*[\])]|.*[°%²³µ^].*|[a-z]{1,3}/[a-z]{1,3}\d?|-+|[mnu]?s|[mck]?m|k?g|k?hz|[mk]?[vaw]"
-    r"|[hkm]?pa|m?bar|psi|nm?|[kcfjhl]|deg ?[cf]?|rad|rpm|ppm|db|min|sec|n/a|units?"
-    r"|(second|minute|hour|day|meter|metre|volt|amp|degree|radian|count)s?",
-    re.IGNORECASE,
-)
-_SUMMARY = re.compile(r"((grand )?totals?|sum|average|mean):?", re.IGNORECASE)
+# Names may look like these too, so they are values only where a whole column holds them.
+_WORDY_VALUE = r"(?i)^([-+\u2212$€£]?[.,]?\d.*|.*\d:\d\d.*|on|off|yes|no)$"
+
+
+class NoNumbers(ElsewiseError):
+    """A text that is no recording, though it may describe one."""
 
 
 def grid_table(
@@ -26,51 +31,100 @@ def grid_table(
 ) -> Table:
     """Return the table in `grid`, where "" is an empty cell and null lies past a line's end."""
     check_size(name, *grid.shape)
-    grid = grid.select(pl.all().str.strip_chars())
-    filled = _count(grid, pl.all() != "") if grid.width else np.zeros(0)
+    grid, settings = _without_side_notes(grid.select(pl.all().str.strip_chars()))
+    filled = _is_filled(grid) if grid.width else np.zeros(0, bool)
     if not filled.any():
         raise ElsewiseError(f"{name} is empty. Export it again.")
-    grid, lines = grid.filter(filled > 0), lines[filled > 0]
+    grid, lines = grid.filter(filled), lines[filled]
     comment = _comments(grid.to_series())
     header, start = _find_header(grid.head(SEARCHED_ROWS), comment[:SEARCHED_ROWS], name)
-    headings = [] if header is None else _headings(grid.row(header), comment[header])
 
     keep = ~comment & (np.arange(len(grid)) >= start)
-    if header is not None:
+    for row in range(start if header is None else header, start):
         # Logs joined end to end repeat their header.
-        same = [pl.nth(k).eq_missing(cell) for k, cell in enumerate(grid.row(header)[:20])]
+        same = [pl.nth(k).eq_missing(cell) for k, cell in enumerate(grid.row(row)[:20])]
         keep &= ~grid.select(pl.all_horizontal(same)).to_series().to_numpy()
-    keep[_footer(grid, keep, filled[filled > 0])] = False
     if not keep.any():
         raise ElsewiseError(f"{name} has no rows of data. Check the export.")
+    body = grid.filter(keep)
+    body = body.head(len(body) - footer_length(body))
+    keep[np.flatnonzero(keep)[len(body) :]] = False
     skipped = ~keep & ~comment & (np.arange(len(grid)) != header)
     if skipped.any():
         notes.append(
             f"In {name}, skipped as titles, units or totals: "
             f"{counted(skipped.sum(), 'line')}, from line {lines[skipped][0]} on."
         )
-    body, lines = grid.filter(keep), lines[keep]
+    lines = lines[keep]
+    top = [[cell or "" for cell in row] for row in grid.head(start).rows()]
+    above, below = (top, []) if header is None else (top[:header], top[header + 1 :])
+    headings = [] if header is None else _headings(grid.row(header), comment[header])
     if header is None:
         notes.append(f"{name} has no header, so its columns are called x0, x1 and so on.")
+    elif has_row_names(body, headings):
+        body = body[:, 1:].with_columns(body.to_series().clear(len(body)).alias("spare"))
     else:
-        _check_widths(name, body, lines, headings, notes)
+        refuse_long_lines(name, body, lines, len(headings))
+    body, lines = without_short_lines(name, body, lines, notes)
+    body = body.select(pl.all().replace("", None))
+    headings += [""] * (body.width - len(headings))
+    # Some instruments put a setting's name among the names, and its value among the units.
+    beside = [k for k, cells in enumerate(body) if below and below[0][k] and not cells.count()]
+    settings += [[headings[k], below[0][k]] for k in beside]
+    kept = [k for k, cells in enumerate(body) if (headings[k] or cells.count()) and k not in beside]
 
-    columns = body.select(pl.all().replace("", None)).get_columns()
-    headings += [""] * (len(columns) - len(headings))
-    kept = [
-        (head, cells)
-        for head, cells in zip(headings, columns, strict=True)
-        if head or cells.count()
-    ]
-    given = [f"x{k}" if header is None else head for k, (head, _) in enumerate(kept)]
-    names, unnamed = name_columns(given, name, notes)
-    cells = pl.DataFrame({key: column for key, (_, column) in zip(names, kept, strict=True)})
-    mark = decimal_mark(pl.concat(cells.head(SEARCHED_ROWS).get_columns()), separator)
-    return Table(name, cells, lines=lines, decimal_mark=mark, unnamed=unnamed)
+    if header is None:
+        spellings, units = [[f"x{k}" for k in range(len(kept))]], [""] * len(kept)
+    else:
+        others = [line for line in below if restates(line, headings)]
+        rest = [line for line in below if line not in others]
+        spellings = [full_names(headings, above, rest), headings, *others, *above[-1:]]
+        spellings = [
+            [line[k] for k in kept] for line in spellings if len(line) > max(kept, default=0)
+        ]
+        every = find_units(above, rest, len(kept)) + [""] * body.width
+        units = [every[k] for k in kept]
+    names, unnamed = name_columns(spellings[0], name, notes)
+    cells = pl.DataFrame({key: body.to_series(k) for key, k in zip(names, kept, strict=True)})
+    return Table(
+        name,
+        cells,
+        lines=lines,
+        decimal_mark=decimal_mark(pl.concat(cells.head(SEARCHED_ROWS).get_columns()), separator),
+        unnamed=unnamed,
+        aliases=_aliases(names, spellings[1:]),
+        units={key: unit for key, unit in zip(names, units, strict=True) if unit},
+        step=stated_step([*above, *settings]),
+    )
 
 
-def _count(grid: pl.DataFrame, condition: pl.Expr) -> np.ndarray:
-    return grid.select(condition.fill_null(False)).to_numpy().sum(axis=1)
+def _is_filled(grid: pl.DataFrame) -> np.ndarray:
+    return grid.select(pl.any_horizontal(pl.all() != "").fill_null(False)).to_series().to_numpy()
+
+
+def _aliases(names: list[str], spellings: Sequence[Line]) -> dict[str, str]:
+    """Let columns answer to what any line of the header calls them."""
+    return {
+        alias: name
+        for line in spellings
+        for alias, name in zip(name_columns(line, "", [])[0], names, strict=True)
+        if alias not in names and not alias.startswith("column_")
+    }
+
+
+def _without_side_notes(grid: pl.DataFrame) -> tuple[pl.DataFrame, list[Line]]:
+    """Split off settings that stand to the left of the first rows, as oscilloscopes write them."""
+    top = grid.head(SEARCHED_ROWS).fill_null("")
+    if len(top) < 40 or top.width < 4:
+        return grid, []
+    late = (top.tail(len(top) // 2) != "").to_numpy().any(axis=0)
+    width = int(late.argmax())
+    # Under a preamble, the table would start lower than the notes do.
+    if width < 2 or not top.to_series(width).head(3).str.contains(VALUE).all():
+        return grid, []
+    if (grid.to_series().slice(len(top)) != "").any() or not top.to_series()[0][:1].isalpha():
+        return grid, []
+    return grid[:, width:], list(top[:, :width].rows())
 
 
 def _comments(first: pl.Series) -> np.ndarray:
@@ -83,19 +137,23 @@ def _comments(first: pl.Series) -> np.ndarray:
 def _find_header(sample: pl.DataFrame, comment: np.ndarray, name: str) -> tuple[int | None, int]:
     """Return the row of names, if any, and the first row of data."""
     cells = pl.concat(sample.get_columns()).fill_null("")
-    filled, value, missing = (
+    filled, value, wordy, missing, dash = (
         mask.to_numpy().reshape(sample.width, -1).T
         for mask in (
             cells != "",
-            cells.str.contains(_VALUE),
+            cells.str.contains(VALUE),
+            cells.str.contains(_WORDY_VALUE),
             cells.str.to_lowercase().is_in(MISSING),
+            cells == "-",
         )
     )
+    later = slice(len(sample) // 2, None)
+    value = value | (wordy & ((wordy & ~value)[later].mean(axis=0) > 0.6) & (len(sample) > 2))
     word = filled & ~value & ~missing
     rows = np.flatnonzero(~comment)
     if not value[rows].any():
         if len(rows) > 1 and not missing[rows].any():
-            raise ElsewiseError(
+            raise NoNumbers(
                 f"{name} holds no numbers. Give it a column for each variable, "
                 "separated by commas, semicolons or tabs."
             )
@@ -106,27 +164,35 @@ def _find_header(sample: pl.DataFrame, comment: np.ndarray, name: str) -> tuple[
     numeric = value[lower].sum(axis=0) >= np.maximum(word[lower].sum(axis=0), 1)
     numeric = numeric if numeric.any() else value[lower].any(axis=0)
     values, words = value[:, numeric].sum(axis=1), word[:, numeric].sum(axis=1)
-    data = (values > 0) & (words == 0) & ~comment
     used = np.asarray(filled[lower].any(axis=0))
+    # A setting's name stands where the rows of data have nothing.
+    setting = word[:, : used.argmax()].any(axis=1) & ~word[:, used].any(axis=1)
+    data = (values > 0) & (words == 0) & ~comment & ~(setting & (len(lower) > 10))
     # The first column is not counted, as an index has no name.
     used[used.argmax()] = used.sum() == 1
     cover = filled[:, used].sum(axis=1)
     anchor = int(np.where(data, cover, -1).argmax()) if data.any() else len(sample)
 
+    def line(row: int) -> list[str]:
+        return [cell or "" for cell in sample.row(row)]
+
     def merit(row: int) -> tuple[float, ...]:
-        texts = [cell for cell in sample.row(row) if cell]
-        units = sum(bool(_UNIT.fullmatch(text)) for text in texts) / len(texts)
+        texts, units = list(filter(None, line(row))), unit_share(line(row))
         distinct = len(set(texts)) == len(texts)
-        return not comment[row], -values[row], cover[row], -units * (units >= 0.5), distinct, row
+        # A title that is wider than the table names no columns.
+        fits = not filled[row, np.flatnonzero(used)[-1] + 3 :].any()
+        named = -units * (units >= 0.5)
+        return not comment[row], -values[row], cover[row], named, distinct, fits, row
 
     wide = [row for row in range(anchor) if words[row] and 2 * cover[row] >= used.sum()]
     if not wide:
         first = int(data.argmax())
         return (first, first + 1) if _is_numbering(sample, first, value[first]) else (None, first)
     header = max(wide, key=merit)
+    while header - 1 in wide and restates(line(header), line(header - 1)):
+        header -= 1
     start = header + 1
-    dashes = (cells == "-").to_numpy().reshape(sample.width, -1).any(axis=0)
-    units = ((words > 0) | dashes) & (values == 0)
+    units = ((words > 0) | dash.any(axis=1)) & (values == 0)
     while start < anchor and (comment[start] or units[start]):
         start += 1
     return header, start
@@ -145,36 +211,3 @@ def _headings(row: tuple[str | None, ...], commented: bool) -> list[str]:
     if commented and headings[0] != "#":
         headings[0] = headings[0].lstrip("#/ ")
     return headings
-
-
-def _footer(grid: pl.DataFrame, keep: np.ndarray, filled: np.ndarray) -> list[int]:
-    """Return the last rows that are totals, or a remark alone on its line."""
-    rows = []
-    for row in np.flatnonzero(keep)[:0:-1][:10].tolist():
-        first = next(cell for cell in grid.row(row) if cell)
-        alone = filled[row] == 1 and grid.row(row)[-1] is None
-        unique = (grid.to_series() == first).sum() == 1 and first.lower() not in MISSING
-        if not (_SUMMARY.fullmatch(first) or (alone and unique and not re.match(_VALUE, first))):
-            break
-        rows.append(row)
-    return rows
-
-
-def _check_widths(
-    name: str, body: pl.DataFrame, lines: np.ndarray, headings: list[str], notes: list[str]
-) -> None:
-    """Catch lines whose cells may have slid into the wrong columns."""
-    if body.width > len(headings):
-        extra = _count(body[:, len(headings) :], pl.all() != "")
-        if extra.any():
-            raise ElsewiseError(
-                f"{name}, line {lines[extra.argmax()]} has more cells than the header's "
-                f"{len(headings)}. Name every column, and quote cells that hold the separator."
-            )
-    last = max(k for k, heading in enumerate(headings) if heading or k == 0)
-    short = body.to_series(last).is_null().to_numpy()
-    if short.any():
-        notes.append(
-            f"{name} has {counted(short.sum(), 'line')} with too few cells, from line "
-            f"{lines[short][0]} on; their last columns count as empty."
-        )

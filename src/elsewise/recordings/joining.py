@@ -1,7 +1,7 @@
 """How several tables, and the labels in them, make up episodes."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
@@ -17,7 +17,8 @@ def renamed(table: Table, names: dict[str, str]) -> Table:
     """Return the table with some columns called otherwise."""
     if not names:
         return table
-    return replace(table, cells=table.cells.rename(names))
+    units = {names.get(name, name): unit for name, unit in table.units.items()}
+    return replace(table, cells=table.cells.rename(names), units=units)
 
 
 def use_aliases(tables: Sequence[Table], asked: Collection[str]) -> list[Table]:
@@ -52,23 +53,18 @@ def respell(tables: Sequence[Table], preferred: Sequence[str] = ()) -> list[Tabl
                 known.add(name)
                 spelling.setdefault(name.casefold(), name)
         result.append(renamed(table, changes))
-    return result
+    return _one_shape(result, known, preferred)
 
 
-def share_key(
-    tables: Sequence[Table],
-    name: str | None,
-    find: Callable[[Stack, Collection[str]], str | None],
-    taken: Collection[str],
-) -> tuple[list[Table], str | None]:
-    """Find the episode or time column of each table, and call it the same in all."""
+def _one_shape(tables: list[Table], known: set[str], preferred: Sequence[str]) -> list[Table]:
+    """Take a vector of one, `u.0`, and a plain `u` in another table for the same column."""
     result = []
+    lone = [name for name in known if f"{name}.0" in known and f"{name}.1" not in known]
     for table in tables:
-        if name not in table.cells.columns and (own := find(Stack([table]), taken)):
-            name = name or own
-            table = renamed(table, {own: name})
-        result.append(table)
-    return result, name
+        pairs = [(n, f"{n}.0") if f"{n}.0" in preferred else (f"{n}.0", n) for n in lone]
+        own = table.cells.columns
+        result.append(renamed(table, {a: b for a, b in pairs if a in own and b not in own}))
+    return result
 
 
 def group_runs(

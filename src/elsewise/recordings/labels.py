@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from elsewise.core.episodes import Column
-from elsewise.core.errors import ElsewiseError, listing
+from elsewise.core.errors import ElsewiseError, PastLimit, listing
 from elsewise.recordings.numbers import MISSING_LABEL
 from elsewise.recordings.table import Stack, natural_order
 
@@ -29,7 +29,7 @@ def find_categories(stack: Stack, name: str, most: int, notes: list[str]) -> tup
     """Return the distinct labels of a text column, in an order that no row's place affects."""
     labels = _category_labels(stack, name).drop_nulls().unique()
     if len(labels) > most:
-        raise ElsewiseError(
+        raise PastLimit(
             f"'{name}' in {stack.name} holds {len(labels):,} different texts, and the limit is "
             f"{most:,}. Group them, or leave the column out."
         )

@@ -3,9 +3,11 @@
 import numpy as np
 import polars as pl
 
-from elsewise.core.errors import ElsewiseError
+from elsewise.core.errors import ElsewiseError, listing
+from elsewise.core.intervention import SWITCH_WORDS
 from elsewise.core.limits import MAX_CATEGORIES
 from elsewise.recordings.table import Stack
+from elsewise.recordings.units import conversion
 
 # Lower-case spellings of an empty cell. The first group also means that in a text column.
 MISSING_LABEL = ["na", "n/a", "#n/a", "nan", "null", "<na>", "nat"]
@@ -13,7 +15,15 @@ MISSING = [
     *MISSING_LABEL,
     *["none", "-", "--", "\u2013", "\u2014", "?", ".", "inf", "-inf", "+inf", "infinity"],
     *["#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"],
+    *["---", "unavailable", "unknown", "no data", "nodata", "missing", "bad", "-nan", "\\n"],
 ]
+# Loose on purpose: any spelling of a number, date, time of day or truth value.
+VALUE = r"(?i)^([-+\u2212(]?[.,]?\d[\d.,:/\s'etz+\-)]*|true|false)$"
+_WITH_UNIT = (
+    r"^(?<sign>[-+\u2212]?)(?<currency>[$€£]?) ?"
+    r"(?<number>[-+\u2212]?(?:\d[\d.,' ]*\d|\d|[.,]\d+)(?:[eE][-+]?\d+)?)"
+    r"\s?(?<unit>[\pL°%‰$€£℃℉][\pL°%²³/·^ ]{0,11}(?:-?\d)?)?$"
+)
 
 _EXPONENT = r"([eE][-+]?\d+)?$"
 _WITH_COMMA = (
@@ -44,9 +54,55 @@ def _marks(cells: pl.Series) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 def parse_numbers(stack: Stack, name: str) -> tuple[np.ndarray, np.ndarray]:
     """Return a column's values, NaN where there is none, and which cells hold other text."""
+    return parse_quantity(stack, name)[:2]
+
+
+def parse_quantity(
+    stack: Stack, name: str, unit: str = "", notes: list[str] | None = None
+) -> tuple[np.ndarray, np.ndarray, str]:
+    """As `parse_numbers`, with the unit. Cells or tables with another prefix are converted."""
     cells = stack.column(name)
     if cells.dtype == pl.Datetime:
-        return np.full(len(cells), np.nan), cells.is_not_null().to_numpy()
+        return np.full(len(cells), np.nan), cells.is_not_null().to_numpy(), ""
+    values, words = _plain_numbers(cells, stack)
+    stated, wanted = [table.units.get(name, "") for table in stack.tables], unit
+    if 2 * words.sum() > np.isfinite(values).sum() and (split := _split_units(cells, words, unit)):
+        numbers, factors, unit = split
+        values, words = _plain_numbers(numbers, stack)
+        values = values * factors
+    elif any(stated):
+        unit = unit or next(filter(None, stated))
+        values = values * np.array([conversion(own, unit) or 1.0 for own in stated])[stack.source]
+    others = [own for own in {wanted, *stated} if own and not conversion(own, unit)]
+    if others and notes is not None:
+        notes.append(f"'{name}' is in {listing([unit, *sorted(others)])}, and is not converted.")
+    _refuse_huge(stack, name, values)
+    return values, words, unit
+
+
+def _split_units(
+    cells: pl.Series, words: np.ndarray, unit: str
+) -> tuple[pl.Series, np.ndarray, str] | None:
+    """Return cells without the unit that they share, what scales each to it, and that unit."""
+    if not cells.filter(words).head(20).str.contains(_WITH_UNIT).any():
+        return None
+    parts = cells.str.extract_groups(_WITH_UNIT).struct.unnest()
+    own = (parts["currency"] + parts["unit"].fill_null("")).replace("", None)
+    uses = own.drop_nulls().value_counts(name="uses").rows()
+    if not uses:
+        return None
+    usual = min(uses, key=lambda pair: (-pair[1], pair[0]))[0]
+    unit = unit if conversion(usual, unit) else usual
+    factors = {text: factor for text, _ in uses if (factor := conversion(text, unit))}
+    known = own.is_in(list(factors)).fill_null(False)
+    # Labels such as 1st, 2nd and 3rd share no unit.
+    if known.sum() < 0.8 * words.sum():
+        return None
+    scales = own.replace_strict(factors, default=1.0, return_dtype=pl.Float64).to_numpy()
+    return (parts["sign"] + parts["number"]).zip_with(known, cells).alias(cells.name), scales, unit
+
+
+def _plain_numbers(cells: pl.Series, stack: Stack) -> tuple[np.ndarray, np.ndarray]:
     numbers = cells.cast(pl.Float64, strict=False)
     words = np.zeros(len(cells), dtype=bool)
     commas = any(table.decimal_mark == "," for table in stack.tables)
@@ -55,9 +111,7 @@ def parse_numbers(stack: Stack, name: str) -> tuple[np.ndarray, np.ndarray]:
         numbers = _with_points(tidy, stack).cast(pl.Float64, strict=False)
         words = (numbers.is_null() & ~tidy.is_in(MISSING)).fill_null(False).to_numpy()
     values = numbers.to_numpy()
-    values = np.where(np.isfinite(values), values, np.nan)
-    _refuse_huge(stack, name, values)
-    return values, words
+    return np.where(np.isfinite(values), values, np.nan), words
 
 
 def _refuse_huge(stack: Stack, name: str, values: np.ndarray) -> None:
@@ -72,7 +126,12 @@ def _refuse_huge(stack: Stack, name: str, values: np.ndarray) -> None:
 
 
 def _tidy(cells: pl.Series) -> pl.Series:
-    tidy = cells.str.to_lowercase().replace({"true": "1", "false": "0"})
+    tidy = cells.str.to_lowercase()
+    switched = tidy.is_in(list(SWITCH_WORDS))
+    others = tidy.str.contains(r"^\pL") & ~switched & ~tidy.is_in(MISSING)
+    # Beside other words, as in off, low and high, these are categories like the rest.
+    if switched.any() and others.sum() <= 1:
+        tidy = tidy.replace({word: str(value) for word, value in SWITCH_WORDS.items()})
     if tidy.str.contains(r"[^!-&(-~]").any():
         tidy = tidy.str.normalize("NFKC").str.replace("\u2212", "-", literal=True)
         grouped = tidy.str.contains(r"^[-+]?\d{1,3}([ '\u2019]\d{3})+([.,]\d*)?$").fill_null(False)

@@ -26,6 +26,8 @@ class Opening:
     # Those that a fitted model needs.
     columns: tuple[str, ...] = ()
     encoding: str | None = None
+    # Whether the first rows will do.
+    peek: bool = False
 
 
 def check_bytes(path: Path, size: int) -> None:
@@ -35,6 +37,15 @@ def check_bytes(path: Path, size: int) -> None:
             f"{path} holds {size / 1024**3:.1f} GiB, and the limit is "
             f"{MAX_FILE_BYTES // 1024**3} GiB. Keep fewer rows or columns."
         )
+
+
+def check_archive(path: Path, kind: str) -> None:
+    """Refuse a zipped format by its unpacked size."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            check_bytes(path, sum(member.file_size for member in archive.infolist()))
+    except (zipfile.BadZipFile, NotImplementedError, UnicodeError) as error:
+        raise damaged(path, kind, error) from error
 
 
 def damaged(path: Path, kind: str, error: BaseException) -> ElsewiseError:

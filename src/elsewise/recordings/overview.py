@@ -25,6 +25,8 @@ class ColumnSummary:
         span = "" if self.missing == 1 else f"{self.low:.6g} to {self.high:.6g}"
         if self.column.categories:
             span = listing(self.column.categories, most=5)
+        elif self.column.unit and span:
+            span += f" {self.column.unit}"
         if self.column.wraps:
             span += ", wraps"
         missing = f"{max(self.missing, 0.001):.1%}" if self.missing else "0%"
@@ -47,10 +49,12 @@ class Overview:
     cameras: tuple[str, ...] = ()
     # The frame sizes that occur, with all cameras side by side.
     sizes: tuple[Size, ...] = ()
+    # Whether the interval is known to be in seconds.
+    in_seconds: bool = False
 
     @property
     def rate(self) -> float | None:
-        """Rows per unit of time: per second for dates and --fps."""
+        """Rows per unit of time: per second where the clock's unit is known."""
         return 1 / self.interval if self.interval else None
 
     def __str__(self) -> str:
@@ -81,6 +85,8 @@ class Overview:
         if self.cameras:
             return f"{self.rate:.6g} frames per second"
         source = f", from '{self.time_column}'" if self.time_column else ""
+        if self.in_seconds:
+            return f"{self.rate:.6g} per second (a row every {self.interval:.6g} s){source}"
         return f"{self.rate:.6g} per unit of time (a row every {self.interval:.6g}){source}"
 
     def _pauses(self) -> str:
@@ -123,5 +129,6 @@ def describe(episodes: Episodes) -> Overview:
         ),
         warnings=episodes.warnings,
         cameras=layout.cameras,
+        in_seconds=bool(layout.seconds or layout.time_unit),
         sizes=tuple(dict.fromkeys(footage.size for footage in episodes.footage)),
     )

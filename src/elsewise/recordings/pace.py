@@ -55,6 +55,7 @@ def spread_ties(times: np.ndarray, episode: np.ndarray) -> np.ndarray:
     usual = np.nanquantile(room, 0.5, method="lower")
     spacing = np.where(room <= 1.5 * usual, room, usual)
     # A log starts part of the way through a coarse clock's tick.
+    spacing = np.where(np.isnan(gaps), np.minimum(spacing, usual), spacing)
     late = np.isnan(gaps) & (room > spacing) & (room * sizes <= 1.5 * np.nanmedian(gaps))
     offset = np.where(late, (room - spacing) * sizes, 0)
     group = np.cumsum(fresh) - 1

@@ -1,37 +1,55 @@
 """The first reading of recordings, which settles their layout."""
 
+import codecs
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from elsewise.core.episodes import Column, Episodes, Layout
-from elsewise.core.errors import ElsewiseError
+from elsewise.core.episodes import Episodes, Layout, Spelling
+from elsewise.core.errors import ElsewiseError, PastLimit, listing
 from elsewise.recordings.angles import find_wrap
-from elsewise.recordings.assembly import arrange, assemble
+from elsewise.recordings.assembly import arrange, assemble, continuous
 from elsewise.recordings.checks import check_values
-from elsewise.recordings.joining import respell, share_key, use_aliases
-from elsewise.recordings.keys import find_time_column
+from elsewise.recordings.clocks import find_time_column
+from elsewise.recordings.events import find_held
+from elsewise.recordings.files import file_tables, is_peekable
+from elsewise.recordings.gaps import without_gappy_states
+from elsewise.recordings.joining import respell, use_aliases
+from elsewise.recordings.keys import find_stacked_runs
 from elsewise.recordings.opening import Opening
 from elsewise.recordings.pace import steps_of
-from elsewise.recordings.resampling import parse_interval, refuse_mixed_rates, resample_rows
+from elsewise.recordings.quaternions import find_quaternions
+from elsewise.recordings.resampling import (
+    likely_unit,
+    parse_interval,
+    refuse_mixed_rates,
+    resample_rows,
+)
 from elsewise.recordings.roles import (
     Names,
     claim_columns,
     format_claims,
     measure_columns,
     mentioned,
+    refuse_by_first_rows,
 )
 from elsewise.recordings.sampling import breaks
 from elsewise.recordings.sources import flatten, load_sources, paths_of
-from elsewise.recordings.table import Stack
-from elsewise.recordings.timeline import FRAME_TIME, Rows, find_pauses, note_pauses
+from elsewise.recordings.table import Stack, Table
+from elsewise.recordings.tidying import join_labels, share_key, tidied
+from elsewise.recordings.timeline import FRAME_TIME, Rows, mark_gaps, note_pauses
+from elsewise.recordings.times import parse_time_unit
 from elsewise.recordings.video.attaching import attach_frames
 from elsewise.recordings.video.cameras import CameraChoice
-from elsewise.recordings.video.clips import episode_finder
+from elsewise.recordings.video.clips import Clip, episode_finder
+
+_KEY_FLAGS = ("--episode-column", "--time-column")
+_UNSAID = Spelling()
 
 
 def read(
@@ -44,6 +62,12 @@ def read(
     fps: float | None = None,
     resample: bool | float | str | None = None,
     camera: Names = (),
+    keep: Names = (),
+    name_column: Names = (),
+    time_unit: str | None = None,
+    day_first: bool = False,
+    month_first: bool = False,
+    encoding: str | None = None,
     topics: Names = (),
 ) -> Episodes:
     """Read tables, videos, robot data sets, folders, data frames or arrays as episodes.
@@ -53,12 +77,18 @@ def read(
         controls: Columns that were set from outside, as a list or "a,b".
         auxiliary: Columns that describe the conditions, and are not modelled.
         ignore: Columns to leave out. Every other column of numbers is a state.
-        episode_column: The column that labels episodes, if its name is not obvious.
-        time_column: The column that holds the time, if its name is not obvious.
+        episode_column: The column that labels episodes, or "a,b" if two do so together.
+        time_column: The column that holds the time, if it is not found.
         fps: The true number of rows per second.
         resample: Aligns sensors to one rate: True, rows per second, "50Hz" or "20ms".
         camera: The cameras to use, as a list or "a,b"; all by default. "none" reads no frames.
-        topics: The topics to read from a bag or a flight log, as a list or "a,b"; all by default.
+        keep: Columns that are states as recorded, though they look like counters or hold codes.
+        name_column: In a long table, the column that names each row's signal, if it is not found.
+        time_unit: What the time column counts: ns, us, ms, s, min, h or d.
+        day_first: 01/02/2024 is the first of February.
+        month_first: 01/02/2024 is the second of January.
+        encoding: That of text files which are not Unicode, such as cp1250.
+        topics: The topics to read from a bag or a flight log, as a list or "a,b".
 
     Returns:
         The episodes, with every doubt about the data in their `warnings`.
@@ -67,11 +97,39 @@ def read(
         "--controls": controls,
         "--auxiliary": auxiliary,
         "--ignore": ignore,
+        "--keep": keep,
         "--episode-column": episode_column,
         "--time-column": time_column,
     }
+    spelling = spelling_of(name_column, time_unit, day_first, month_first, encoding, topics)
     sample = resample in (None, False)
-    return read_with(sources, options, fps, resample, camera, sample=sample, topics=topics)
+    return read_with(sources, options, fps, resample, camera, sample=sample, spelling=spelling)
+
+
+def spelling_of(
+    name_column: Names,
+    time_unit: str | None,
+    day_first: bool,
+    month_first: bool,
+    encoding: str | None,
+    topics: Names,
+) -> Spelling:
+    """Check the options that say how files are written."""
+    if day_first and month_first:
+        raise ElsewiseError("Pass either --day-first or --month-first, not both.")
+    try:
+        b"a".decode(encoding or "ascii", "replace")
+    except (LookupError, UnicodeError):
+        raise ElsewiseError(
+            f"--encoding '{encoding}' is not known. Write one such as cp1250 or shift_jis."
+        ) from None
+    return Spelling(
+        name_columns=tuple(mentioned(name_column)),
+        time_unit=parse_time_unit(time_unit),
+        day_first=bool(day_first) if day_first or month_first else None,
+        encoding=encoding and codecs.lookup(encoding).name,
+        topics=tuple(sorted(mentioned(topics))),
+    )
 
 
 def read_with(
@@ -82,7 +140,7 @@ def read_with(
     camera: Names,
     in_file_order: bool = False,
     sample: bool = False,
-    topics: Names = (),
+    spelling: Spelling = _UNSAID,
 ) -> Episodes:
     """`options` are the flags that name columns. Controls come as named, or `in_file_order`."""
     if fps is not None and not (isinstance(fps, Real) and 0 < float(fps) < math.inf):
@@ -91,51 +149,49 @@ def read_with(
     flat = flatten(sources)
     ready = [source for source in flat if isinstance(source, Episodes)]
     asked = [*options.values(), fps, resample, camera]
-    if len(ready) == len(flat) == 1 and all(_is_unset(option) for option in asked):
+    if len(ready) == len(flat) == 1 and all(map(_is_unset, asked)) and spelling == _UNSAID:
         return ready[0]
 
     notes: list[str] = []
-    cameras = CameraChoice.of(camera)
-    opening = Opening(cameras, tuple(sorted(mentioned({"--topics": topics}) - {""})))
+    named = mentioned(*options.values())
+    opening = Opening(CameraChoice.of(camera), spelling.topics, tuple(named), spelling.encoding)
+    _refuse_early(paths_of(flat), opening, options)
     tables, clips = load_sources(flat, opening, notes, sample)
-    if resample is None and Stack(tables).streamed:
-        resample = True
-    tables = respell(use_aliases(tables, mentioned(options)))
+    keys = mentioned(*map(options.get, _KEY_FLAGS))
+    tables = respell(use_aliases(tables, named))
+    tables = respell(tidied(tables, spelling, {*named} - {*keys}, keys, notes))
     claims = format_claims(Stack(tables), claim_columns(Stack(tables), options), notes)
     if ready:
         claims = _inherited_claims(ready[0], claims)
-    keys = {}
-    for flag, find in (
-        ("--episode-column", episode_finder(clips)),
-        ("--time-column", find_time_column),
-    ):
-        named = next((name for name, claim in claims.items() if claim == flag), None)
-        tables, keys[flag] = share_key(tables, named, find, claims)
-        if key := keys[flag]:
-            claims[key] = flag
-    stack = Stack(tables)
+    stack, episode, clock = _with_keys(tables, claims, clips, spelling)
+    claims |= {key: flag for key, flag in zip((episode, clock), _KEY_FLAGS, strict=True) if key}
     if in_file_order:
         claims = {name: claims[name] for name in stack.names if name in claims}
-    columns, values = measure_columns(stack, claims, bool(clips) or stack.filmed, notes)
+    filmed = bool(clips) or stack.filmed
+    columns, values = measure_columns(stack, claims, filmed, notes)
+    kept = tuple(name for name, flag in claims.items() if flag == "--keep")
     layout = Layout(
         columns=columns,
-        episode_column=keys["--episode-column"],
-        time_column=keys["--time-column"],
-        resampled=resample is not None,
-        topics=opening.topics,
+        episode_column=episode,
+        time_column=clock,
+        resampled=resample is not None or stack.streamed,
+        spelling=spelling.model_copy(update={"kept": kept}),
     )
-    rows, unit = arrange(stack, layout, values, notes)
-    columns = tuple(_with_wrap(*pair, rows) for pair in zip(columns, rows.values.T, strict=True))
-    layout = layout.model_copy(update={"columns": columns})
-    needed = bool(cameras.names) or not layout.states
-    rows = attach_frames(rows, stack, clips, layout, notes, unit=unit, fps=fps, needed=needed)
+    rows, unit = arrange(stack, layout, values, notes, filmed)
+    layout = _with_rotations(layout, rows)
+    rows = continuous(rows, layout.columns, layout.quaternions, notes)
+    needed = bool(opening.cameras.names) or not layout.states
+    rows = attach_frames(rows, stack, clips, layout, notes, unit=unit or 1, fps=fps, needed=needed)
     if rows.films:
         seen = tuple(rows.films[0].cameras)
         layout, unit = layout.model_copy(update={"cameras": seen, "time_column": rows.clock}), 1.0
-    if resample is not None:
+    else:
+        layout = layout.model_copy(update={"time_unit": unit})
+    if layout.resampled:
         episodes = _resampled(rows, layout, resample, unit, fps, notes)
     else:
         episodes = _as_recorded(rows, layout, fps, notes, breaks(stack, rows))
+    episodes = without_gappy_states(episodes, kept)
     warnings = (*episodes.warnings, *check_values(episodes))
     return replace(episodes, warnings=warnings, sources=paths_of(flat))
 
@@ -144,64 +200,121 @@ def _is_unset(option: Any) -> bool:
     return option is None or (isinstance(option, str | list | tuple) and not option)
 
 
+def _refuse_early(paths: Sequence[Path], opening: Opening, options: Mapping[str, Names]) -> None:
+    """Refuse a large table whose first rows are already past a limit."""
+    for path in [path for path in paths if is_peekable(path)][:1]:
+        try:
+            stack = Stack(file_tables(path, [], opening=replace(opening, peek=True)))
+            refuse_by_first_rows(stack, claim_columns(stack, options))
+        except PastLimit:
+            raise
+        except ElsewiseError:
+            # Only the whole file can show whether this is a mistake.
+            return
+
+
 def _inherited_claims(ready: Episodes, claims: dict[str, str]) -> dict[str, str]:
     """Let ready episodes keep the roles that the call doesn't change."""
     layout = ready.layout
     inherited = dict.fromkeys(layout.controls, "--controls")
     inherited |= dict.fromkeys(layout.names("auxiliary"), "--auxiliary")
-    if layout.episode_column:
+    inherited |= dict.fromkeys(layout.states, "--state")
+    inherited |= dict.fromkeys(layout.spelling.kept, "--keep")
+    if layout.episode_column and "--episode-column" not in claims.values():
         inherited[layout.episode_column] = "--episode-column"
     if layout.time_column and layout.interval:
         inherited[FRAME_TIME if ready.footage else layout.time_column] = "--time-column"
     return inherited | claims
 
 
-def _with_wrap(column: Column, values: np.ndarray, rows: Rows) -> Column:
-    if column.categories or column.role == "auxiliary":
-        return column
-    return column.model_copy(update={"wraps": find_wrap(values, rows.episode)})
+def _with_keys(
+    tables: list[Table], claims: Mapping[str, str], clips: Sequence[Clip], spelling: Spelling
+) -> tuple[Stack, str | None, str | None]:
+    """Return the tables with one episode column and one time column, and the names of these."""
+    labels, clocks = ([name for name in claims if claims[name] == flag] for flag in _KEY_FLAGS)
+    tables, joined = join_labels(tables, labels)
+    tables, episode = share_key(tables, joined or None, episode_finder(clips), claims)
+    taken = {*claims, episode or ""}
+    tables, clock = share_key(tables, next(iter(clocks), None), find_time_column, taken, True)
+    if spelling.time_unit and not clock:
+        raise ElsewiseError("--time-unit needs a time column. Name one, or give the rate as --fps.")
+    stack = Stack([replace(own, time_unit=spelling.time_unit or own.time_unit) for own in tables])
+    alike = len({frozenset(table.cells.columns) for table in tables}) == 1
+    if episode is None and alike and len(clips) != 1 and not stack.filmed:
+        tables, joined = join_labels(stack.tables, find_stacked_runs(stack, claims, clock))
+        return Stack(tables) if joined else stack, joined or None, clock
+    return stack, episode, clock
+
+
+def _with_rotations(layout: Layout, rows: Rows) -> Layout:
+    """Note which columns are angles that wrap, and which are quaternions that change sign."""
+    columns = list(layout.columns)
+    plain = columns[: len(layout.variables)]
+    for k, column in enumerate(plain):
+        if not column.categories and column.name not in layout.spelling.kept:
+            wraps = find_wrap(rows.series(k), rows.episode)
+            columns[k] = column.model_copy(update={"wraps": wraps})
+    found = find_quaternions(plain, rows.series, rows.episode)
+    quaternions = tuple(own for own in found if not {*own.columns} & {*layout.spelling.kept})
+    return layout.model_copy(update={"columns": tuple(columns), "quaternions": quaternions})
 
 
 def _as_recorded(
     rows: Rows, layout: Layout, fps: float | None, notes: list[str], broken: np.ndarray
 ) -> Episodes:
     refuse_mixed_rates(rows, layout.columns, "Use --resample to align them, or --ignore them.")
-    paused, interval = np.zeros(len(rows.times), dtype=bool), None
+    paused, interval = broken, None
     if layout.time_column:
-        paused, interval = find_pauses(rows, layout.time_column, notes, broken)
+        rows, paused, interval = mark_gaps(rows, layout.time_column, notes, broken)
     layout = layout.model_copy(update={"seconds": 1 / fps if fps else None})
-    return assemble(rows, paused | broken, layout, notes, interval=interval)
+    return assemble(rows, paused, layout, notes, interval=interval)
 
 
 def _resampled(
     rows: Rows,
     layout: Layout,
-    request: float | str,
-    unit: float,
+    request: float | str | None,
+    unit: float | None,
     fps: float | None,
     notes: list[str],
 ) -> Episodes:
+    """Align the sensors. Without a `request`, their format calls for it."""
+    rate = None if request is None or request is True else request
     if fps:
         unit = 1 / (fps * (rows.pace() or 1.0))
-    elif layout.time_column is None and request is not True:
+    elif layout.time_column is None and rate is not None:
         raise ElsewiseError(
             "--resample needs to know the recorded rate. Name a --time-column, or give --fps."
         )
-    asked = None if request is True else parse_interval(request, unit)
-    even, paused, interval = resample_rows(rows, layout.columns, asked, keep_end=False)
+    elif unit is None and rate is not None:
+        unit = likely_unit(rows, rate, notes)
+        layout = layout.model_copy(update={"time_unit": unit})
+    asked = None if rate is None else parse_interval(rate, unit or 1.0)
+    held, pace = [False] * len(layout.states), None
+    if not rows.films:
+        held, pace = find_held(rows, len(layout.states), unasked=request is None)
+    holding = [name for name, holds in zip(layout.states, held, strict=True) if holds]
+    columns = tuple(own.model_copy(update={"held": own.name in holding}) for own in layout.columns)
+    layout = layout.model_copy(update={"columns": columns})
+
+    even, paused, interval = resample_rows(rows, layout, asked or pace, keep_end=False)
     if len(even.times) == len(even.ids) + paused.sum() < len(rows.times):
         raise ElsewiseError(
             f"--resample '{request}' leaves no two rows in a row. Ask for a higher rate."
         )
-    choice = ", the pace of the slowest state" if request is True and layout.states else ""
-    frames = " Each row shows the nearest frame." if rows.films else ""
-    notes.append(
-        f"Resampled from {len(rows.times):,} rows to {len(even.times):,}, one every "
-        f"{interval * unit:.4g} s{choice}. States are interpolated and controls held.{frames}"
-    )
+    step = f"{interval * unit:.4g} s" if unit else f"{interval:.6g} in '{rows.clock or 'rows'}'"
+    said = f"Resampled from {len(rows.times):,} rows to {len(even.times):,}, one every {step}"
+    if pace:
+        said += ". Values are logged as they change, so each holds until the next."
+    else:
+        said += ", the pace of the slowest state" if rate is None and layout.states else ""
+        said += ". States are interpolated and controls held."
+        said += f" Logged rarely or on change, so held too: {listing(holding)}." * bool(holding)
+    said += " --resample sets another rate." * (request is None)
+    notes.append(said + " Each row shows the nearest frame." * bool(rows.films))
     if rows.films and (steps_of(even.origin, even.episode) == 0).mean() > 0.05:
         notes.append("At this rate frames repeat, which looks like stillness. Ask for a lower one.")
     note_pauses(paused, layout.time_column or "time", notes)
-    layout = layout.model_copy(update={"seconds": interval * unit if fps else None})
+    layout = layout.model_copy(update={"seconds": interval * (unit or 1.0) if fps else None})
     # The interval stays in the clock's own unit, in which later recordings are resampled.
     return assemble(even, paused, layout, notes, interval=interval)

@@ -7,16 +7,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from elsewise.core.episodes import Column
+from elsewise.core.episodes import Column, Layout
 from elsewise.core.errors import ElsewiseError, listing
 from elsewise.core.limits import MAX_CELLS, MAX_FRAMES
 from elsewise.recordings.pace import episode_steps, pause_factor, spread_ties, steps_of, usual_step
 from elsewise.recordings.timeline import Rows
-from elsewise.recordings.times import SECONDS_IN
+from elsewise.recordings.units import HERTZ, SECONDS_IN
 
-_HERTZ = {"hz": 1.0, "khz": 1e3}
 # A sample or two that a sensor dropped are bridged; a longer gap is not.
 _BRIDGED_STEPS = 3.5
+# Where values hold until they change, only this much silence means that the logger was off.
+_SILENT_STEPS = 1000
 
 
 def parse_interval(request: float | str, seconds_per_unit: float) -> float:
@@ -28,11 +29,34 @@ def parse_interval(request: float | str, seconds_per_unit: float) -> float:
     if 1e-30 < number < 1e30:
         if unit in SECONDS_IN:
             return number * SECONDS_IN[unit] / seconds_per_unit
-        if unit in _HERTZ or not unit:
-            return 1 / (number * _HERTZ.get(unit, 1.0) * seconds_per_unit)
+        if unit in HERTZ or not unit:
+            return 1 / (number * HERTZ.get(unit, 1.0) * seconds_per_unit)
     raise ElsewiseError(
         f"--resample '{request}' is not a rate. Write 50Hz, 20ms, or a number of rows per second."
     )
+
+
+def likely_unit(rows: Rows, request: float | str, notes: list[str]) -> float | None:
+    """Return the unit of a clock that names none, if the rate asked for rules out seconds."""
+    wanted = parse_interval(request, 1.0)
+    steps = steps_of(rows.times, rows.episode)
+    # Sensors that interleave make the steps between rows shorter than any one's own.
+    sensors = len(np.unique(rows.source)) / len(rows.ids) if rows.scattered else 1
+    if not (steps > 0).any() or (excess := steps[steps > 0].mean() * sensors / wanted) <= 20:
+        return None
+    span = np.bincount(rows.episode, np.nan_to_num(steps)).max()
+    units = {"milliseconds": 1e-3, "microseconds": 1e-6, "nanoseconds": 1e-9}
+    fitting = [n for n, u in units.items() if 1 / 500 < excess * u <= 20 and span * u >= 2 * wanted]
+    if excess < 100 or len(fitting) != 1:
+        raise ElsewiseError(
+            f"If '{rows.clock}' counts seconds, --resample '{request}' asks for {excess:,.0f} "
+            "times its rate. Say what it counts with --time-unit, such as s, ms or us."
+        )
+    notes.append(
+        f"'{rows.clock}' is taken to count {fitting[0]}, as only these suit the rate asked for. "
+        "--time-unit sets another unit."
+    )
+    return units[fitting[0]]
 
 
 def refuse_mixed_rates(rows: Rows, columns: Sequence[Column], remedy: str) -> None:
@@ -75,7 +99,7 @@ class Sensor:
         if rows.dropouts is not None:
             reach = np.maximum(reach, rows.dropouts)
         bounds = np.searchsorted(episode, np.arange(len(rows.ids) + 1))
-        held = column.role != "state" or bool(np.isin(values, (0, 1)).all())
+        held = column.role != "state" or column.held or bool(np.isin(values, (0, 1)).all())
         return cls(column, times, values, bounds, usual_step(steps), reach, held)
 
     def samples(self, episode: int, start: float, stop: float) -> tuple[np.ndarray, np.ndarray]:
@@ -102,28 +126,31 @@ class Sensor:
 
 
 def resample_rows(
-    rows: Rows, columns: Sequence[Column], interval: float | None, keep_end: bool
+    rows: Rows, layout: Layout, interval: float | None, keep_end: bool
 ) -> tuple[Rows, np.ndarray, float]:
     """Return even rows, which of them follow a pause, and their interval.
 
     Without an interval, the slowest state's is used: interpolating a slow sensor to a faster clock
     would show each row part of its future.
     """
-    sensors = [Sensor.of(*pair, rows) for pair in zip(columns, rows.values.T, strict=True)]
-    variables = [sensor for sensor in sensors if sensor.column.role != "auxiliary"]
-    states = [sensor for sensor in sensors if sensor.column.role == "state"]
+    columns = layout.columns
+    sensors = [Sensor.of(column, rows.series(k), rows) for k, column in enumerate(columns)]
+    variables = [s for s in sensors[: len(layout.variables)] if not s.column.held]
+    states = [sensor for sensor in variables if sensor.column.role == "state"]
     paces = [sensor.interval for sensor in states]
-    if not states or rows.dropouts is not None:
+    if layout.states and not states:
+        variables = []
+    elif not states or rows.dropouts is not None:
         # The frames are the sensor that sets the pace.
         camera = Sensor.of(Column(name="", role="state"), rows.origin + 2.0, rows)
         states, variables, paces = [*states, camera], [*variables, camera], [*paces, rows.pace()]
-    interval = interval or max(pace or 0 for pace in paces)
+    interval = interval or max((pace or 0 for pace in paces), default=0)
     if not interval:
         raise ElsewiseError("--resample needs a state that is recorded at two different times.")
     slack = 1e-4 * min([interval, *(sensor.interval or interval for sensor in variables)])
 
     spans = []
-    for episode, start, end, stop in _stretches(rows, states, variables):
+    for episode, start, end, stop in _stretches(rows, states, variables, interval):
         # Start once every sensor has spoken, and end before the first falls silent.
         first, last = start, end
         for sensor in variables:
@@ -142,7 +169,7 @@ def resample_rows(
         limit = f"{MAX_FRAMES:,} frames" if rows.films else f"{MAX_CELLS:,} cells"
         raise ElsewiseError(
             f"--resample would make {total:,.0f} rows, past the limit of {limit}. "
-            "Ask for a lower rate, or give the clock's true rate with --fps."
+            "Ask for a lower rate, or say what the clock counts with --time-unit."
         )
     grids = [first + interval * np.arange(count) for *_, first, count in spans]
     nearest = [_nearest(rows, span[0], grid) for grid, span in zip(grids, spans, strict=True)]
@@ -156,7 +183,12 @@ def resample_rows(
     )
     stretch = np.repeat(np.arange(len(grids)), [len(grid) for grid in grids])
     owner = np.array([span[0] for span in spans])[stretch]
-    even = replace(rows.take(np.concatenate(nearest)), values=values, times=np.concatenate(grids))
+    for quaternion in layout.quaternions:
+        places = [k for k, column in enumerate(columns) if column.name in quaternion.columns]
+        length = np.linalg.norm(values[:, places], axis=1, keepdims=True)
+        values[:, places] /= np.where(length > 0.5, length, 1)
+    even = rows.take(np.concatenate(nearest))
+    even = replace(even, values=values, times=np.concatenate(grids), scattered=())
     return even, steps_of(stretch, owner) > 0, interval
 
 
@@ -178,7 +210,7 @@ def _nearest(rows: Rows, episode: int, grid: np.ndarray) -> np.ndarray:
 
 
 def _stretches(
-    rows: Rows, states: Sequence[Sensor], variables: Sequence[Sensor]
+    rows: Rows, states: Sequence[Sensor], variables: Sequence[Sensor], interval: float
 ) -> list[tuple[int, float, float, float]]:
     """Return each stretch between pauses: its episode, first and last time, and the next start."""
     stretches = []
@@ -190,7 +222,7 @@ def _stretches(
         silent = max((own[-1] for own in spoken if len(own)), default=-math.inf)
         # Past the last state, as in the input to a forecast, slower controls set the pace.
         state_reach, any_reach = (
-            max(sensor.reach[episode] for sensor in group) or math.inf
+            max((s.reach[episode] for s in group), default=_SILENT_STEPS * interval) or math.inf
             for group in (states, variables)
         )
         reach = np.where(times[:-1] < silent, state_reach, any_reach)

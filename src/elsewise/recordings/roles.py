@@ -1,16 +1,19 @@
 """Gives each column its role and its numbers."""
 
+import re
 from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from elsewise.core.episodes import Column, Role
-from elsewise.core.errors import ElsewiseError, listing, match_name
+from elsewise.core.errors import ElsewiseError, PastLimit, listing, match_name
 from elsewise.core.limits import MAX_CATEGORIES, MAX_LABELS, MAX_VARIABLES
-from elsewise.recordings.keys import find_counters
+from elsewise.recordings.clocks import find_counters
+from elsewise.recordings.codes import without_codes
+from elsewise.recordings.keys import spare_labels
 from elsewise.recordings.labels import category_codes, find_categories
-from elsewise.recordings.numbers import is_text, parse_numbers, refuse_words
-from elsewise.recordings.table import Stack
+from elsewise.recordings.numbers import is_text, parse_numbers, parse_quantity, refuse_words
+from elsewise.recordings.table import Samples, Stack
 
 Names = str | Iterable[str] | None
 _ROLES: dict[str, Role] = {
@@ -18,6 +21,9 @@ _ROLES: dict[str, Role] = {
     "--auxiliary": "auxiliary",
     "--reward": "auxiliary",
 }
+# What claims a state: nothing, the user, or an earlier reading.
+_STATES = (None, "--keep", "--state")
+_MOST_TEXTS: dict[Role | None, int] = {"control": MAX_CATEGORIES, "auxiliary": MAX_LABELS}
 
 
 def claim_columns(stack: Stack, options: Mapping[str, Names]) -> dict[str, str]:
@@ -29,7 +35,7 @@ def claim_columns(stack: Stack, options: Mapping[str, Names]) -> dict[str, str]:
                 raise ElsewiseError(
                     f"Both {claims[name]} and {flag} name '{name}'. Give each column one role."
                 )
-        if flag.endswith(("-column", "--reward")) and list(claims.values()).count(flag) > 1:
+        if flag in ("--time-column", "--reward") and list(claims.values()).count(flag) > 1:
             raise ElsewiseError(f"{flag} names several columns. Name one.")
     return claims
 
@@ -44,10 +50,10 @@ def format_claims(stack: Stack, claims: Mapping[str, str], notes: list[str]) -> 
     return {name: flag for name, flag in own.items() if name not in claims} | dict(claims)
 
 
-def mentioned(options: Mapping[str, Names]) -> set[str]:
-    """Return the names that the flags hold, whether or not there are such columns."""
-    items = (item for names in options.values() for item in _items(names))
-    return {part.strip() for item in items for part in item.split(",")}
+def mentioned(*options: Names) -> list[str]:
+    """Return the names that flags hold, whether or not there are such columns."""
+    parts = (part for names in options for item in _items(names) for part in item.split(","))
+    return list(dict.fromkeys(filter(None, map(str.strip, parts))))
 
 
 def _items(names: Names) -> list[str]:
@@ -63,9 +69,8 @@ def _resolve(stack: Stack, names: Names, flag: str) -> list[str]:
         # A name may itself hold a comma.
         for part in [item] if item.strip().casefold() in known else item.split(","):
             name = " ".join(part.split())
-            vector = [
-                own for own in stack.names if own.casefold().startswith(f"{name.casefold()}.")
-            ]
+            within = re.compile(rf"{re.escape(name)}(\.|\[\d|\(\d+\)$|_\d+$)", re.IGNORECASE)
+            vector = [own for own in stack.names if within.match(own)]
             if name and not stack.tables:
                 raise ElsewiseError(
                     f"{flag} names '{name}', but there is no table. Pass one with the videos."
@@ -79,40 +84,39 @@ def _resolve(stack: Stack, names: Names, flag: str) -> list[str]:
 
 def measure_columns(
     stack: Stack, claims: Mapping[str, str], filmed: bool, notes: list[str]
-) -> tuple[tuple[Column, ...], list[np.ndarray]]:
+) -> tuple[tuple[Column, ...], list[Samples]]:
     """Return the states, controls and auxiliaries, and the values of each.
 
     Rows that are `filmed` need no state.
     """
-    counters = find_counters(stack, claims)
-    names = [name for name in stack.names if name not in claims and name not in counters]
+    clock = next((name for name, flag in claims.items() if flag == "--time-column"), None)
+    labels = spare_labels(stack, claims)
+    spare = {*labels, *find_counters(stack, [*claims, *labels], clock)}
+    counters = [name for name in stack.names if name in spare]
+    names = [name for name in stack.names if claims.get(name) in _STATES and name not in spare]
     roles: dict[str, Role] = dict.fromkeys(names, "state")
     for flag, role in _ROLES.items():
         roles |= {name: role for name, claim in claims.items() if claim == flag}
-    count = sum(role != "auxiliary" for role in roles.values())
-    if count > MAX_VARIABLES:
-        raise ElsewiseError(
-            f"{stack.name} has {count:,} variables, and the limit is {MAX_VARIABLES:,}. "
-            "Leave some out with --ignore."
-        )
+    _check_count(stack, sum(role != "auxiliary" for role in roles.values()))
     columns, series, texts, empties = [], [], [], []
     for name, role in roles.items():
-        values, words = parse_numbers(stack, name)
-        categories: tuple[str, ...] = ()
-        if not is_text(stack.column(name), values, words):
-            refuse_words(stack, name, words)
+        own, rows = stack.holding(name)
+        values, words, unit = parse_quantity(own, name, notes=notes)
+        column = Column(name=name, role=role, unit=unit)
+        if not is_text(own.column(name), values, words):
+            refuse_words(own, name, words)
         elif role == "state":
             texts.append(name)
             continue
         else:
-            most = MAX_LABELS if role == "auxiliary" else MAX_CATEGORIES
-            categories = find_categories(stack, name, most, notes)
-            values = category_codes(stack, Column(name=name, role=role, categories=categories))
+            categories = find_categories(own, name, _MOST_TEXTS[role], notes)
+            column = Column(name=name, role=role, categories=categories)
+            values = category_codes(own, column)
         if np.isnan(values).all():
             empties.append(name)
             continue
-        columns.append(Column(name=name, role=role, categories=categories))
-        series.append(values)
+        columns.append(column)
+        series.append(Samples(rows, values))
 
     said = _left_out(counters, texts, empties)
     if not filmed and not any(column.role == "state" for column in columns):
@@ -125,7 +129,29 @@ def measure_columns(
     notes += said
     if coded := [column.name for column in columns if column.categories]:
         notes.append(f"Text columns used as categories: {listing(coded)}.")
-    return tuple(columns), series
+    return without_codes(columns, series, [n for n in claims if claims[n] == "--keep"], notes)
+
+
+def refuse_by_first_rows(stack: Stack, claims: Mapping[str, str]) -> None:
+    """Refuse too many variables or categories, where a table's first rows already show them."""
+    count = 0
+    for name in stack.names:
+        role = "state" if claims.get(name) in _STATES else _ROLES.get(claims[name])
+        values, words = parse_numbers(stack, name)
+        if role in _MOST_TEXTS and is_text(stack.column(name), values, words):
+            find_categories(stack, name, _MOST_TEXTS[role], [])
+        # What only rises or stands still may turn out to be a clock or a label.
+        steps = np.diff(values)
+        count += role == "control" or (role == "state" and 3 * (steps < 0).sum() > len(steps))
+    _check_count(stack, count)
+
+
+def _check_count(stack: Stack, variables: int) -> None:
+    if variables > MAX_VARIABLES:
+        raise PastLimit(
+            f"{stack.name} has {variables:,} variables, and the limit is {MAX_VARIABLES:,}. "
+            "Leave some out with --ignore."
+        )
 
 
 def _left_out(counters: list[str], texts: list[str], empties: list[str]) -> list[str]:

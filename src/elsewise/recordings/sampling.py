@@ -19,11 +19,9 @@ _MOST_ROWS, _MOST_CELLS, _STRETCH = 500_000, 50_000_000, 1000
 _CELLS_AT_ONCE = 20_000_000
 
 
-def sampled_tables(paths: Sequence[Path | None], notes: list[str]) -> list[tuple[Path, Table]]:
+def sampled_tables(paths: Sequence[Path], notes: list[str]) -> list[tuple[Path, Table]]:
     """Return stretches of like Parquet files that are too large together, and else nothing."""
-    files = [
-        path for path in paths if path and path.suffix.lower() == ".parquet" and path.is_file()
-    ]
+    files = [path for path in paths if path.suffix.lower() == ".parquet" and path.is_file()]
     if not files or len(files) < len(paths) or not all(path.stat().st_size for path in files):
         return []
     shapes, headings = [], set()

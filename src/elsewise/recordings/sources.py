@@ -1,6 +1,7 @@
 """Whatever the user passed, as a flat list of tables and clips."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +9,15 @@ from typing import Any, Literal
 
 from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError, listing, unreadable
-from elsewise.recordings.files import SUFFIXES, file_tables
+from elsewise.recordings.descriptions import without_descriptions
+from elsewise.recordings.files import (
+    RARE_SUFFIXES,
+    SUFFIXES,
+    file_tables,
+    is_junk,
+    refuse_too_many_cells,
+    unpacked_name,
+)
 from elsewise.recordings.frames import memory_table
 from elsewise.recordings.opening import Opening
 from elsewise.recordings.robots.formats import find_reader
@@ -29,7 +38,7 @@ from elsewise.recordings.video.pictures import PICTURE_SUFFIXES
 
 # Where simulated recordings keep their answers, which a fit must not see.
 _TRUTH = "truth"
-_Kind = Literal["table", "robot", "video", "picture"]
+_Kind = Literal["table", "rare", "robot", "video", "picture"]
 
 
 def flatten(sources: Sequence[Any]) -> list[Any]:
@@ -69,21 +78,20 @@ def load_sources(
     strays: set[Path] = set()
     said: list[str] = []
     cells, experiments, cameras = 0, Experiments(), opening.cameras
-    found: list[tuple[Path | None, Any, str]] = []
+    found: list[tuple[Any, Sequence[Path], str]] = []
     for position, source in enumerate(sources):
-        files: Sequence[Path | None] = [None]
+        files: Sequence[Path] = []
         if isinstance(source, str | os.PathLike):
             files, shown = _files(Path(source), cameras, experiments, notes)
             footage += shown
             strays.update(shown if files else ())
         name = "the data" if len(sources) == 1 else f"source {position}"
-        found += [(path, path or source, name) for path in files]
-    sampled = sampled_tables([path for path, _, _ in found], said) if sample and not footage else []
-    whole = (
-        (path, table)
-        for path, source, name in found
-        for table in _tables(source, name, opening, said)
-    )
+        found.append((source, files, name))
+    every = [path for _, files, _ in found for path in files]
+    refuse_too_many_cells([path for path in every if _kind(path) != "robot"], opening)
+    only_files = not footage and all(files for _, files, _ in found)
+    sampled = sampled_tables(every, said) if sample and only_files else []
+    whole = (pair for own in found for pair in _tables(*own, opening, said))
     for path, table in sampled or whole:
         if table.cells.is_empty():
             raise ElsewiseError(f"{table.name} has no rows of data. Check the export.")
@@ -96,17 +104,35 @@ def load_sources(
     clips = gather_clips(footage, strays, {} if tables else experiments.labels(footage, notes))
     _check_cameras(tables, clips, cameras, said)
     notes += one_of_each_kind(said)
-    plain = [table.label or str(position) for position, table in enumerate(tables)]
-    labels = distinct_labels(plain, paths)
-    tables = [replace(table, label=label) for table, label in zip(tables, labels, strict=True)]
+    tables = _labelled(tables, paths)
     return tables, [] if cameras.blind or (tables and tables[0].films) else clips
 
 
-def _tables(source: Any, name: str, opening: Opening, notes: list[str]) -> list[Table]:
-    if not isinstance(source, Path):
-        return [memory_table(source, name, notes)]
-    reader = find_reader(source)
-    return reader(source, opening, notes) if reader else file_tables(source, notes)
+def _tables(
+    source: Any, files: Sequence[Path], name: str, opening: Opening, notes: list[str]
+) -> Sequence[tuple[Path | None, Table]]:
+    def read(path: Path, said: list[str]) -> list[Table]:
+        reader = find_reader(path)
+        return reader(path, opening, said) if reader else file_tables(path, said, opening=opening)
+
+    if not isinstance(source, str | os.PathLike):
+        return [(None, memory_table(source, name, notes))]
+    return without_descriptions(files, read, notes) if files else []
+
+
+def _labelled(tables: list[Table], paths: list[Path | None]) -> list[Table]:
+    """Give each table a label of its own, but one to all the sensors of a recording."""
+    owners = [
+        (path, table.recording) if table.recording else (path, position)
+        for position, (table, path) in enumerate(zip(tables, paths, strict=True))
+    ]
+    firsts = dict(zip(owners, tables, strict=True))
+    plain = [t.recording or t.label or str(k) for k, t in enumerate(firsts.values())]
+    labels = dict(zip(firsts, distinct_labels(plain, [path for path, _ in firsts]), strict=True))
+    return [
+        replace(table, label=labels[owner], recording=table.recording and labels[owner])
+        for table, owner in zip(tables, owners, strict=True)
+    ]
 
 
 def _with_cameras(tables: list[Table], cameras: CameraChoice, notes: list[str]) -> list[Table]:
@@ -154,11 +180,15 @@ def _kind(path: Path) -> _Kind | None:
         return "robot"
     kinds: dict[_Kind, Sequence[str]] = {
         "table": SUFFIXES,
+        "rare": RARE_SUFFIXES,
         "video": VIDEO_SUFFIXES,
         "picture": PICTURE_SUFFIXES,
     }
-    found = (kind for kind, suffixes in kinds.items() if path.suffix.lower() in suffixes)
-    return None if path.is_dir() else next(found, None)
+    plain = unpacked_name(path)
+    found = next((kind for kind, own in kinds.items() if plain.suffix.lower() in own), None)
+    # Beside its unpacked copy, a compressed table would count twice.
+    spare = plain != path and (found not in ("table", "rare") or plain.exists())
+    return None if path.is_dir() or spare else found
 
 
 def _files(
@@ -176,6 +206,9 @@ def _files(
     present = set(entries.values())
     # Pictures beside videos are thumbnails, and videos beside a robot's data are previews.
     rows_from = "table" if "table" in present else "robot"
+    counts = Counter(entries.values())
+    if not present & {"table", "robot", "video"} and counts["picture"] < counts["rare"] + 5:
+        rows_from = "rare"
     frames_from = "video" if "video" in present else "picture"
     files = [entry for entry, kind in entries.items() if kind == rows_from]
     unwanted = files and (cameras.blind or rows_from == "robot")
@@ -208,7 +241,7 @@ def _without_truth(
 def _walk(folder: Path) -> Iterator[tuple[Path, _Kind | None]]:
     for entry in sorted(folder.iterdir(), key=lambda entry: natural_order(entry.name)):
         stem = entry.stem.casefold()
-        if entry.name.startswith((".", "~$", "__MACOSX")) or stem in ("readme", "license"):
+        if is_junk(entry.name):
             yield entry, None
         elif entry.is_file():
             yield entry, _kind(entry)

@@ -2,15 +2,15 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from elsewise.core.errors import ElsewiseError, listing
+from elsewise.core.errors import PastLimit, listing
 from elsewise.core.limits import MAX_CELLS, MAX_COLUMNS
 from elsewise.recordings.video.film import Film
 
@@ -51,6 +51,9 @@ class Table:
     units: Mapping[str, str] = field(default_factory=dict)
     # The seconds in one unit of its clock, where the format fixes that.
     time_unit: float | None = None
+    # Whether its dates put the day first, and the seconds between its rows, where these are given.
+    day_first: bool | None = None
+    step: float | None = None
     # Tables with the same one are the sensors of one run, and are aligned without being asked.
     recording: str | None = None
 
@@ -62,15 +65,36 @@ class Table:
 
 
 @dataclass(frozen=True, eq=False)
+class Samples:
+    """A column's values, and the rows of the stack that have the column."""
+
+    rows: np.ndarray | slice
+    values: np.ndarray
+
+    def spread(self, length: int) -> np.ndarray:
+        """Return a value for each row, empty in the others."""
+        if isinstance(self.rows, slice):
+            return self.values
+        every = np.full(length, np.nan)
+        every[self.rows] = self.values
+        return every
+
+
+# Finds the table in a grid of text, given its name, line numbers, notes and any separator.
+Finder = Callable[..., Table]
+
+
+@dataclass(frozen=True, eq=False)
 class Stack:
     """Tables end to end, so that each column is converted once however many files there are."""
 
     tables: Sequence[Table]
     _columns: dict[str, pl.Series] = field(default_factory=dict)
+    _parts: dict[tuple[int, ...], tuple["Stack", np.ndarray]] = field(default_factory=dict)
 
     @cached_property
     def name(self) -> str:
-        return self.tables[0].name if len(self.tables) == 1 else "the data"
+        return self.tables[0].name if len({own.name for own in self.tables}) == 1 else "the data"
 
     @cached_property
     def names(self) -> list[str]:
@@ -93,6 +117,29 @@ class Stack:
         lengths = np.array([len(table.cells) for table in self.tables], dtype=int)
         return np.repeat(np.arange(len(lengths)), lengths)
 
+    @cached_property
+    def head(self) -> "Stack":
+        """The first rows of the first tables, for a quick look at what columns hold."""
+        return Stack([replace(table, cells=table.cells.head(200)) for table in self.tables[:5]])
+
+    @cached_property
+    def _holders(self) -> dict[str, list[int]]:
+        holders: dict[str, list[int]] = {}
+        for position, table in enumerate(self.tables):
+            for name in table.cells.columns:
+                holders.setdefault(name, []).append(position)
+        return holders
+
+    def holding(self, name: str) -> tuple["Stack", np.ndarray | slice]:
+        """Return the tables that have a column, and where their rows stand among all."""
+        positions = tuple(self._holders[name])
+        if len(positions) == len(self.tables):
+            return self, slice(None)
+        if positions not in self._parts:
+            rows = np.flatnonzero(np.isin(self.source, positions))
+            self._parts[positions] = Stack([self.tables[k] for k in positions]), rows
+        return self._parts[positions]
+
     def where(self, row: int) -> str:
         """Name a row as the user would look for it."""
         source = self.source[row]
@@ -113,15 +160,23 @@ class Stack:
         return self._columns[name]
 
 
+def like_tables(tables: Sequence[Table]) -> list[Stack]:
+    """Group tables by their columns, so that each layout is made out once, from all its rows."""
+    groups: dict[tuple[str, ...], list[Table]] = {}
+    for table in tables:
+        groups.setdefault(tuple(table.cells.columns), []).append(table)
+    return [Stack(group) for group in groups.values()]
+
+
 def check_size(name: str, rows: int, columns: int) -> None:
     """Refuse a table past the limits."""
     if columns > MAX_COLUMNS:
-        raise ElsewiseError(
+        raise PastLimit(
             f"{name} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}. "
             "Keep one row per time step, and only the columns you need."
         )
     if rows * columns > MAX_CELLS:
-        raise ElsewiseError(
+        raise PastLimit(
             f"{name} has more than {MAX_CELLS:,} cells, which is the limit. "
             "Keep fewer rows or columns. `fit` also takes longer logs, as Parquet."
         )

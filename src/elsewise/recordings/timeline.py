@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from elsewise.core.errors import counted, listing
+from elsewise.recordings.gaps import missed_samples
 from elsewise.recordings.pace import (
     episode_steps,
     frame_step,
@@ -16,6 +17,7 @@ from elsewise.recordings.pace import (
     steps_of,
     usual_step,
 )
+from elsewise.recordings.table import Samples
 from elsewise.recordings.video.film import Film
 
 # The clock of videos that no table gives one.
@@ -40,8 +42,27 @@ class Rows:
     films: tuple[Film, ...] = ()
     # For each episode that a video times, the longest gap that is not a pause.
     dropouts: np.ndarray | None = None
-    # By label, whether an episode terminated and whether it was truncated, where a source says.
-    endings: Mapping[str, tuple[bool, bool]] = field(default_factory=dict)
+    # By label, whether each episode terminated, and whether it was truncated, where sources say.
+    endings: Mapping[str, Mapping[str, bool]] = field(default_factory=dict)
+    # In place of `values`, where each column fills only some of the tables' rows.
+    scattered: tuple[Samples, ...] = ()
+
+    def series(self, column: int) -> np.ndarray:
+        """Return one column's value in each row."""
+        if self.scattered:
+            return self.scattered[column].spread(len(self.origin))[self.origin]
+        return self.values[:, column]
+
+    def with_series(self, columns: Mapping[int, np.ndarray]) -> "Rows":
+        """Return the rows with other values in some columns."""
+        values, scattered = self.values.copy(), list(self.scattered)
+        for k, series in columns.items():
+            if scattered:
+                own = series[np.argsort(self.origin)][scattered[k].rows]
+                scattered[k] = replace(scattered[k], values=own)
+            else:
+                values[:, k] = series
+        return replace(self, values=values, scattered=tuple(scattered))
 
     def take(self, rows: np.ndarray) -> "Rows":
         fields = ("values", "episode", "times", "source", "origin")
@@ -68,6 +89,7 @@ class Rows:
 def put_in_order(rows: Rows, clock: str, notes: list[str]) -> Rows:
     """Sort by episode and time. Rows with the same time keep their order."""
     rows = rows.take(np.lexsort((rows.source, rows.episode)))
+    rows = _oldest_first(rows, clock, notes)
     untimed = np.isnan(rows.times)
     if untimed.any():
         rows = replace(rows, times=_filled_times(rows))
@@ -76,7 +98,20 @@ def put_in_order(rows: Rows, clock: str, notes: list[str]) -> Rows:
     if (steps_of(rows.times, _streams(rows)) < 0).any():
         notes.append(f"Rows were out of order, and are sorted by '{clock}'.")
     order = np.lexsort((rows.times, rows.episode))
-    return _drop_copies(rows.take(order), untimed[order], clock, notes)
+    rows = rows.take(order)
+    return rows if rows.scattered else _drop_copies(rows, untimed[order], clock, notes)
+
+
+def _oldest_first(rows: Rows, clock: str, notes: list[str]) -> Rows:
+    """Turn round the stretches that run backwards, and with them the rows that share a time."""
+    stream = _streams(rows) - 1
+    steps = steps_of(rows.times, stream)
+    backwards = np.bincount(stream, steps < 0) > 3 * np.bincount(stream, steps > 0)
+    if not backwards.any():
+        return rows
+    notes.append(f"Rows were newest first, and are sorted by '{clock}'.")
+    place = np.arange(len(stream))
+    return rows.take(np.lexsort((np.where(backwards[stream], -place, place), stream)))
 
 
 def _filled_times(rows: Rows) -> np.ndarray:
@@ -112,7 +147,14 @@ def _split_at_restarts(rows: Rows, clock: str, notes: list[str]) -> Rows:
     starts = np.flatnonzero(~(steps >= -1.5 * usual))
     sizes = np.diff(starts, append=len(steps))
     overlaps = np.add.reduceat(crowded.astype(int), starts) > np.maximum(sizes / 2, 1)
-    restarts = starts[1:][(overlaps[1:] | overlaps[:-1]) & (steps[starts[1:]] < 0)]
+    # A clock that was set back covers only a little ground again, and with other values.
+    rival = np.zeros(len(steps) + 2, dtype=bool)
+    again = order[np.flatnonzero(close)]
+    before = rows.values[order[np.flatnonzero(close) - 1]]
+    rival[again] = (np.abs(rows.values[again] - before) > 0).any(axis=1)
+    rival[:-2] &= (steps != 0) & ~np.append(steps[1:] == 0, False)
+    set_back = rival[starts] & rival[starts + 1] & rival[starts + 2]
+    restarts = starts[1:][(overlaps[1:] | overlaps[:-1] | set_back[1:]) & (steps[starts[1:]] < 0)]
     if not len(restarts):
         return rows
     fresh = np.diff(rows.episode, prepend=-1) != 0
@@ -154,15 +196,18 @@ def _drop_copies(rows: Rows, untimed: np.ndarray, clock: str, notes: list[str]) 
     return rows.take(np.delete(np.arange(len(tied)), later[same]))
 
 
-def find_pauses(
-    rows: Rows, clock: str, notes: list[str], broken: np.ndarray | bool = False
-) -> tuple[np.ndarray, float | None]:
-    """Return which rows follow a pause, and the sampling interval. `broken` steps are no sign."""
+def mark_gaps(
+    rows: Rows, clock: str, notes: list[str], broken: np.ndarray
+) -> tuple[Rows, np.ndarray, float | None]:
+    """Return the rows with an empty one for each missed sample, the pauses, and the interval.
+
+    The steps before `broken` rows are no sign of anything, and count as pauses.
+    """
     steps = steps_of(spread_ties(rows.times, rows.episode), rows.episode)
     steps[broken] = np.nan
     interval = rows.pace(steps)
     if interval is None:
-        return np.zeros(len(steps), dtype=bool), None
+        return rows, broken, None
     own = episode_steps(steps, rows.episode)
     relative = steps / own
     paused = relative > pause_factor(relative)
@@ -171,20 +216,31 @@ def find_pauses(
         paused = steps > rows.dropouts[rows.episode]
         # Videos keep their rate closely, so 25 and 30 frames a second can be told apart.
         unlike = np.abs(np.log(own / np.quantile(own, 0.5, method="lower"))) > np.log(1.1)
+    missed = np.zeros(len(steps), dtype=int)
+    if not rows.films:
+        missed, paused = missed_samples(relative, paused)
     odd = np.unique(rows.episode[unlike])
     if len(odd):
         notes.append(
             f"Most rows are {interval:.4g} apart in '{clock}', but not in episodes "
             f"{listing(rows.ids[k] for k in odd)}. Use --resample to give all one rate."
         )
-    uneven = (np.abs(relative - 1) > 0.75) & ~paused
+    uneven = (np.abs(relative - 1) > 0.75) & ~paused & (missed == 0)
     if uneven.mean() > 0.05:
         notes.append(
             f"'{clock}' is uneven: {uneven.mean():.0%} of its steps are far from the usual "
             f"{interval:.4g}. Each still counts as one step; --resample makes them even."
         )
     note_pauses(paused, clock, notes)
-    return paused, interval
+    if not missed.any():
+        return rows, paused | broken, interval
+    notes.append(f"'{clock}' skips {counted(missed.sum(), 'sample')}. Each gets an empty row.")
+    later = np.repeat(np.arange(len(missed)), missed + 1)
+    early = np.cumsum(missed + 1)[later] - 1 - np.arange(len(later))
+    full = rows.take(later)
+    full.values[early > 0] = np.nan
+    full = replace(full, times=full.times - early * own[later])
+    return full, (paused | broken)[later], interval
 
 
 def note_pauses(paused: np.ndarray, clock: str, notes: list[str]) -> None:

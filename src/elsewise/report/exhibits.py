@@ -11,7 +11,7 @@ from elsewise.core.episodes import Episodes
 from elsewise.core.intervention import Intervention
 from elsewise.dynamics.windows import Split, Windows
 from elsewise.queries.answering import Answerer, Reply
-from elsewise.queries.cases import Request
+from elsewise.queries.request import Request
 
 MOST_CURVES = 150
 _GRID, _CURVE_ROWS = 17, 48

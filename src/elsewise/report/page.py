@@ -116,8 +116,8 @@ def _curve(curve: Curve, manifest: Manifest, graph: Graph) -> dict[str, Any]:
     column, edge = manifest.layout.columns[curve.cause], (curve.cause, curve.effect)
     ends = column.categories or [number(level) for level in curve.levels]
     return {
-        "cause": column.name,
-        "effect": manifest.layout.states[curve.effect],
+        "cause": column.caption,
+        "effect": manifest.layout.columns[curve.effect].caption,
         "lag": graph.lag[edge],
         "selected": graph.selected[edge],
         "line": points(xs, ys[1]),

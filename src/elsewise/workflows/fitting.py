@@ -39,6 +39,13 @@ def fit(
     fps: float | None = None,
     resample: bool | float | str | None = None,
     camera: "Names" = (),
+    keep: "Names" = (),
+    name_column: "Names" = (),
+    time_unit: str | None = None,
+    day_first: bool = False,
+    month_first: bool = False,
+    encoding: str | None = None,
+    topics: "Names" = (),
     states: int | None = None,
     perception: str = "auto",
     backbone: str | None = None,
@@ -74,6 +81,13 @@ def fit(
         fps: The true number of rows per second.
         resample: Aligns sensors to one rate: rows per second, 50Hz or 20ms. Alone, it picks one.
         camera: The cameras to use; all by default. 'none' reads no frames.
+        keep: Columns that are states as recorded, though they look like counters or hold codes.
+        name_column: In a long table, the column that names each row's signal, if it is not found.
+        time_unit: What the time column counts: ns, us, ms, s, min, h or d.
+        day_first: 01/02/2024 is the first of February.
+        month_first: 01/02/2024 is the second of January.
+        encoding: That of text files which are not Unicode, such as cp1250.
+        topics: The topics to read from a bag or a flight log, as a,b.
         states: Learn this many states from the frames, or else from the columns.
         perception: The states' source: auto, video, keypoints, channels or none (the columns).
         backbone: For frames: colours, flow, pixels, diffusion, dinov2, a hub name or a folder.
@@ -136,6 +150,13 @@ def fit(
         "fps": fps,
         "resample": resample,
         "camera": camera,
+        "keep": keep,
+        "name_column": name_column,
+        "time_unit": time_unit,
+        "day_first": day_first,
+        "month_first": month_first,
+        "encoding": encoding,
+        "topics": topics,
     }
     earlier = None if init is None else load_world(init)._on(device)
     inputs = earlier._inputs(data) if earlier else inputs_of(data, backbone_folder(backbone))

@@ -15,7 +15,7 @@ from elsewise.core.storage import PathLike
 from elsewise.model.manifest import PlannerManifest
 from elsewise.model.world_model import WorldModel
 from elsewise.planning.planner import Planner
-from elsewise.recordings import read_like, read_with
+from elsewise.recordings import read_like, read_with, spelling_of
 from elsewise.training.progress import progress_bar
 from elsewise.workflows.destination import model_destination
 from elsewise.workflows.flags import first_change, names_in
@@ -46,6 +46,13 @@ def fit(
     time_column: str | None = None,
     fps: float | None = None,
     resample: bool | float | str | None = None,
+    keep: Names = (),
+    name_column: Names = (),
+    time_unit: str | None = None,
+    day_first: bool = False,
+    month_first: bool = False,
+    encoding: str | None = None,
+    topics: Names = (),
     world: PathLike | WorldModel | None = None,
     mode: str | None = None,
     context: int = 4,
@@ -76,6 +83,13 @@ def fit(
         time_column: The column that holds the time, if its name is not obvious.
         fps: The true number of rows per second.
         resample: Aligns sensors to one rate, which is then the rate to act at.
+        keep: Columns that are states as recorded, though they look like counters or hold codes.
+        name_column: In a long table, the column that names each row's signal, if it is not found.
+        time_unit: What the time column counts: ns, us, ms, s, min, h or d.
+        day_first: 01/02/2024 is the first of February.
+        month_first: 01/02/2024 is the second of January.
+        encoding: That of text files which are not Unicode, such as cp1250.
+        topics: The topics to read from a bag or a flight log, as a,b.
         world: A fitted model, whose states are planned on and whose dynamics rank the plans.
         mode: plan (actions and outcomes), states (outcomes, with inverse dynamics) or policy
             (actions). The default is plan, or policy without a reward or a goal.
@@ -124,16 +138,25 @@ def fit(
         "--controls": controls,
         "--reward": reward,
         "--ignore": ignore,
+        "--keep": keep,
         "--episode-column": episode_column,
         "--time-column": time_column,
     }
+    spelling = spelling_of(name_column, time_unit, day_first, month_first, encoding, topics)
     model, frame_size = None if world is None else load_world(world)._on(device), None
     inputs = model._inputs(data) if model else inputs_of(data)
     with model_destination(out, resume, overwrite, inputs, paged=False) as destination:
         if model is None:
-            episodes = read_with(data, columns, fps, resample, "none", in_file_order=True)
+            episodes = read_with(data, columns, fps, resample, "none", True, spelling=spelling)
         else:
-            _refuse_rereading(model, columns | {"--fps": fps, "--resample": resample})
+            flags: dict[str, Any] = {
+                "--fps": fps,
+                "--resample": resample,
+                "--name-column": name_column,
+            }
+            flags |= {"--time-unit": time_unit, "--encoding": encoding, "--topics": topics}
+            flags |= {"--day-first": day_first, "--month-first": month_first}
+            _refuse_rereading(model, columns | flags)
             if settings.candidates > 1:
                 model._dynamics  # noqa: B018 - refuses a model without dynamics
             episodes, frame_size = _states_by(model, data, reward)
