@@ -107,7 +107,9 @@ def test_switches_are_numbers_and_may_be_set_by_their_words():
     assert [change.value for change in changes] == [1, 0, 2]
 
 
-@pytest.mark.parametrize("labels", [["off", "low", "high"], ["1st", "2nd", "3rd"]])
+@pytest.mark.parametrize(
+    "labels", [["off", "low", "high"], ["on", "off", "stopped"], ["1st", "2nd", "3rd"]]
+)
 def test_labels_stay_labels(labels):
     episodes = read({"a": A[:30], "gear": labels * 10}, controls="gear")
     assert set(episodes.layout.columns[1].categories) == set(labels)

@@ -74,6 +74,7 @@ COUNTERS = {
     "board": 3000 + 100 * K + (2 * JITTER).astype(int),
     "minutes on": K / 600,
     "sample_time": K / 10 + 0.002 * JITTER,
+    "LineNo": np.cumsum(RANDOM.integers(5, 20, N)),
     "record_id": RANDOM.permutation(N) * 7,
 }
 
@@ -165,6 +166,11 @@ def test_a_time_spread_over_columns():
     assert_clean(read({"Datum": dates, "Uhrzeit": clock, "a": A, "b": B}), 1800)
     stamp = {"stamp.sec": 1_715_000_000 + K // 50, "stamp.nanosec": K % 50 * 20_000_000}
     assert_clean(read(stamp | {"a": A, "b": B}), 0.02)
+    assert_clean(read(stamp | {"stamp.sec": K // 50, "a": A, "b": B}), 0.02)
+    coarse = {"time": stamps("%H:%M:%S", MAY, 0.25), "msec": K % 4 * 250}
+    assert_clean(read(coarse | {"a": A, "b": B}), 0.25)
+    dotted = [own.replace(":", ".") + ".00" for own in clock]
+    assert_clean(read({"date": dates, "time": dotted, "a": A, "b": B}), 1800)
 
 
 @pytest.mark.parametrize("form", ["%m/%d/%Y %H:%M", "%d/%m/%Y %H:%M"])

@@ -102,7 +102,7 @@ def test_signals_with_their_own_times_are_aligned():
         (k + delay, n, (k + delay) ** 2) for k in range(N) for n, delay in (("a", 0), ("b", 0.3))
     ]
     rows += [(0, "rare", 5.0), (40, "rare", 7.0)]
-    episodes = read(pl.DataFrame(rows, ["time", "tag", "value"], orient="row", strict=False))
+    episodes = read(pl.DataFrame(rows, ["secs", "tag", "value"], orient="row", strict=False))
     grid = np.arange(N - 1) + 0.3
     np.testing.assert_allclose(episodes.values[:, :2].T, [grid**2] * 2, atol=0.25)
     np.testing.assert_array_equal(episodes.values[:, 2], np.where(grid < 40, 5, 7))
@@ -186,6 +186,8 @@ TEXTS = {
     "units": (HEAD + "s,%,l/s,m\n" + lines(ROWS), UNITS),
     "units above": (",[%],[l/s],[m]\n" + HEAD + lines(ROWS), UNITS),
     "units among settings": ("Gain,1,1,2\nUnits,%,l/s,m\nEnd\n" + HEAD + lines(ROWS), UNITS),
+    "widths of fields": (HEAD + "8n,14n,14n,14n\n" + lines(ROWS), {}),
+    "a header in comments": ("% Model: m\n% time pump flow head\n" + lines(ROWS, " "), {}),
     "names again": (HEAD + "Time,Pump speed,Flow rate,Head\n" + lines(ROWS), {}),
     "units in cells": (
         HEAD + lines([t, f"{a}%", f"{b} l/s", f"{c}m"] for t, a, b, c in ROWS),
@@ -241,6 +243,12 @@ def test_a_model_finds_columns_by_the_lower_line_of_names_too(save):
     assert_wide(
         read_like(fitted.layout, save(",arm,,leg\ntime,x,y,x\n" + lines(ROWS))), ["x", "y", "x_2"]
     )
+
+
+def test_channels_named_by_numbers_above_their_units(save):
+    episodes = read(save("axis,1,2,3\nsecond,Volt,Volt,Volt\n" + lines(ROWS)))
+    assert_wide(episodes, ["1", "2", "3"])
+    assert (episodes.layout.time_unit, episodes.layout.units["2"]) == (1, "Volt")
 
 
 def test_a_column_answers_to_its_code_above_its_description(save):

@@ -105,7 +105,9 @@ class Layout(Record):
     @property
     def period(self) -> float | None:
         """The time between rows: in seconds where those are known, else in the clock's unit."""
-        return self.seconds or (self.interval and self.interval * (self.time_unit or 1.0))
+        if self.seconds or not (self.interval and self.time_unit):
+            return self.seconds or self.interval
+        return float(f"{self.interval * self.time_unit:.9g}")
 
     @property
     def states(self) -> list[str]:

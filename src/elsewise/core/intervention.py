@@ -20,9 +20,12 @@ _LENDER = re.compile(r"episode\s*:\s*(?P<label>.+)", re.IGNORECASE | re.DOTALL)
 _EXAMPLES = "Write fan=0.8, fan+=0.1, fan*=2 or fan=0.8@10:20."
 # What stands for 1 and 0, in a table's cells and in a change.
 SWITCH_WORDS = {
-    word: 1 - value
-    for pair in ("true false", "on off", "yes no", "wahr falsch", "vrai faux", "verdadero falso")
-    for value, word in enumerate(pair.split())
+    word: value
+    for value, words in (
+        (1, "true on yes open running active enabled wahr ein ja vrai oui verdadero"),
+        (0, "false off no closed stopped inactive disabled falsch aus nein faux non falso"),
+    )
+    for word in words.split()
 }
 
 

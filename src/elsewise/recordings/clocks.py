@@ -13,6 +13,7 @@ from elsewise.recordings.times import (
     clock_parts,
     date_column,
     epoch_unit,
+    fraction_column,
     parse_times,
     stated_unit,
 )
@@ -21,7 +22,7 @@ from elsewise.recordings.units import DAY, SECONDS_IN, looks_like_unit, spells, 
 _UNIT = rf"( ?({'|'.join(SECONDS_IN)}|utc))?"
 # In order of preference.
 _TIMES = [r"time", rf"(time|time ?stamp|date ?time|elapsed( time)?){_UNIT}", r"date"]
-STEPS = r"(time ?)?step|tick|frame( ?(index|id))?"
+STEPS = r"(time ?)?step|tick|frame( ?(index|idx|id|number|num|no|nr))?"
 # These also name real quantities, so their values must tick like a clock.
 _CLOCKS = [
     rf"t{_UNIT}|ts|secs?|seconds|millis",
@@ -29,6 +30,7 @@ _CLOCKS = [
 ]
 _COUNTS = rf"{STEPS}|day|year"
 _COUNTER = r"#|i|n|nr|no|id|idx|index|level 0|counter|seq|(row|sample)( ?(id|index|number|no|nr))?"
+_SERIAL = r".*\b(id|no|nr|num|number|index|idx|seq)"
 _OF_TIME = {"time", "timestamp", "stamp", "clock", "uptime", "elapsed", "millis", "micros", "t"}
 # What moves at a steady speed is no clock.
 _OF_SPACE = {
@@ -82,6 +84,8 @@ def find_counters(stack: Stack, taken: Collection[str], clock: str | None) -> li
     free = [name for name in stack.names if name not in taken]
     unnamed = set().union(*(table.unnamed for table in stack.tables))
     parts = list(clock_parts(stack).values()) if clock else []
+    if clock and clock not in parts and (fraction := fraction_column(stack, clock)):
+        parts = [clock, fraction]
     counters, paced = [], []
     for name in free:
         own, _ = stack.holding(name)
@@ -92,7 +96,7 @@ def find_counters(stack: Stack, taken: Collection[str], clock: str | None) -> li
             or (spells(name, _COUNTER) and _counts(own, name))
             or (name in unnamed and name == stack.names[0] and _is_whole(own, name))
             or (clock and looks_like_dates(own.head.column(name)))
-            or (words_of(name)[-1:] == ["id"] and _numbers_rows(own, name))
+            or (spells(name, _SERIAL) and _numbers_rows(own, name))
         ):
             counters.append(name)
         elif not _measures(own, name) and _keeps_time(
@@ -127,6 +131,8 @@ def _unnamed_clock(stack: Stack, free: list[str]) -> str | None:
         ticking = (steps > 0).mean() > 0.8
         if compact_dates(values) or (epoch_unit(values) and _is_steady(steps, 0.9, 0.6)):
             found.append((0, name))
+        elif {"time", "timestamp", "stamp"} & {*words_of(name)} and len(steps) >= 20:
+            found.append((1, name))
         elif (timely or name == numbers[0]) and ticking and _is_regular(steps):
             found.append((1 if timely else 2 + _counts(stack, name), name))
         elif ticking and rising and _is_steady(steps, 1e-3, 0.8):
@@ -271,4 +277,6 @@ def _ticks(stack: Stack, name: str, strict: bool = False) -> bool:
         return bool(even)
     if strict:
         return bool(even or (len(steps) >= _LEAST_STEPS and _is_regular(steps / usual)))
-    return bool(even or _is_steady(steps / usual, 0.01 if capital else 0.9, 0.6))
+    # Events come when they will.
+    onward = not capital and len(steps) >= 20 and _advances(values) is not None
+    return bool(even or onward or _is_steady(steps / usual, 0.01 if capital else 0.9, 0.6))

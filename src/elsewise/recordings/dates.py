@@ -90,6 +90,7 @@ def looks_like_dates(cells: pl.Series) -> bool:
 def looks_like_times(cells: pl.Series) -> bool:
     """Say whether a column starts with times of day or durations, without dates."""
     top = cells.drop_nulls().head(5)
+    top = _respelled(top) if top.dtype == pl.String else top
     form = rf"(?i){_COLONS}|^(1899-12-3[01] )?\d\d?:\d\d(:[\d.,]+)? ?([ap]m)?$|^PT[\d.HMS]+$"
     return top.dtype == pl.String and len(top) > 0 and bool(top.str.contains(form).all())
 
@@ -153,6 +154,9 @@ def elapsed(seconds: np.ndarray, days: np.ndarray | None, zoned: bool) -> np.nda
 
 
 def _respelled(cells: pl.Series) -> pl.Series:
+    # With a month that no date has, 08.00.00 is a time of day.
+    if cells.str.contains(r"^[0-2]?\d\.(00|1[3-9]|[2-5]\d)\.[0-5]\d$").any():
+        cells = cells.str.replace(r"^(\d\d?)\.(\d\d)\.(\d\d)$", "${1}:${2}:${3}")
     for form, usual in _RESPELLINGS:
         if cells.gather_every(1 + len(cells) // 200).str.contains(form).any():
             cells = cells.str.replace_all(form, usual)

@@ -21,6 +21,7 @@ _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be",
 _ENCODINGS += ["cp1252", "cp1251", "cp932", "gb18030"]
 # Lines of numbers say nothing of the encoding, and would drown the few letters that do.
 _PLAIN = re.compile(rb"(?m)^(?:[\t\r -~]*+\n)++|\0{4,}")
+_COMMENT = re.compile("#|% ")
 _SAMPLE_CHARACTERS = 3000
 _ROWS_AT_ONCE = 2000
 _TOP_BYTES = 2**21
@@ -34,7 +35,7 @@ def text_grid(path: Path, opening: Opening) -> tuple[pl.DataFrame, np.ndarray, s
     separator = _separator(lines, path)
     lines.seek(0)
     # Where spaces separate, neither padding nor the space in "# time x y" starts a cell.
-    spaced = (line.strip().replace("# ", "#", 1) for line in lines)
+    spaced = (re.sub("^[#%] +", "#", line.strip()) for line in lines)
     rows = _rows(spaced if separator == " " else lines, separator, path)
     chunks, numbers = [], []
     while chunk := list(islice(rows, _ROWS_AT_ONCE)):
@@ -91,7 +92,9 @@ def _separator(lines: Iterator[str], path: Path) -> str:
 
 def _sample(lines: Iterator[str]) -> str:
     """Return some lines from below any titles, under the last line that reads like a header."""
-    plain = (line.strip(" \n")[:50_000] for line in lines if line.strip() and line[0] != "#")
+    plain = (
+        line.strip(" \n")[:50_000] for line in lines if line.strip() and not _COMMENT.match(line)
+    )
     top = list(islice(plain, SEARCHED_ROWS))
     below = min(max(_SAMPLE_CHARACTERS // len(top[-1]), 4), 30) if top else 0
     header = [line for line in top[:-below] if not re.search(r"\b\d", line)][-1:]

@@ -49,7 +49,7 @@ def without_gappy_states(episodes: Episodes, kept: Collection[str]) -> Episodes:
         return float((complete[1:] & complete[:-1]).sum() / logged.sum())
 
     before, after = pairs(~empty.any(axis=1)), pairs(~empty[:, ~gappy].any(axis=1))
-    if before > 0.25 or after <= 2 * before or logged.sum() < 20:
+    if before > 0.1 or after <= 2 * before or logged.sum() < 20:
         return episodes
     names = [name for name, lost in zip(layout.variables, gappy, strict=True) if lost]
     places = [k for k, column in enumerate(layout.columns) if column.name not in names]

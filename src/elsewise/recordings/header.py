@@ -128,7 +128,7 @@ def _without_side_notes(grid: pl.DataFrame) -> tuple[pl.DataFrame, list[Line]]:
 
 
 def _comments(first: pl.Series) -> np.ndarray:
-    marked = first.str.contains("^(#|//)") & ~first.str.to_lowercase().is_in(MISSING)
+    marked = first.str.contains("^(#|//|% )") & ~first.str.to_lowercase().is_in(MISSING)
     comment = marked.fill_null(False).to_numpy()
     # Labels such as #1 go on to the last line, and comments don't.
     return comment & (comment.mean() < 0.5 or not comment[-1])
@@ -181,7 +181,8 @@ def _find_header(sample: pl.DataFrame, comment: np.ndarray, name: str) -> tuple[
         distinct = len(set(texts)) == len(texts)
         # A title that is wider than the table names no columns.
         fits = not filled[row, np.flatnonzero(used)[-1] + 3 :].any()
-        named = -units * (units >= 0.5)
+        # Widths and types of fields, such as 15s, name nothing either.
+        named = -units * (units >= 0.5) - all(text[0].isdigit() for text in texts)
         return not comment[row], -values[row], cover[row], named, distinct, fits, row
 
     wide = [row for row in range(anchor) if words[row] and 2 * cover[row] >= used.sum()]
@@ -191,6 +192,9 @@ def _find_header(sample: pl.DataFrame, comment: np.ndarray, name: str) -> tuple[
     header = max(wide, key=merit)
     while header - 1 in wide and restates(line(header), line(header - 1)):
         header -= 1
+    # Channels may be named by numbers, above their units.
+    spelt_out = unit_share(line(header)) == 1 and max(map(len, line(header))) > 1
+    header -= bool(spelt_out and header - 1 in wide and cover[header - 1] == cover[header])
     start = header + 1
     units = ((words > 0) | dash.any(axis=1)) & (values == 0)
     while start < anchor and (comment[start] or units[start]):
@@ -209,5 +213,5 @@ def _is_numbering(sample: pl.DataFrame, row: int, value: np.ndarray) -> bool:
 def _headings(row: tuple[str | None, ...], commented: bool) -> list[str]:
     headings = [cell for cell in row if cell is not None]
     if commented and headings[0] != "#":
-        headings[0] = headings[0].lstrip("#/ ")
+        headings[0] = headings[0].lstrip("#/% ")
     return headings

@@ -1,8 +1,10 @@
 """Names and units of columns, from a header of several lines."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 
+from elsewise.recordings.numbers import VALUE
 from elsewise.recordings.units import bare_unit, looks_like_unit, spells, words_of
 
 Line = Sequence[str]
@@ -11,7 +13,7 @@ _REACH = 4
 
 
 def unit_share(line: Line) -> float:
-    texts = [cell for cell in line if cell]
+    texts = [cell for cell in line if cell and not re.match(VALUE, cell)]
     return sum(map(looks_like_unit, texts)) / max(len(texts), 1)
 
 

@@ -130,7 +130,8 @@ def _tidy(cells: pl.Series) -> pl.Series:
     switched = tidy.is_in(list(SWITCH_WORDS))
     others = tidy.str.contains(r"^\pL") & ~switched & ~tidy.is_in(MISSING)
     # Beside other words, as in off, low and high, these are categories like the rest.
-    if switched.any() and others.sum() <= 1:
+    meanings = [SWITCH_WORDS[word] for word in tidy.filter(switched).unique()]
+    if meanings and others.sum() <= 1 and len(set(meanings)) == len(meanings):
         tidy = tidy.replace({word: str(value) for word, value in SWITCH_WORDS.items()})
     if tidy.str.contains(r"[^!-&(-~]").any():
         tidy = tidy.str.normalize("NFKC").str.replace("\u2212", "-", literal=True)

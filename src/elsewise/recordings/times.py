@@ -8,6 +8,7 @@ from elsewise.recordings.dates import (
     compact_dates,
     elapsed,
     looks_like_dates,
+    looks_like_times,
     parse_moments,
     refuse_times,
 )
@@ -59,6 +60,10 @@ def parse_times(stack: Stack, name: str) -> tuple[np.ndarray, float | None]:
         seconds, days, zoned = parse_moments(stack, name)
         if days is None and (beside := date_column(stack, name)):
             days = parse_moments(stack, beside)[1]
+        if fraction := fraction_column(stack, name):
+            seconds = seconds // 1 + parse_numbers(stack, fraction)[0] * (
+                seconds_named(fraction) or 0
+            )
         return elapsed(seconds, days, zoned), 1.0
     refuse_times(stack, name, words)
     if not len(known):
@@ -117,6 +122,15 @@ def date_column(stack: Stack, beside: str = "") -> str | None:
     return next(iter(named or [n for n in others if looks_like_dates(stack.head.column(n))]), None)
 
 
+def fraction_column(stack: Stack, clock: str) -> str | None:
+    """Return the column that holds the fractions of a second, beside a clock that has none."""
+    top = stack.head.column(clock)
+    if not (looks_like_dates(top) or looks_like_times(top)):
+        return None
+    named = (name for name in stack.names if spells(name, "|".join(_FRACTIONS)))
+    return next((name for name in named if _is_fraction(stack, name)), None)
+
+
 def clock_parts(stack: Stack) -> dict[str, str]:
     """Return the columns that spell the time together, coarsest first, or none."""
     for name in stack.names:
@@ -124,7 +138,13 @@ def clock_parts(stack: Stack) -> dict[str, str]:
         if last in _FRACTIONS:
             pattern = " ".join([*stem, "(s|secs?|seconds?)"])
             whole = next((other for other in stack.names if spells(other, pattern)), None)
-            if whole and _is_fraction(stack, name, whole) and not _within(stack, whole, 0, 60):
+            minutes = any(spells(other, _PARTS["minute"][0]) for other in stack.names)
+            if (
+                whole
+                and not minutes
+                and _is_fraction(stack, name)
+                and _within(stack, whole, 0, 4e9)
+            ):
                 return {"second": whole, "fraction": name}
     found: dict[str, str] = {}
     for part, (pattern, low, high) in _PARTS.items():
@@ -145,7 +165,7 @@ def clock_parts(stack: Stack) -> dict[str, str]:
         found = {part: name for part, name in found.items() if part not in chain}
     if "second" in found:
         fractions = [n for n in stack.names if spells(n, "|".join(_FRACTIONS))]
-        if fractions and _is_fraction(stack, fractions[0], found["second"]):
+        if fractions and _is_fraction(stack, fractions[0]):
             found["fraction"] = fractions[0]
     return found if len(found) > 1 else {}
 
@@ -159,9 +179,8 @@ def _within(stack: Stack, name: str, low: float, high: float) -> bool:
     )
 
 
-def _is_fraction(stack: Stack, name: str, seconds: str) -> bool:
-    per_second = round(1 / (seconds_named(name) or 1))
-    return _within(stack, name, 0, per_second - 1) and _within(stack, seconds, 0, 4e9)
+def _is_fraction(stack: Stack, name: str) -> bool:
+    return _within(stack, name, 0, round(1 / (seconds_named(name) or 1)) - 1)
 
 
 def _from_parts(stack: Stack, parts: dict[str, str]) -> np.ndarray:

@@ -23,7 +23,8 @@ _PREFIXED = re.compile(
 )
 _UNIT = re.compile(
     r"[\[(].*[\])]|.*[°%²³µ^].*|[a-z]{1,4}\d?/[a-z]{1,4}\d?|-+|[mnu]?s|[mcku]?m|k?g|k?hz|[mk]?[vaw]"
-    r"|[hkm]?pa|m?bar|psi|nm?|[kcfjhl]|deg ?[cf]?|rad|rpm|ppm|db|min|sec|n/a|units?|k?wh|px|lux"
+    r"|[hkm]?pa|m?bar|psi|nm?|[kcfjhl]|deg ?[cft]?|rad|rpm|ppm|db|k?wh|px|lux"
+    r"|yr|mo|hr|min|sec|n/a|units?"
     r"|(second|minute|hour|day|meter|metre|micron|volt|amp|watt|degree|radian|count|pixel)s?"
     r"|(hh?:)?mm(:ss)?",
     re.IGNORECASE,
