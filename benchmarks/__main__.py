@@ -11,8 +11,9 @@ from cyclopts import App, Parameter
 from cyclopts.types import PositiveInt
 
 from benchmarks import tables
+from benchmarks.fingerprint import REPOSITORY
 from benchmarks.outcomes import Cache
-from benchmarks.runner import REPOSITORY, Runner
+from benchmarks.runner import Runner
 from benchmarks.suites import SUITES
 from benchmarks.suites.suite import PAPER_CAP, Job
 from elsewise.core.errors import ElsewiseError, match_name
@@ -50,7 +51,8 @@ def run(
         Run only these data sets or worlds.
     seeds
         Seeds for each method that has randomness. The default is 3 for elsewise in systems,
-        states, hidden and counterfactual and for planning on the point mass, 5 for actions, else 1.
+        states, hidden and counterfactual, for the linear peers on our features in states, for the
+        dense decoder, for rollouts and for planning on the point mass, 5 for actions, else 1.
     cap
         CPU seconds per thread for one run. A method that reaches it skips the rest of the family.
         The default is 150, 900 where states are learned, 1,800 for hidden causes, planning,
@@ -62,7 +64,8 @@ def run(
     data
         The folder with graphs/, systems/, videos/ and robots/. Absent data sets are skipped.
     results
-        Where outcomes, simulated recordings and features are cached.
+        Where outcomes, simulated recordings and features are cached, in a folder for each version
+        of the code and its libraries. Those of earlier versions are never read, and may be deleted.
     paper_scale
         Run states on as many videos as the ConDA paper, with five seeds for every method,
         hidden on 10,000 episodes, with eight, or counterfactual on 14,000 experiments at 112 px,
@@ -88,6 +91,7 @@ def run(
         families, [name for suite in chosen for name in suite.families], "--families"
     )
     cache = Cache(results)
+    _note(f"This code's outcomes are kept in {cache.root}.")
     batches = [batch for name in names for batch in _batches(name, methods, families, seeds, data)]
     if fresh:
         for first, *_ in batches:

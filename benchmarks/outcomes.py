@@ -1,9 +1,11 @@
 """What became of each run, kept as one JSON file so that a slow peer runs only once."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+from benchmarks.fingerprint import fingerprint
 from benchmarks.suites.suite import Job, Scores
 from elsewise.core.episodes import Record
 from elsewise.core.storage import write_text
@@ -20,12 +22,18 @@ class Outcome(Record):
 
 @dataclass(frozen=True)
 class Cache:
+    """All that one version of the code made. Another version starts with nothing."""
+
     folder: Path
+
+    @cached_property
+    def root(self) -> Path:
+        return self.folder.resolve() / fingerprint(self.folder)
 
     @property
     def workshop(self) -> Path:
-        """Where runs keep their recordings and features."""
-        return self.folder.resolve() / "workshop"
+        """Where runs keep their recordings, features and fits."""
+        return self.root / "workshop"
 
     def get(self, job: Job) -> Outcome | None:
         path = self._path(job)
@@ -44,8 +52,8 @@ class Cache:
             path.unlink()
 
     def _family_paths(self, suite: str, method: str, family: str) -> list[Path]:
-        return sorted((self.folder / suite / method / family).glob("*.seed*.json"))
+        return sorted((self.root / suite / method / family).glob("*.seed*.json"))
 
     def _path(self, job: Job) -> Path:
         name = f"{job.instance}.seed{job.seed}.json"
-        return self.folder / job.suite / job.method / job.family / name
+        return self.root / job.suite / job.method / job.family / name

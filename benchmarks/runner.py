@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks.fingerprint import REPOSITORY
 from benchmarks.outcomes import Cache, Outcome
 from benchmarks.suites.suite import Job
 from benchmarks.worker import Order
 
-REPOSITORY = Path(__file__).resolve().parent.parent
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -47,6 +47,7 @@ class Runner:
             job=job,
             data=self.data.resolve(),
             results=self.cache.folder.resolve(),
+            code=self.cache.root.name,
             cap=self.cap,
             threads=self.threads,
             paper_scale=self.paper_scale,

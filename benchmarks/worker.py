@@ -17,6 +17,8 @@ class Order(Record):
     job: Job
     data: Path
     results: Path
+    # The fingerprint under which the outcome is expected.
+    code: str
     cap: int
     threads: int
     paper_scale: bool
@@ -27,6 +29,8 @@ def work(order: Order) -> None:
     for limit, value in (resource.RLIMIT_CPU, order.cap * order.threads), (resource.RLIMIT_CORE, 0):
         resource.setrlimit(limit, (value, resource.getrlimit(limit)[1]))
     suite, cache = SUITES[order.job.suite], Cache(order.results)
+    if cache.root.name != order.code:
+        sys.exit("The code has changed since the benchmark started. Start it again.")
     bench = Bench(order.data, cache.workshop, order.paper_scale)
     clock, cpu = time.perf_counter(), time.process_time()
     results = suite.measure(suite.methods[order.job.method].entry, order.job, bench)

@@ -7,10 +7,10 @@ import torch
 import elsewise
 from benchmarks import clips, tables, workshop
 from benchmarks.__main__ import _batches, run
+from benchmarks.fingerprint import REPOSITORY
 from benchmarks.methods import variational
 from benchmarks.outcomes import Cache
 from benchmarks.problems import Observed, flat
-from benchmarks.runner import REPOSITORY
 from benchmarks.suites import SUITES, attempts, real
 from benchmarks.suites.suite import Bench, Job
 from elsewise import metrics
