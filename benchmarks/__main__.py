@@ -44,7 +44,8 @@ def run(
     ----------
     suites
         Any of graphs, null, systems, whatif, states, choices, real, hidden, counterfactual,
-        planning and actions; or for speed, races, overheads, scale and teams. The default is all.
+        planning and actions; or for speed, races, overheads, scale, refusals and teams.
+        The default is all.
     methods
         Run only these. The tables still show every cached outcome.
     families

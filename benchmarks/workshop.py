@@ -111,6 +111,9 @@ def _channel_inputs(parts: list[Episodes]) -> list[Table]:
 def _video_inputs(parts: list[Episodes], backbone: str, flow: bool) -> list[Table]:
     """Stack each frame with its change since the one before, and give each block equal weight."""
     frames = list(map(principal_axes(parts[0], backbone, _COMPONENTS), parts))
+    if backbone == "flow":
+        # It is a change already, and is given alone, as elsewise has it.
+        return [rows / frames[0].std() for rows in frames]
     changes = []
     for part, rows in zip(parts, frames, strict=True):
         episodes = np.stack(np.split(rows, len(part)))

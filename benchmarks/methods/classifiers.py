@@ -1,4 +1,4 @@
-"""The usual ways to name an action: a classifier on both pictures' features, or on the first's."""
+"""The usual ways to name an action: a classifier on the pictures' features, or their change."""
 
 import warnings
 from collections.abc import Callable
@@ -32,6 +32,8 @@ def inputs(kind: str, pairs: Pairs, trained_on: Pairs) -> np.ndarray:
         small = np.stack([*PairFootage(pairs).frames((_PIXELS, _PIXELS))]).astype(np.float32)
         return (small[1::2] - small[::2]).reshape(len(pairs), -1)
     both = pooled(pairs, trained_on, hasten=pairs is trained_on)
+    if kind == "difference":
+        return both[:, 1] - both[:, 0]
     return both[:, 0] if kind == "before" else both.reshape(len(pairs), -1)
 
 

@@ -1,8 +1,10 @@
 """States from other libraries: scikit-learn's PCA and FastICA, and the cebra package."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from benchmarks.problems import Encoder, Observed, flat
+from benchmarks.problems import Encoder, Observed, Unmixer, flat
 
 
 def pca(training: Observed, states: int, seed: int) -> Encoder:
@@ -18,6 +20,26 @@ def fastica(training: Observed, states: int, seed: int) -> Encoder:
     fitted = FastICA(states, max_iter=1000, random_state=seed)
     fitted.fit(flat(training.inputs).astype(float))
     return lambda observed: fitted.transform(flat(observed.inputs))
+
+
+def with_rates(unmix: Unmixer) -> Unmixer:
+    """Find half of the states in single frames, and add their changes, as elsewise does."""
+
+    def frames(observed: Observed) -> Observed:
+        # The second half of a video's inputs is the change of the first.
+        return replace(observed, inputs=np.split(observed.inputs, 2, axis=2)[0])
+
+    def fit(training: Observed, states: int, seed: int) -> Encoder:
+        coordinates = unmix(frames(training), -(-states // 2), seed)
+
+        def encode(observed: Observed) -> np.ndarray:
+            places = coordinates(frames(observed)).reshape(*observed.inputs.shape[:2], -1)
+            rates = np.diff(places, axis=1, prepend=places[:, :1])
+            return flat(np.dstack([places, rates]))[:, :states]
+
+        return encode
+
+    return fit
 
 
 def cebra(training: Observed, states: int, seed: int, steps: int = 2500) -> Encoder:

@@ -10,6 +10,7 @@ from benchmarks.suites.overheads import OVERHEADS
 from benchmarks.suites.planning import PLANNING
 from benchmarks.suites.races import RACES
 from benchmarks.suites.real import REAL
+from benchmarks.suites.refusals import REFUSALS
 from benchmarks.suites.scale import SCALE
 from benchmarks.suites.states import CHOICES, STATES
 from benchmarks.suites.suite import Suite
@@ -32,5 +33,6 @@ SUITES: dict[str, Suite[Any]] = {
     "races": RACES,
     "overheads": OVERHEADS,
     "scale": SCALE,
+    "refusals": REFUSALS,
     "teams": TEAMS,
 }

@@ -131,6 +131,7 @@ _ALL = (*SIMULATED, ROBOT)
 METHODS = {
     "elsewise": _method("elsewise", {}, _ALL),
     "concatenation": _method("both pictures' features, concatenated", "both", _ALL),
+    "difference": _method("the difference of their features", "difference", _ALL),
     "global": _method("--pooling global", {"pooling": "global"}, (ONE, MANY)),
     "no_contrast": _method("no contrastive loss", {"contrast": 0}, (ONE,)),
     "no_sparsity": _method("no sparsity loss", {"sparsity": 0}, (ONE,)),

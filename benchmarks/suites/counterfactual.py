@@ -67,11 +67,11 @@ _PICTURES = (*_PLACES, "pixels")
 
 # Each table's methods and columns.
 _TABLES: dict[str, tuple[Sequence[str], list[Heading]]] = {
-    "MSE of keypoints and coefficients, over the better copy's (target: 0.70, 0.85, 0.75)": (
+    "MSE of keypoints and coefficients, over the better copy's": (
         _KEYPOINTS,
         by_family(WORLDS, "keypoint_mse_ratio"),
     ),
-    "Pixels from the true centres (target: below both copies)": (
+    "Pixels from the true centres": (
         _PLACES,
         by_family(WORLDS, "centre_distance"),
     ),
@@ -81,7 +81,7 @@ _TABLES: dict[str, tuple[Sequence[str], list[Heading]]] = {
             ".2f", keypoint_mse_unguided_ratio="MSE ratio", centre_distance_unguided="pixels"
         ),
     ),
-    "L-PSNR in dB, and its margin over the better copy (target: +1.5)": (
+    "L-PSNR in dB, and its margin over the better copy": (
         _PICTURES,
         by_family(WORLDS, "l_psnr") + _each_world("+.2f", l_psnr_margin="margin"),
     ),
@@ -91,7 +91,7 @@ _TABLES: dict[str, tuple[Sequence[str], list[Heading]]] = {
     ),
     "PSNR of the predicted video, in dB": (_PICTURES, by_family(WORLDS, "psnr")),
     "Tracking in the predicted video": (_PLACES, _each_world(".2f", mota="MOTA", motp="MOTP")),
-    "Reconstruction (target: 32 dB, and MOTA 0.8)": (
+    "Reconstruction": (
         _OURS,
         _each_world(
             ".2f",

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
-from benchmarks.methods import granger, ours, pcmci, trivial, varlingam
+from benchmarks.methods import granger, ours, pcmci, tree, trivial, varlingam
 from benchmarks.problems import GraphFinder, Recording
 from benchmarks.suites.suite import (
     Bench,
@@ -21,11 +21,17 @@ from elsewise.worlds import WORLDS, read_truth
 
 FAMILIES = ("danube", "netsim", "netsim_subjects", "finance", "network")
 SYSTEMS = {"network": 5, "unrelated": 40}
+TREES = tuple(
+    f"tree of {rows}, {orientation}"
+    for rows in ("values", "changes")
+    for orientation in ("both ways", "by lead", "by variance")
+)
 
 METHODS: dict[str, Method[GraphFinder]] = {
     "elsewise": Method(("elsewise",), ours.graph, random=True),
     "elsewise_graph_only": Method(("elsewise, graph only",), partial(ours.graph, graph_only=True)),
     "correlation": Method(("correlation (trivial)",), trivial.correlation),
+    "tree": Method(TREES, tree.trees),
     "granger": Method(("ridge Granger", "ridge Granger, FDR"), granger.granger),
     "varlingam": Method(("VARLiNGAM",), varlingam.varlingam, needs="lingam"),
     "pcmci": Method(("PCMCI", "PCMCI, FDR"), pcmci.pcmci, needs="tigramite"),
@@ -80,7 +86,8 @@ GRAPHS = Suite(
 NULL = Suite(
     ("unrelated",),
     _instances,
-    {name: method for name, method in METHODS.items() if name not in ("varlingam", "pcmci_plus")},
+    # A tree always has edges.
+    {name: METHODS[name] for name in METHODS if name not in ("tree", "varlingam", "pcmci_plus")},
     _measure,
     tables={
         "False edges among unrelated series": [

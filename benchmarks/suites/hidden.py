@@ -115,16 +115,16 @@ HIDDEN = Suite(
     lambda family, data: system_seeds(1),
     {
         "elsewise": Method(("elsewise",), fitted, random=True),
-        "dense": _once("dense decoder", partial(fitted, decoder="dense"), STEADY),
+        "dense": Method(
+            ("dense decoder",), partial(fitted, decoder="dense"), random=True, families=STEADY
+        ),
         "static": _once("static graph (VCD)", partial(fitted, decoder="static"), STEADY),
         "no_hidden": _once("elsewise without hidden causes", partial(fitted, hidden=False)),
         "trivial": _once("another episode, all edges, no change (trivial)", guess),
     },
     _measure,
     tables={
-        "Parameter MCC, one to one by rank, over seeds (target: median 0.95, worst 0.85)": (
-            _median_and_worst("parameter_mcc")
-        ),
+        "Parameter MCC, one to one by rank, over seeds": _median_and_worst("parameter_mcc"),
         "Parameter MCC as in the paper, the R² of an MLP for the best pair, over seeds": (
             _median_and_worst("parameter_mcc_mlp")
         ),
@@ -135,27 +135,23 @@ HIDDEN = Suite(
             Heading(name, "local-particle", f"parameter_mcc {name}", ".3f")
             for name in PARTICLE_WORLDS["local-particle"].parameters
         ],
-        "Local edges against true contacts, F1 (target: 0.85)": by_family(TOUCHING, "contact_f1"),
+        "Local edges against true contacts, F1": by_family(TOUCHING, "contact_f1"),
         "Edges from hidden causes, F1": by_family(WORLDS, "hidden_graph_f1"),
-        "Wind: R² of a linear probe on the context (target: 0.90 smoothed, 0.80 online)": [
+        "Wind: R² of a linear probe on the context": [
             Heading("smoothed", "wind", "context_r2", ".3f"),
             Heading("online", "wind", "context_r2_online", ".3f"),
             Heading("online, from step 5", "wind", "context_r2_online_from_step_5", ".3f"),
             Heading("payload, rank correlation", "wind", "parameter_mcc", ".3f"),
         ],
-        "What-if error on changed controls (target: half of that without hidden causes)": (
+        "What-if error on changed controls": (
             by_family(CONTROLLED, "whatif_error controls", ".1%")
         ),
-        "What-if error on changed states (the same target)": (
-            by_family(WORLDS, "whatif_error states", ".1%")
-        ),
+        "What-if error on changed states": by_family(WORLDS, "whatif_error states", ".1%"),
         "What-if error on borrowed values": by_family(WORLDS, "borrowing_error", ".1%"),
         "Forecast RMSE over 10 steps, in standard deviations of each state": (
             by_family(WORLDS, "free_run_error", ".3f")
         ),
-        "CPU seconds to fit on one core (target: 600 on two)": by_family(
-            WORLDS, "fit_cpu_seconds", ".0f"
-        ),
+        "CPU seconds to fit on one core": by_family(WORLDS, "fit_cpu_seconds", ".0f"),
     },
     seeds=3,
     cap=HIDDEN_CAP,

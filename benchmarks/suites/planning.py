@@ -131,7 +131,7 @@ _GAP = {"form": ".0%", "against": ("oracle", "memoryless")}
 
 # Each table's methods and columns.
 _TABLES: dict[str, tuple[Sequence[str], list[Heading]]] = {
-    "The point mass (target: 80% of the gap)": (
+    "The point mass": (
         tuple(METHODS),
         [
             Heading("return", POINT, "return", ".1f"),
@@ -145,7 +145,7 @@ _TABLES: dict[str, tuple[Sequence[str], list[Heading]]] = {
         _MAIN,
         by_family(REWARDED[1:], "reach", ".1f"),
     ),
-    "Share of the gap closed (target: 70%)": (
+    "Share of the gap closed": (
         _MAIN[:1],
         [Heading(world, world, "return", **_GAP) for world in COMPARED[1:]],
     ),
@@ -165,11 +165,11 @@ _TABLES: dict[str, tuple[Sequence[str], list[Heading]]] = {
         _MAIN[:1],
         by_family(REWARDED, "context error, online", ".3f"),
     ),
-    "That over the error of the posterior that sees the next step (target: 1.5)": (
+    "That over the error of the posterior that sees the next step": (
         _MAIN[:1],
         by_family(REWARDED, "context ratio"),
     ),
-    "Success (target: 90% in the maze)": (
+    "Success": (
         ("elsewise", "cloning"),
         [
             Heading(f"{world}{title}", world, metric, ".0%")
@@ -178,7 +178,7 @@ _TABLES: dict[str, tuple[Sequence[str], list[Heading]]] = {
         ]
         + [Heading("door, return", DOOR, "return", ".0f")],
     ),
-    "Milliseconds an action, on one core (target: 50 on a cheetah)": (
+    "Milliseconds an action, on one core": (
         _MAIN[:1],
         by_family((*REWARDED[1:], MAZE, DOOR), "milliseconds", ".0f"),
     ),

@@ -1,24 +1,20 @@
 """The same work by elsewise and by a peer, on the same data and core."""
 
-import time
 import warnings
 from functools import partial
 from pathlib import Path
-
-import numpy as np
 
 import elsewise
 from benchmarks import workshop
 from benchmarks.methods import granger, ours, pcmci, unmixing
 from benchmarks.problems import GraphFinder, Recording, flat
-from benchmarks.suites import timing
+from benchmarks.suites import rollouts, timing
 from benchmarks.suites.attempts import FAMILIES
 from benchmarks.suites.suite import Bench, Heading, Job, Method, Scores
 from elsewise import metrics
-from elsewise.worlds import read_truth, to_frame
+from elsewise.worlds import read_truth
 
 CEBRA_STEPS = (250, 1000, 4000)
-ROLLOUTS, ROLLOUT_STEPS, HISTORY = 1000, 100, 20
 
 
 def graph(job: Job, bench: Bench, find: GraphFinder, repeats: int) -> list[Scores]:
@@ -57,29 +53,6 @@ def _own_states(folder: Path, seed: int, minutes: float | None) -> Scores:
     return {"time": seconds, "mcc": scores["mcc"]}
 
 
-def rollouts(job: Job, bench: Bench) -> list[Scores]:
-    import pysindy
-
-    from elsewise.queries.forecast import SAMPLES
-
-    world = timing.network(27)
-    runs, count = world.simulate().values, len(world.states)
-    model = elsewise.fit(to_frame(runs, world.variables), controls=world.controls)
-    # Each episode's forecast is of `SAMPLES` runs.
-    cases = world.simulate(-(-ROLLOUTS // SAMPLES), HISTORY + ROLLOUT_STEPS, seed=1).values
-    forecast = partial(model.forecast, to_frame(cases, world.variables), HISTORY)
-    own = len(cases) * SAMPLES * ROLLOUT_STEPS / timing.median_seconds(forecast)
-
-    states, controls = (list(part) for part in np.split(runs, [count], axis=2))
-    peer = pysindy.DiscreteSINDy().fit(states, t=1, u=controls)
-    start = time.perf_counter()
-    # It has no batches, so a few runs give its pace.
-    for case in cases:
-        peer.simulate(case[HISTORY, :count], ROLLOUT_STEPS, u=case[HISTORY:, count:])
-    theirs = len(cases) * (ROLLOUT_STEPS - 1) / (time.perf_counter() - start)
-    return [{"rate": rate, "ratio": rate / theirs} for rate in (own, theirs)]
-
-
 def _finder(label: str, find: GraphFinder, repeats: int, needs: str | None = None) -> Method:
     return Method((label,), partial(graph, find=find, repeats=repeats), needs, families=("graph",))
 
@@ -101,10 +74,7 @@ RACES = timing.speed_suite(
             families=("mixture",),
         ),
         "sindy": Method(
-            ("elsewise `forecast`", "PySINDy `simulate`"),
-            rollouts,
-            "pysindy",
-            families=("rollouts",),
+            rollouts.LABELS, rollouts.race, "pysindy", random=True, seeds=3, families=("rollouts",)
         ),
     },
     tables={
@@ -120,8 +90,8 @@ RACES = timing.speed_suite(
             Heading("over the time of CEBRA's best MCC", "mixture", "share"),
         ],
         "Sampled rollouts of 25 states over 100 steps": [
-            Heading("steps per second", "rollouts", "rate", ",.0f"),
-            Heading("over PySINDy's", "rollouts", "ratio", ",.0f"),
+            Heading("steps per CPU second", "rollouts", "rate", ",.0f"),
+            Heading("our pace over this", "rollouts", "ratio", ",.2f"),
         ],
     },
 )

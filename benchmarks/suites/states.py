@@ -1,6 +1,5 @@
 """Finding hidden states and their graph, on held-out episodes of simulated worlds."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,16 +18,24 @@ from benchmarks.suites.suite import (
 from elsewise.worlds.walker import COMPARISONS
 
 WORLDS = ("mixture", "fall", "arm", "walker")
+# Those that also get our features: the label, the method, and its seeds if not the suite's.
+_PEERS: dict[str, tuple[str, Unmixer, int | None]] = {
+    "pca": ("PCA", unmixing.pca, None),
+    "fastica": ("FastICA", unmixing.fastica, None),
+    "ivae": ("iVAE", attempts.variational("ivae"), 1),
+    "temporal_vae": ("temporal VAE", attempts.variational("temporal_vae"), 1),
+}
 
 
 def _once(label: str, attempt: Attempt, needs: str | None = None) -> Method[Attempt]:
     return Method((label,), attempt, needs, random=True, seeds=1)
 
 
-def _on_colours(label: str, unmix: Unmixer) -> Method[Attempt]:
-    """Give a peer the backbone that elsewise takes where the camera is still."""
-    attempt = partial(attempts.peer, unmix=unmix, backbone="colours")
-    return replace(_once(f"{label}, on our colours", attempt, "sklearn"), families=("fall", "arm"))
+def _on(backbone: str, label: str, unmix: Unmixer, seeds: int | None = None) -> Method[Attempt]:
+    """Give a peer the backbone that elsewise takes: flow where the camera moves, else colours."""
+    attempt = partial(attempts.peer, unmix=unmix, backbone=backbone)
+    families = ("walker",) if backbone == "flow" else ("fall", "arm")
+    return Method((f"{label}, on our {backbone}",), attempt, "sklearn", True, seeds, families)
 
 
 def _choice(label: str, *families: str, **options: Any) -> Method[Attempt]:
@@ -85,9 +92,15 @@ STATES = Suite(
             "sklearn",
         ),
         "cebra": _once("CEBRA", partial(attempts.peer, unmix=unmixing.cebra), "cebra"),
-        "fastica_colours": _on_colours("FastICA", unmixing.fastica),
-        "ivae_colours": _on_colours("iVAE", attempts.variational("ivae")),
-        "temporal_vae_colours": _on_colours("temporal VAE", attempts.variational("temporal_vae")),
+        **{
+            f"{name}_{backbone}": _on(backbone, *peer)
+            for backbone in ("colours", "flow")
+            for name, peer in _PEERS.items()
+        },
+        "pca_rates": _on("colours", "PCA with rates", unmixing.with_rates(unmixing.pca)),
+        "fastica_rates": _on(
+            "colours", "FastICA with rates", unmixing.with_rates(unmixing.fastica)
+        ),
         "trivial": _once("another episode, self-edges (trivial)", attempts.trivial),
         "true_states": _once("the true states", attempts.true_states, "sklearn"),
     },

@@ -32,6 +32,7 @@ from elsewise.worlds import Network, to_frame
 CONTROLS = Network.controls
 # Returns one set of scores for each of its method's labels.
 Trial = Callable[[Job, Bench], list[Scores]]
+Clock = Callable[[], float]
 _CELLS_AT_ONCE = 20_000_000
 
 
@@ -54,17 +55,19 @@ def speed_suite(
     )
 
 
-def timed(work: Callable[[], Any]) -> tuple[float, Any]:
+def timed(work: Callable[[], Any], clock: Clock = time.perf_counter) -> tuple[float, Any]:
     """Return the seconds on the clock, and the result."""
-    start = time.perf_counter()
+    start = clock()
     result = work()
-    return time.perf_counter() - start, result
+    return clock() - start, result
 
 
-def median_seconds(work: Callable[[], object], repeats: int = 5) -> float:
+def median_seconds(
+    work: Callable[[], object], repeats: int = 5, clock: Clock = time.perf_counter
+) -> float:
     """One more run goes first, and pays for the imports."""
     work()
-    return statistics.median(timed(work)[0] for _ in range(repeats))
+    return statistics.median(timed(work, clock)[0] for _ in range(repeats))
 
 
 @contextmanager

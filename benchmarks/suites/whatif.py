@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from benchmarks.methods import arx, ours, trivial
+from benchmarks.methods import arx, ours, sindy, trivial
 from benchmarks.problems import FreeRun, Learner, Recording
 from benchmarks.suites.suite import Bench, Job, Method, Scores, Suite, by_family, system_seeds
 from elsewise import metrics
@@ -16,6 +16,7 @@ METHODS: dict[str, Method[Learner]] = {
     "elsewise": Method(("elsewise",), ours.predictor, random=True),
     "no_change": Method(("no effect (trivial)",), trivial.no_change),
     "arx": Method(("ARX replay, tuned per world",), arx.causal_arx),
+    "sindy": Method(("PySINDy replay, tuned per world",), sindy.causal_sindy, "pysindy", cap=600),
 }
 
 
