@@ -117,7 +117,10 @@ CASES = {
     "parquet": _cells("Parquet for `forecast`", "log.parquet", oversized.binary, 4, _FORECAST),
     "csv_query": _cells("CSV for `forecast`", "log.csv", oversized.text, 4, _FORECAST),
     "resampled": _log(
-        "cells, resampled", f"--resample {_CELLS // 7900}", limits.MAX_CELLS, time=_ROW
+        "cells, resampled",
+        f"--resample {_CELLS // 7900} --time-unit s",
+        limits.MAX_CELLS,
+        time=_ROW,
     ),
     "simulated": Refusal(
         "cells, simulated",
