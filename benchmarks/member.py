@@ -9,21 +9,21 @@ from typing import Any
 from unittest import mock
 
 from elsewise.cli import main
-from elsewise.training.team import Team, launched
+from elsewise.training.process_group import ProcessGroup, launched
 
 
 def record(tally: Path, words: list[str]) -> None:
     # Imports take the same seconds however many processes there are.
     import accelerate  # noqa: F401
 
-    counts, total = Counter[str](), Team.total
+    counts, total = Counter[str](), ProcessGroup.total
 
-    def counted(team: Team, array: Any) -> Any:
+    def counted(team: ProcessGroup, array: Any) -> Any:
         counts.update(exchanges=1, bytes=array.nbytes)
         return total(team, array)
 
     start = time.perf_counter()
-    with mock.patch.object(Team, "total", counted):
+    with mock.patch.object(ProcessGroup, "total", counted):
         main(words)
     if launched()[0] == 0:
         tally.write_text(json.dumps({"time": time.perf_counter() - start, **counts}))

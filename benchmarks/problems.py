@@ -10,7 +10,7 @@ import polars as pl
 from jaxtyping import Bool, Float
 from numpy.lib.stride_tricks import sliding_window_view
 
-from elsewise.worlds import Question, Run
+from elsewise.sim.worlds import Question, Simulation
 
 Windows = Float[np.ndarray, "window time variable"]
 Future = Float[np.ndarray, "window step state"]
@@ -37,7 +37,7 @@ class Recording:
         return cls(runs, states, controls)
 
     @classmethod
-    def simulated(cls, run: Run) -> "Recording":
+    def simulated(cls, run: Simulation) -> "Recording":
         return cls(list(run.values), run.world.states, run.world.controls)
 
     @property

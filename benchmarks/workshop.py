@@ -9,10 +9,10 @@ from jaxtyping import Float
 
 import elsewise
 from benchmarks.problems import Observed, flat
-from elsewise import metrics
 from elsewise.core.episodes import Episodes
 from elsewise.recordings import read_like
-from elsewise.worlds import PAIRED_WORLDS, read_truth, write_experiments
+from elsewise.sim import metrics
+from elsewise.sim.worlds import PAIRED_WORLDS, read_truth, write_experiments
 
 PARTS = ("train", "test")
 Table = Float[np.ndarray, "row feature"]
@@ -90,8 +90,8 @@ def principal_axes(training: Episodes, backbone: str, count: int) -> Callable[[E
     """Return what takes footage to the leading principal components of a backbone's features."""
     from sklearn.decomposition import PCA
 
-    from elsewise.perception.backbones import create_backbone
-    from elsewise.perception.cache import extract
+    from elsewise.observation.backbones.cache import extract
+    from elsewise.observation.backbones.registry import create_backbone
     from elsewise.training.loop import Trainer
 
     frozen = create_backbone(backbone, training, Trainer())

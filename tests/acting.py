@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 import elsewise
-from elsewise.core.planning import PlannerSettings
+from elsewise.control.settings import PlannerSettings
 
 
 @contextmanager
@@ -17,10 +17,10 @@ def brief_planning(steps=150):
     checked, small = PlannerSettings.checked, {"steps": steps, "units": 60, "width": 16}
     with (
         mock.patch.object(PlannerSettings, "checked", lambda **given: checked(**given | small)),
-        mock.patch("elsewise.workflows.planning.LARGE", {}),
+        mock.patch("elsewise.fitting.planner.LARGE", {}),
         mock.patch("elsewise.training.loop._VALIDATIONS", 2),
-        mock.patch("elsewise.planning.stages._JUDGED", 300),
-        mock.patch("elsewise.hidden.tracker._DRIFT_SHARE", 0),
+        mock.patch("elsewise.control.diffusion.stages._JUDGED", 300),
+        mock.patch("elsewise.control.context.filter._DRIFT_SHARE", 0),
     ):
         yield
 

@@ -34,7 +34,7 @@ class Truth(NamedTuple):
 @contextmanager
 def brief_keypoints(**changes):
     with (
-        mock.patch("elsewise.workflows.keypoints.SMALL", BRIEF.model_copy(update=changes)),
+        mock.patch("elsewise.fitting.keypoints.SMALL", BRIEF.model_copy(update=changes)),
         mock.patch("elsewise.training.loop._VALIDATIONS", 2),
         mock.patch("elsewise.queries.calibration._WINDOWS", 20),
     ):

@@ -9,8 +9,8 @@ from hypothesis import settings
 
 import elsewise
 from elsewise.core.errors import ElsewiseError
-from elsewise.worlds import Fall, Greenhouse, to_frame
-from elsewise.worlds.camera import camera, import_mujoco
+from elsewise.sim.worlds import Fall, Greenhouse, to_frame
+from elsewise.sim.worlds.camera import camera, import_mujoco
 from tests.billiards import brief_keypoints, film_experiments
 from tests.scenes import brief_causes, brief_training, film_puck
 from tests.systems import chain, drives
@@ -46,8 +46,8 @@ def _ordinary_scheduling():
 @contextmanager
 def _closed_form_only():
     with (
-        mock.patch("elsewise.dynamics.fitting.MechanismFit.learn"),
-        mock.patch("elsewise.workflows.learning.scout", lambda evidence, *_: evidence),
+        mock.patch("elsewise.dynamics.mechanisms.fitting.MechanismFit.learn"),
+        mock.patch("elsewise.fitting.mechanisms.screen_edges", lambda evidence, *_: evidence),
     ):
         yield
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from unittest import mock
 
 from elsewise.cli import main
-from elsewise.model.ownership import CHECKPOINT
-from elsewise.perception import cache
+from elsewise.observation.backbones import cache
+from elsewise.storage.ownership import CHECKPOINT
 from elsewise.training import loop
 from elsewise.training.checkpoint import Checkpoint
-from elsewise.training.team import together
+from elsewise.training.process_group import distributed
 from tests.scenes import shortened
 
 
@@ -45,8 +45,8 @@ if __name__ == "__main__":
     with ExitStack() as stack:
         for context in (
             # One group of processes serves all the commands.
-            together(on_cpu=True),
-            mock.patch("elsewise.training.team.together", lambda on_cpu: nullcontext()),
+            distributed(on_cpu=True),
+            mock.patch("elsewise.training.process_group.distributed", lambda on_cpu: nullcontext()),
             shortened(0.05),
             mock.patch("elsewise.training.loop._SAVE_SECONDS", 0),
             watched(Path, "replace", lambda draft, path: log("wrote", path)),

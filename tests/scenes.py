@@ -14,8 +14,8 @@ RATE = 20
 @contextmanager
 def brief_training(steps=320):
     with (
-        mock.patch("elsewise.alignment.fitting.MOST_STEPS", steps),
-        mock.patch("elsewise.perception.painter.STEPS", steps),
+        mock.patch("elsewise.observation.learned.fitting.MOST_STEPS", steps),
+        mock.patch("elsewise.observation.learned.decoder.STEPS", steps),
     ):
         yield
 
@@ -39,7 +39,7 @@ def shortened(share):
 
 
 def brief_causes(steps=200):
-    return mock.patch("elsewise.hidden.fitting.STEPS", (steps, steps))
+    return mock.patch("elsewise.inference.variational.fitting.STEPS", (steps, steps))
 
 
 def disc(x, y, size=(40, 48), radius=3.5):

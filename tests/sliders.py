@@ -10,7 +10,7 @@ from itertools import product
 import numpy as np
 
 from benchmarks.clips import write_frames
-from elsewise.worlds.paired.layout import RECIPE, Recipe
+from elsewise.sim.worlds.paired.layout import RECIPE, ExperimentSetup
 
 HEIGHT, WIDTH, SIDE, STEPS = 24, 32, 4, 6
 COLOURS = np.uint8([[255, 0, 0], [0, 0, 255]])
@@ -45,7 +45,7 @@ def write_sliders(folder, count):
         (place.parent / "do_op.txt").write_text("Remove blue" if removed else "Move both")
     camera = (1, 0, 0, 0), (0, 1, 0, 0), (0, 0, 0, 1)
     fixed = {"world": "sliders", "seed": 0, "filtered": True, "filmed": True, "radius": SIDE / 2}
-    recipe = Recipe(episodes=count, steps=STEPS, size=WIDTH, projection=camera, **fixed)
+    recipe = ExperimentSetup(episodes=count, steps=STEPS, size=WIDTH, projection=camera, **fixed)
     (folder / RECIPE).parent.mkdir()
     (folder / RECIPE).write_text(recipe.model_dump_json())
     return folder

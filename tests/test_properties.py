@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import elsewise
-from elsewise.worlds import Network, to_frame
+from elsewise.sim.worlds import Network, to_frame
 from tests.scenes import shortened
 from tests.systems import edges
 

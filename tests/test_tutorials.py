@@ -59,7 +59,7 @@ def test_a_tutorial_runs(title, closed_form_only, request):
         shortened(SHARES.get(title, 0.03)),
         brief_keypoints(**few),
         brief_planning(),
-        mock.patch("elsewise.perception.backbones.find_spec", return_value=None),
+        mock.patch("elsewise.observation.backbones.registry.find_spec", return_value=None),
     ):
         follow(title)
     assert (Path("model") / "model.json").exists()

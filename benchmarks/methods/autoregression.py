@@ -9,7 +9,7 @@ from jaxtyping import Float
 from benchmarks.problems import Answer, FreeRun, Future, Recording, Windows
 from elsewise.core.episodes import Column
 from elsewise.core.intervention import Intervention
-from elsewise.worlds import Question
+from elsewise.sim.worlds import Question
 
 Features = Float[np.ndarray, "row feature"]
 Changes = Float[np.ndarray, "row state"]

@@ -9,8 +9,8 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from elsewise.deltas.reader import pair_features
-from elsewise.perception.backbones import create_patches
+from elsewise.deltas.classifier import pair_features
+from elsewise.observation.backbones.registry import create_patches
 from elsewise.recordings.pairs import PairFootage, Pairs
 
 _PIXELS = 28

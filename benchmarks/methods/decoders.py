@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from elsewise.dynamics.attention.weights import Weights
-from elsewise.hidden import axes, stages
-from elsewise.hidden.pruning import PruningStage
+from elsewise.inference.variational import axes, stages
+from elsewise.inference.variational.pruning import PruningStage
 
 
 @contextmanager

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import elsewise
+from elsewise.fitting.keypoints import held_rows, learn_objects
+from elsewise.fitting.objects import learn_motion
 from elsewise.model.restager import Restager
 from elsewise.training.devices import choose_device
 from elsewise.training.loop import Trainer
 from elsewise.training.threads import one_thread, without_denormals
-from elsewise.workflows.keypoints import held_rows, learn_objects
-from elsewise.workflows.motion import learn_motion
 
 # These keep the whole model's keypoints, so that only the dynamics differ.
 MOTION: dict[str, dict[str, Any]] = {

@@ -10,7 +10,7 @@ import polars as pl
 import elsewise
 from benchmarks.problems import Answer, FreeRun, GraphEstimate, Recording, Windows
 from elsewise.core.errors import ElsewiseWarning
-from elsewise.worlds import Question, to_frame
+from elsewise.sim.worlds import Question, to_frame
 
 
 def graph(recording: Recording, seed: int, graph_only: bool = False) -> list[GraphEstimate]:

@@ -11,12 +11,12 @@ import numpy as np
 import polars as pl
 
 import elsewise
-from elsewise.core.planning import IMITATING, LARGE, PlannerSettings
+from elsewise.control.settings import IMITATING, LARGE, PlannerSettings
+from elsewise.fitting.planner import learn_planner, step_budget
+from elsewise.fitting.training import Destination, Training
 from elsewise.recordings import read_with
-from elsewise.workflows.planning import learn_planner, step_budget
-from elsewise.workflows.training import Destination, Training
-from elsewise.worlds import TASKS
-from elsewise.worlds.manifest import CONTEXT
+from elsewise.sim.worlds import TASKS
+from elsewise.sim.worlds.manifest import CONTEXT
 
 _TIMED_STEPS = 200
 _SAMPLINGS: list[dict[str, Any]] = [

@@ -12,9 +12,9 @@ from jaxtyping import Float, Int, UInt8
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss, pixel_shuffle
 
-from elsewise import metrics
 from elsewise.core.footage import Footage, Frame, Frames
-from elsewise.workflows.video_cases import frames_of
+from elsewise.sim import metrics
+from elsewise.sim.scoring.video_cases import frames_of
 
 # Takes the first frame and a number of frames.
 Roller = Callable[[Frame, int], Frames]
@@ -38,7 +38,7 @@ class Network(nn.Module):
             nn.SiLU(), _conv(width, width), nn.SiLU(), _conv(width, width, 2), nn.Tanh()
         )
         self.gates, self.candidate = nn.Conv2d(width, 2 * width, 1), _conv(width, width)
-        self.paint = nn.Sequential(
+        self.decode = nn.Sequential(
             _conv(width, width), nn.SiLU(), nn.Conv2d(width, 5 * _CELL**2, 1)
         )
 
@@ -53,7 +53,7 @@ class Network(nn.Module):
         clips, stack = torch.arange(len(first))[:, None], torch.stack(memories, dim=1)
         before, share = times // _STRIDE, (times % _STRIDE / _STRIDE)[..., None, None, None]
         memory = torch.lerp(stack[clips, before], stack[clips, before + 1], share)
-        drawn = pixel_shuffle(self.paint(memory.flatten(0, 1)), _CELL).unflatten(0, times.shape)
+        drawn = pixel_shuffle(self.decode(memory.flatten(0, 1)), _CELL).unflatten(0, times.shape)
         colour, painted, kept = torch.sigmoid(3 * drawn).split([3, 1, 1], dim=2)
         # Paint starts out thin, or the first steps would be spent on wiping it off.
         return torch.lerp(torch.lerp(self.scene, first[:, None], kept), colour, painted**3)

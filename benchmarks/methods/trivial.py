@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from benchmarks.problems import SIGNIFICANCE, Answer, FreeRun, GraphEstimate, Recording, Windows
-from elsewise.worlds import Question
+from elsewise.sim.worlds import Question
 
 
 def correlation(recording: Recording, seed: int) -> list[GraphEstimate]:

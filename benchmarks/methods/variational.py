@@ -13,7 +13,7 @@ from torch.distributions import Normal, kl_divergence
 from torch.nn.functional import softplus
 
 from benchmarks.problems import Encoder, Observed, flat
-from elsewise import metrics
+from elsewise.sim import metrics
 
 _WIDTH, _BATCH, _LEARNING_RATE = 128, 128, 3e-3
 # An auxiliary with no more values than this is a label.

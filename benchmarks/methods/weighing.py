@@ -13,7 +13,7 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from elsewise.worlds import Experiment
+from elsewise.sim.worlds import Experiment
 
 # An object's position, upright axis, velocity, spin and change of velocity.
 Vectors = Float[Tensor, "run time object 5 3"]

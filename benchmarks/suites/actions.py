@@ -21,7 +21,7 @@ from benchmarks.suites.suite import (
 )
 from elsewise.core.actions import NONE, label_key
 from elsewise.deltas import splits
-from elsewise.metrics.actions import action_cosines, calibration_error
+from elsewise.deltas.scores import action_cosines, calibration_error
 from elsewise.recordings.pairs import Pairs, read_pairs
 
 ONE, COMBINED, MANY, MANY_COMBINED = SIMULATED = (
@@ -82,8 +82,8 @@ def _simulated(contestant: Contestant, job: Job, bench: Bench) -> Scores:
 def _extras(model: Any, folder: Path, reading: Any, truth: np.ndarray, unseen: Any) -> Scores:
     import polars as pl
 
-    from elsewise.deltas.reader import peaks
-    from elsewise.worlds.household.writing import PLACES, UNCHANGED
+    from elsewise.deltas.classifier import peaks
+    from elsewise.sim.worlds.household.writing import PLACES, UNCHANGED
 
     keys = list(map(label_key, model.actions))
     labels = np.array([keys.index(label_key(action)) for action in truth])

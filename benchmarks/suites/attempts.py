@@ -17,7 +17,7 @@ from benchmarks.suites.suite import (
     Job,
     Scores,
 )
-from elsewise.worlds import Truth, read_truth, to_frame
+from elsewise.sim.worlds import Truth, read_truth, to_frame
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ def true_states(folder: Path, family: Family, seed: int) -> Scores:
 
 
 def trivial(folder: Path, family: Family, seed: int) -> Scores:
-    from elsewise.workflows.state_scoring import trivial_scores
+    from elsewise.sim.scoring.states import trivial_scores
 
     truth = read_truth(folder / "test")
     return trivial_scores(truth, truth.values)
@@ -98,7 +98,7 @@ def score_states(
     truth: Truth, training: np.ndarray, controls: np.ndarray, test: np.ndarray
 ) -> Scores:
     """Find the graph among another method's training states, and score it with its test states."""
-    from elsewise.workflows.state_scoring import state_scores
+    from elsewise.sim.scoring.states import state_scores
 
     names = [f"state_{k}" for k in range(test.shape[2])]
     frame = to_frame(np.dstack([training, controls]).astype(float), [*names, *truth.controls])

@@ -16,8 +16,8 @@ from benchmarks.suites.suite import (
     by_family,
     system_seeds,
 )
-from elsewise import metrics
-from elsewise.worlds import WORLDS, read_truth
+from elsewise.sim import metrics
+from elsewise.sim.worlds import WORLDS, read_truth
 
 FAMILIES = ("danube", "netsim", "netsim_subjects", "finance", "network")
 SYSTEMS = {"network": 5, "unrelated": 40}

@@ -25,8 +25,8 @@ from benchmarks.suites.suite import (
     by_family,
     system_seeds,
 )
-from elsewise import metrics
-from elsewise.worlds import PARTICLE_WORLDS, read_truth
+from elsewise.sim import metrics
+from elsewise.sim.worlds import PARTICLE_WORLDS, read_truth
 
 WORLDS = tuple(PARTICLE_WORLDS)
 # The paper's four, whose hidden causes are all parameters.
@@ -65,7 +65,7 @@ def fitted(folder: Path, seed: int, *, hidden: bool = True, decoder: str = "") -
 
 
 def guess(folder: Path, seed: int) -> Scores:
-    from elsewise.workflows.cause_scoring import trivial_scores
+    from elsewise.sim.scoring.causes import trivial_scores
 
     truth = read_truth(folder / "test")
     test = Recording.read(truth.data, truth.controls)

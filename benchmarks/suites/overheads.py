@@ -17,7 +17,7 @@ from benchmarks import clips, workshop
 from benchmarks.suites import timing
 from benchmarks.suites.attempts import FAMILIES
 from benchmarks.suites.suite import FIRST_SYSTEM_SEED, Bench, Heading, Job, Method, Scores
-from elsewise.worlds import TASKS, read_truth
+from elsewise.sim.worlds import TASKS, read_truth
 
 # The frames that each backbone is timed on.
 FRAMES = {"colours": 1800, "pixels": 1800, "flow": 1800, "dinov2": 256}
@@ -31,8 +31,8 @@ Fit = Callable[..., Any]
 def features(job: Job, bench: Bench, name: str) -> list[Scores]:
     import av
 
-    from elsewise.perception.backbones import create_backbone
-    from elsewise.perception.cache import extract
+    from elsewise.observation.backbones.cache import extract
+    from elsewise.observation.backbones.registry import create_backbone
     from elsewise.training.loop import Trainer
 
     opening = partial(clips.write_swing, seconds=FRAMES[name] / 30)

@@ -18,7 +18,7 @@ from benchmarks.suites.suite import (
     Suite,
     by_family,
 )
-from elsewise.worlds import TASKS
+from elsewise.sim.worlds import TASKS
 
 POINT, MAZE, DOOR = "point-wind", "point-maze", "door"
 COMPARED = (POINT, "cheetah-wind-step", "cheetah-speed")

@@ -11,8 +11,8 @@ from benchmarks.problems import GraphFinder, Recording, flat
 from benchmarks.suites import rollouts, timing
 from benchmarks.suites.attempts import FAMILIES
 from benchmarks.suites.suite import Bench, Heading, Job, Method, Scores
-from elsewise import metrics
-from elsewise.worlds import read_truth
+from elsewise.sim import metrics
+from elsewise.sim.worlds import read_truth
 
 CEBRA_STEPS = (250, 1000, 4000)
 

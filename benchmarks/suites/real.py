@@ -14,7 +14,7 @@ import elsewise
 from benchmarks import clips, workshop
 from benchmarks.suites.suite import LEARNING_CAP, Bench, Heading, Job, Method, Scores, Suite
 from benchmarks.workshop import Table
-from elsewise import metrics
+from elsewise.sim import metrics
 
 SOURCES = {
     "apple": "videos/pendulum/redapple.mov",

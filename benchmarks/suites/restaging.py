@@ -12,18 +12,18 @@ import polars as pl
 import elsewise
 from benchmarks import workshop
 from benchmarks.suites.suite import Bench, Job, Scores
-from elsewise import metrics
 from elsewise.core.footage import Frames
-from elsewise.metrics.pictures import Masks
 from elsewise.recordings import twins, write_video
-from elsewise.workflows import video_cases
-from elsewise.workflows.video_cases import frames_of, picture_scores
-from elsewise.workflows.video_scoring import score_experiments
-from elsewise.workflows.video_table import as_table, prediction_rows
-from elsewise.worlds import Blocktower, Experiment, read_experiments
-from elsewise.worlds.paired.blocktower import any_tower
-from elsewise.worlds.paired.physics import Outcomes
-from elsewise.worlds.paired.writing import published
+from elsewise.sim import metrics
+from elsewise.sim.metrics.pictures import Masks
+from elsewise.sim.scoring import video_cases
+from elsewise.sim.scoring.video_cases import frames_of, picture_scores
+from elsewise.sim.scoring.video_table import as_table, prediction_rows
+from elsewise.sim.scoring.videos import score_experiments
+from elsewise.sim.worlds import Blocktower, Experiment, read_experiments
+from elsewise.sim.worlds.paired.blocktower import any_tower
+from elsewise.sim.worlds.paired.physics import Outcomes
+from elsewise.sim.worlds.paired.writing import published
 
 Attempt = Callable[[Job, Bench], Scores]
 

@@ -12,7 +12,7 @@ from benchmarks.methods import sindy
 from benchmarks.problems import Windows
 from benchmarks.suites import timing
 from benchmarks.suites.suite import Bench, Job, Scores
-from elsewise.worlds import to_frame
+from elsewise.sim.worlds import to_frame
 
 ROLLOUTS, STEPS, HISTORY = 1000, 100, 20
 LABELS = (

@@ -12,7 +12,7 @@ import numpy as np
 import elsewise
 from benchmarks.suites import timing
 from benchmarks.suites.suite import Bench, Heading, Job, Method, Scores
-from elsewise import metrics
+from elsewise.sim import metrics
 
 _SIDE = 3000
 

@@ -15,7 +15,7 @@ from benchmarks.suites.suite import (
     by_family,
     system_seeds,
 )
-from elsewise.worlds.walker import COMPARISONS
+from elsewise.sim.worlds.walker import COMPARISONS
 
 WORLDS = ("mixture", "fall", "arm", "walker")
 # Those that also get our features: the label, the method, and its seeds if not the suite's.

@@ -19,7 +19,7 @@ from benchmarks.suites.suite import (
     Suite,
     by_family,
 )
-from elsewise import metrics
+from elsewise.sim import metrics
 
 AIRBORNE_METRES = 0.3
 

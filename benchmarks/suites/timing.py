@@ -27,7 +27,7 @@ from benchmarks.suites.suite import (
     Suite,
     system_seeds,
 )
-from elsewise.worlds import Network, to_frame
+from elsewise.sim.worlds import Network, to_frame
 
 CONTROLS = Network.controls
 # Returns one set of scores for each of its method's labels.

@@ -7,8 +7,8 @@ import numpy as np
 from benchmarks.methods import arx, ours, sindy, trivial
 from benchmarks.problems import FreeRun, Learner, Recording
 from benchmarks.suites.suite import Bench, Job, Method, Scores, Suite, by_family, system_seeds
-from elsewise import metrics
-from elsewise.worlds import WORLDS, counterfactuals
+from elsewise.sim import metrics
+from elsewise.sim.worlds import WORLDS, counterfactuals
 
 FAMILIES = ("network", "greenhouse", "thermostat")
 

@@ -7,15 +7,15 @@ if TYPE_CHECKING:
     from elsewise import actions, planner
     from elsewise.core.episodes import Episodes
     from elsewise.core.errors import ElsewiseError, ElsewiseWarning
-    from elsewise.deltas.model import ActionModel
-    from elsewise.model.world_model import WorldModel
-    from elsewise.planning.planner import Planner
+    from elsewise.fitting.naming import name
+    from elsewise.fitting.world import fit
+    from elsewise.model.actions import ActionModel
+    from elsewise.model.loading import load
+    from elsewise.model.planner import Planner
+    from elsewise.model.world import WorldModel
     from elsewise.recordings import read
-    from elsewise.workflows.fitting import fit
-    from elsewise.workflows.loading import load
-    from elsewise.workflows.naming import name
-    from elsewise.workflows.scoring import score
-    from elsewise.workflows.simulation import demo, simulate
+    from elsewise.sim.scoring.score import score
+    from elsewise.sim.simulation import demo, simulate
 
 __all__ = [
     "ActionModel",
@@ -39,15 +39,15 @@ __all__ = [
 _HOMES = {
     "core.episodes": ["Episodes"],
     "core.errors": ["ElsewiseError", "ElsewiseWarning"],
-    "deltas.model": ["ActionModel"],
-    "model.world_model": ["WorldModel"],
+    "model.actions": ["ActionModel"],
+    "model.world": ["WorldModel"],
     "recordings": ["read"],
-    "planning.planner": ["Planner"],
-    "workflows.fitting": ["fit"],
-    "workflows.loading": ["load"],
-    "workflows.naming": ["name"],
-    "workflows.scoring": ["score"],
-    "workflows.simulation": ["demo", "simulate"],
+    "model.planner": ["Planner"],
+    "fitting.world": ["fit"],
+    "model.loading": ["load"],
+    "fitting.naming": ["name"],
+    "sim.scoring.score": ["score"],
+    "sim.simulation": ["demo", "simulate"],
 }
 
 

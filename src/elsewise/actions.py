@@ -1,5 +1,5 @@
 """`elsewise actions ...` in Python. These names are public, and so are the model's methods."""
 
-from elsewise.workflows.actions import fit
+from elsewise.fitting.actions import fit
 
 __all__ = ["fit"]

@@ -1,6 +1,6 @@
 """`elsewise planner ...` in Python. These names are public."""
 
-from elsewise.workflows.evaluation import environment, evaluate
-from elsewise.workflows.planning import fit
+from elsewise.evaluation.playing import environment, evaluate
+from elsewise.fitting.planner import fit
 
 __all__ = ["environment", "evaluate", "fit"]

@@ -14,10 +14,10 @@ from benchmarks.methods import keypoints, recurrent_pixels, weighing
 from benchmarks.outcomes import Cache
 from benchmarks.suites import SUITES, restaging
 from benchmarks.suites.suite import Bench, Job
-from elsewise import metrics
 from elsewise.model.keypoint_model import KeypointModel
 from elsewise.recordings import footage_of
-from elsewise.worlds import Experiment
+from elsewise.sim import metrics
+from elsewise.sim.worlds import Experiment
 from tests.billiards import draw as table
 from tests.billiards import film_experiments
 from tests.sliders import Oracle, draw, write_sliders

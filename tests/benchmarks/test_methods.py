@@ -7,8 +7,8 @@ from benchmarks.methods import arx, sindy, trivial
 from benchmarks.methods.autoregression import Autoregression, Candidate
 from benchmarks.problems import FreeRun, Recording
 from benchmarks.suites import graphs, systems
-from elsewise import metrics
-from elsewise.worlds import Question
+from elsewise.sim import metrics
+from elsewise.sim.worlds import Question
 
 TASK = FreeRun(3, metrics.rmse, steps=10, stride=10)
 

@@ -4,8 +4,8 @@ import pytest
 from benchmarks.methods import sindy, tree, unmixing
 from benchmarks.problems import FreeRun, Observed, Recording, flat
 from benchmarks.suites import graphs, rollouts
-from elsewise import metrics
-from elsewise.worlds import Question
+from elsewise.sim import metrics
+from elsewise.sim.worlds import Question
 
 
 def test_a_tree_follows_a_chain_downstream():

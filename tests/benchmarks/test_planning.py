@@ -35,9 +35,9 @@ def test_only_the_oracle_is_told_the_context(tmp_path):
     import elsewise
 
     with (
-        mock.patch("elsewise.workflows.planning.STEPS", (3, 3)),
+        mock.patch("elsewise.fitting.planner.STEPS", (3, 3)),
         mock.patch("elsewise.training.loop._VALIDATIONS", 1),
-        mock.patch("elsewise.worlds.tasks.point.PointWind.default_steps", 5),
+        mock.patch("elsewise.sim.worlds.tasks.point.PointWind.default_steps", 5),
     ):
         for method, columns in (("oracle", 6), ("memoryless", 4)):
             job = Job("planning", method, "point-wind", "logs", 0)

@@ -13,7 +13,7 @@ from benchmarks.outcomes import Cache
 from benchmarks.problems import Observed, flat
 from benchmarks.suites import SUITES, attempts, real
 from benchmarks.suites.suite import Bench, Job
-from elsewise import metrics
+from elsewise.sim import metrics
 
 
 def test_shared_work_is_done_once_and_again_after_a_failure(tmp_path):

@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 
 from elsewise.deltas import splits
+from elsewise.deltas.classifier import Classification
 from elsewise.deltas.judging import fit_temperature
-from elsewise.deltas.reader import Reading
 from elsewise.deltas.scanning import find_events
+from elsewise.deltas.scores import action_cosines, calibration_error
 from elsewise.deltas.stages import supervised_contrast
-from elsewise.metrics.actions import action_cosines, calibration_error
 
 
 def test_the_contrast_equals_its_definition():
@@ -78,7 +78,7 @@ def test_events_are_timed_on_a_known_level():
 
     def compare(looks):
         change = level[looks[:, 1:]] - level[looks[:, :1]]
-        return Reading(np.hstack([change, -change, 0 * change + 0.3]), change, change)
+        return Classification(np.hstack([change, -change, 0 * change + 0.3]), change, change)
 
     events = [(event.start, event.end, event.action) for event in find_events(compare, 60)]
     assert events == [(10, 14, 0), (30, 33, 1)]

@@ -5,13 +5,13 @@ import torch
 from elsewise import ElsewiseError
 from elsewise.core.channels import Scaling, Series
 from elsewise.core.episodes import episodes_of
-from elsewise.dynamics.attention.frame import fit_frame
-from elsewise.dynamics.attention.model import Attention
+from elsewise.dynamics.attention.base import fit_frame
+from elsewise.dynamics.attention.model import SparseAttention
 from elsewise.dynamics.attention.objects import guess_objects, parse_objects
 from elsewise.dynamics.attention.weights import Weights
 from elsewise.dynamics.attention.wiring import wire
+from elsewise.sim.worlds import WORLDS
 from elsewise.training.soap import Soap
-from elsewise.worlds import WORLDS
 
 
 def recorded(name, order=slice(None)):
@@ -28,7 +28,7 @@ def untrained(series, objects=(), forbidden=None):
     lags = [(variable, 1) for variable in range(n_variables)]
     frame = fit_frame(series, series.rows_after(1), lags, objects, forbidden)
     weights = Weights.fresh(wire(frame, objects), frame, forbidden, 2, 1, np.random.default_rng(0))
-    return Attention(frame, weights.heads().detached())
+    return SparseAttention(frame, weights.heads().detached())
 
 
 def step(dynamics, rows):

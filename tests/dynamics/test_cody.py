@@ -4,10 +4,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from elsewise.dynamics.cody.fitting import learn_rest, measure
-from elsewise.dynamics.cody.network import Cody
-from elsewise.dynamics.cody.rest import Rest
-from elsewise.dynamics.cody.runs import Runs
+from elsewise.dynamics.objects.fitting import learn_static, measure
+from elsewise.dynamics.objects.network import Cody
+from elsewise.dynamics.objects.runs import Runs
+from elsewise.dynamics.objects.static import StaticObjectClassifier
 from elsewise.training.loop import Trainer, seeded
 from tests.billiards import BRIEF
 
@@ -99,9 +99,9 @@ def test_a_block_that_is_moved_back_from_the_edge_is_held_still():
     spans, pairs = np.stack([first, first + STEPS], 1), first.reshape(-1, 2).tolist()
     runs = Runs.of(torch.cat(tracks), torch.zeros(len(tracks) * STEPS, 0), spans, pairs)
     with seeded(0):
-        rest = Rest([0, 1])
+        rest = StaticObjectClassifier([0, 1])
     brief = BRIEF.model_copy(update={"rest_steps": 200})
-    learn_rest(rest, torch.full((2,), 0.05), runs, runs, brief, Trainer())
+    learn_static(rest, torch.full((2,), 0.05), runs, runs, brief, Trainer())
     observed, true = torch.stack(tracks[::2]), torch.stack(tracks[1::2])
     sagging = true + 0.01
     held = rest.hold(sagging, true[:, 0], observed)

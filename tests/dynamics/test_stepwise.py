@@ -1,6 +1,6 @@
 import numpy as np
 
-from elsewise.dynamics.stepwise import KEEP, Stepwise
+from elsewise.dynamics.mechanisms.stepwise import KEEP, Stepwise
 
 
 def moments(columns, response):

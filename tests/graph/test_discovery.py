@@ -8,8 +8,8 @@ from scipy import integrate
 import elsewise
 from elsewise.core.channels import Scaling, Series
 from elsewise.core.settings import Settings
-from elsewise.workflows.structure import find_structure
-from elsewise.worlds import Network, Thermostat, Unrelated
+from elsewise.fitting.structure import find_structure
+from elsewise.sim.worlds import Network, Thermostat, Unrelated
 from tests.systems import chain, edges, simulate
 
 LAGGED = "lagged"

@@ -4,10 +4,10 @@ import pytest
 from elsewise.core.channels import Scaling, Series
 from elsewise.core.episodes import episodes_of
 from elsewise.core.settings import Settings
+from elsewise.fitting.structure import find_structure
 from elsewise.graph.hints import Hint, Hints, describe_hints, suggest_hidden_causes
-from elsewise.workflows.structure import find_structure
-from elsewise.worlds import Greenhouse, Network, Unrelated
-from elsewise.worlds.world import held
+from elsewise.sim.worlds import Greenhouse, Network, Unrelated
+from elsewise.sim.worlds.world import held
 
 MANY, FEW, ONE = (100, 60), (6, 600), (1, 4000)
 FIRST = Hint(states=(0,), count=1)

@@ -8,7 +8,7 @@ import pytest
 
 import elsewise
 from elsewise.core.channels import Scaling, Series
-from elsewise.graph.features import Features
+from elsewise.graph.features import LaggedColumns
 from elsewise.graph.past import LinearPast
 from tests.systems import chain, edges
 
@@ -18,7 +18,7 @@ def test_residuals_are_those_of_least_squares_across_ends_and_holes(order):
     hole = pl.when(pl.int_range(pl.len()) % 97 != 50).then("a")
     episodes = elsewise.read(chain(rows=120).with_columns(a=hole), controls="u,v")
     series = Series.of(episodes, Scaling.of(episodes))
-    rows, features = series.rows_after(4), Features(series, 4, 10**6)
+    rows, features = series.rows_after(4), LaggedColumns(series, 4, 10**6)
     lagged = [series.channels[rows - lag] for lag in range(1, order + 1)]
     design, present = np.hstack([np.ones((len(rows), 1)), *lagged]), series.responses(rows)
     expected = present - design @ np.linalg.lstsq(design, present)[0]

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from elsewise import ElsewiseError, ElsewiseWarning
-from elsewise.worlds import Thermostat, counterfactuals, to_frame
+from elsewise.sim.worlds import Thermostat, counterfactuals, to_frame
 from tests.systems import chain, edges, effect, series, simulate
 
 NEW = chain(seed=1, rows=80, episodes=2)

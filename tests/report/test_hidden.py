@@ -11,11 +11,11 @@ import numpy as np
 import polars as pl
 import pytest
 
-from elsewise.model.parts import unpack_graph
 from elsewise.report import causes
 from elsewise.report.causes import gather_examples
 from elsewise.report.page import render_report
 from elsewise.report.verdict import verdict
+from elsewise.storage.codecs import unpack_graph
 from tests.scenes import brief_causes
 from tests.systems import chain, drives
 
@@ -30,8 +30,11 @@ def keeping_fit(quick_fit):
     def fit(frame, **options):
         with (
             brief_causes(20),
-            mock.patch("elsewise.hidden.axes.turn", lambda weights, material, prior, *_: prior),
-            mock.patch("elsewise.hidden.axes.keep_useful", keep),
+            mock.patch(
+                "elsewise.inference.variational.axes.turn",
+                lambda weights, material, prior, *_: prior,
+            ),
+            mock.patch("elsewise.inference.variational.axes.keep_useful", keep),
         ):
             return quick_fit(frame, **options)
 

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import elsewise
-from elsewise.worlds import Network, Thermostat, to_frame
+from elsewise.sim.worlds import Network, Thermostat, to_frame
 from tests.systems import chain
 
 NAMES = {

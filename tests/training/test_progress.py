@@ -1,10 +1,10 @@
 from unittest import mock
 
-from elsewise.training.progress import Estimate, progress_bar
+from elsewise.training.progress import TimeLeft, progress_bar
 
 
 def test_the_time_left_follows_the_pace_since_a_stage_was_resumed():
-    estimate = Estimate()
+    estimate = TimeLeft()
     assert estimate("features", 400, 1000, now=50) == "features"
     assert estimate("features", 500, 1000, now=70) == "features: 50%, about 0:01:40 left"
     assert estimate("states", 0, 10, now=80) == "states"

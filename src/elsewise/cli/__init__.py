@@ -71,17 +71,17 @@ def _run(words: list[str]) -> None:
     if "WORLD_SIZE" not in os.environ:
         command(*given.args, **given.kwargs)
         return
-    from elsewise.training.team import launched, together
+    from elsewise.training.process_group import distributed, launched
 
-    leads, shared = launched()[0] == 0, command in _SHARED
+    is_main, shared = launched()[0] == 0, command in _SHARED
     on_cpu = command is worlds.simulate or given.kwargs.get("device") == "cpu"
     with ExitStack() as stack:
         if shared:
-            stack.enter_context(together(on_cpu))
-        if not leads:
+            stack.enter_context(distributed(on_cpu))
+        if not is_main:
             stack.enter_context(redirect_stdout(io.StringIO()))
             stack.enter_context(redirect_stderr(io.StringIO()))
-        if shared or leads:
+        if shared or is_main:
             command(*given.args, **given.kwargs)
 
 

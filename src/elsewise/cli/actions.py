@@ -9,7 +9,7 @@ import elsewise
 from elsewise.cli.printing import show, tell
 
 if TYPE_CHECKING:
-    from elsewise.deltas.model import ActionModel
+    from elsewise.model.actions import ActionModel
 
 Model = Annotated[Path, Parameter(help="A folder that actions fit wrote.")]
 Pairs = Annotated[Path, Parameter(help="A table with the columns before and after, or its folder.")]
@@ -120,6 +120,6 @@ def scan(
 
 
 def _load(folder: Path) -> "ActionModel":
-    from elsewise.workflows.loading import load_as
+    from elsewise.model.loading import load_as
 
     return load_as(elsewise.ActionModel, folder)

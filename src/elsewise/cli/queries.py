@@ -9,7 +9,7 @@ from cyclopts import Parameter
 from elsewise.cli.printing import show
 
 if TYPE_CHECKING:
-    from elsewise.model.world_model import WorldModel
+    from elsewise.model.world import WorldModel
 
 Model = Annotated[Path, Parameter(help="A folder that fit wrote.")]
 Data = Annotated[
@@ -145,6 +145,6 @@ def check(model: Model, data: Data, /, *, out: Path | None = None) -> None:
 
 
 def _open(model: Path) -> "WorldModel":
-    from elsewise.workflows.loading import load_world
+    from elsewise.model.loading import load_world
 
     return load_world(model)

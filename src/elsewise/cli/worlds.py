@@ -50,7 +50,7 @@ def simulate(
         overwrite: Replace the earlier simulation in --out.
     """
     path = elsewise.simulate(**locals())
-    from elsewise.worlds import HOUSEHOLDS, PAIRED_WORLDS, TASKS, read_truth
+    from elsewise.sim.worlds import HOUSEHOLDS, PAIRED_WORLDS, TASKS, read_truth
 
     tell("wrote", path)
     if world.strip().casefold() in PAIRED_WORLDS:

@@ -28,7 +28,7 @@ class ActionSettings(Flags):
     seed: int = Field(0, ge=0, lt=2**63)
 
 
-class Trial(Record):
+class ActionScores(Record):
     """How pairs that were not trained on were named. Axes follow the model's actions."""
 
     # Counts, with the true action first. Made-up pairs without a change are among them.
@@ -51,5 +51,5 @@ class ActionTraining(Record):
     # Divides the logits.
     temperature: float
     # None if the pairs are too few to hold any out.
-    familiar: Trial | None
-    unfamiliar: Trial | None
+    familiar: ActionScores | None
+    unfamiliar: ActionScores | None

@@ -47,7 +47,7 @@ LARGE = Recipe(
 )
 
 
-class Kind(Record):
+class ObjectKind(Record):
     """Objects that look alike. Lengths are in pixels of the frames as they are worked on."""
 
     colour: tuple[int, int, int]
@@ -57,7 +57,7 @@ class Kind(Record):
     reach: float = Field(gt=0)
 
 
-class Outcomes(Record):
+class OutcomeErrors(Record):
     """Mean squared errors of keypoints and coefficients, on held-out runs."""
 
     runs: int
@@ -82,14 +82,14 @@ class Keypoints(Record):
     frame_size: tuple[int, int]
     size: tuple[int, int]
     recipe: Recipe
-    kinds: tuple[Kind, ...] = Field(min_length=1, max_length=MAX_KEYPOINTS)
+    kinds: tuple[ObjectKind, ...] = Field(min_length=1, max_length=MAX_KEYPOINTS)
     # Held-out PSNR of frames drawn from their keypoints, and of the empty scene.
     psnr: float
     empty_psnr: float
     # The rest is None after --graph-only.
     paired: bool | None = None
     hidden: HiddenSummary | None = None
-    outcomes: Outcomes | None = None
+    outcomes: OutcomeErrors | None = None
 
     @property
     def kind_of(self) -> list[int]:

@@ -7,7 +7,6 @@ from pydantic import Field, ValidationError
 
 from elsewise.core.episodes import Record
 from elsewise.core.errors import ElsewiseError
-from elsewise.core.identification import Objective
 from elsewise.core.limits import (
     MAX_CONTEXT,
     MAX_KEYPOINTS,
@@ -15,6 +14,7 @@ from elsewise.core.limits import (
     MAX_LEARNED_STATES,
     MAX_PARAMETERS,
 )
+from elsewise.observation.learned.identification import Objective
 
 
 class Flags(Record):

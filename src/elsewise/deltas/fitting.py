@@ -8,12 +8,18 @@ import torch
 from torch import Tensor
 
 from elsewise.core.actions import ActionSettings
-from elsewise.deltas.network import Changes, DeltaNetwork
-from elsewise.deltas.reader import Reader, Reading, in_twos, joined, pair_features
+from elsewise.deltas.classifier import (
+    Classification,
+    DeltaClassifier,
+    in_twos,
+    joined,
+    pair_features,
+)
+from elsewise.deltas.network import DeltaNetwork, PatchChanges
 from elsewise.deltas.stages import DeltaStage
 from elsewise.deltas.stillness import retaken
-from elsewise.perception.cache import extract
-from elsewise.perception.patches import PatchBackbone
+from elsewise.observation.backbones.cache import extract
+from elsewise.observation.backbones.patches import PatchBackbone
 from elsewise.recordings import footage_of, resized
 from elsewise.recordings.pairs import PairFootage, Pairs
 from elsewise.training.loop import Trainer, seeded
@@ -22,7 +28,7 @@ _MADE_UP = (16, 500)
 _SCALED_ON = 200
 
 
-class Course:
+class PairDataset:
     """The user's pairs, and after them made-up ones in which nothing was done."""
 
     def __init__(
@@ -57,20 +63,20 @@ class Course:
         self.scale = spread + 0.05 * spread.mean() + 1e-6
         self.changes = self._select(trainer)
 
-    def train(self, name: str, chosen: np.ndarray, trainer: Trainer) -> Reader:
+    def train(self, name: str, chosen: np.ndarray, trainer: Trainer) -> DeltaClassifier:
         """Fit a new network to the `chosen` pairs, on the frozen backbone."""
         network, rows = self._network(trainer), np.flatnonzero(chosen[self.origin])
         usual = self.changes.sizes[: len(chosen)][chosen].mean(1).median()
         network.usual_size.copy_(usual.clamp(min=1e-3))
 
-        def read(rows: Tensor) -> Changes:
+        def read(rows: Tensor) -> PatchChanges:
             return self.changes.take(rows).to(trainer.device)
 
         labels = torch.tensor(self.labels)
         trainer.train(DeltaStage(name, network, read, labels, rows, self.settings), _adam)
-        return Reader(self.backbone, network)
+        return DeltaClassifier(self.backbone, network)
 
-    def finetune(self, reader: Reader, chosen: np.ndarray, trainer: Trainer) -> None:
+    def finetune(self, reader: DeltaClassifier, chosen: np.ndarray, trainer: Trainer) -> None:
         """Go on with the backbone's last blocks free too. They change in place."""
         tuned = {
             name: x.requires_grad_()
@@ -78,14 +84,14 @@ class Course:
         }
         rows, labels = np.flatnonzero(chosen[self.origin]), torch.tensor(self.labels)
 
-        def read(rows: Tensor) -> Changes:
+        def read(rows: Tensor) -> PatchChanges:
             return reader.network.select(self._fresh_tokens(rows))
 
         stage = DeltaStage("fine-tuning", reader.network, read, labels, rows, self.settings, tuned)
         trainer.train(stage, _adam)
         self.backbone.blocks.requires_grad_(False)
 
-    def read(self, reader: Reader, rows: np.ndarray, tuned: bool) -> Reading:
+    def read(self, reader: DeltaClassifier, rows: np.ndarray, tuned: bool) -> Classification:
         """Read these rows from the cache, or with a `tuned` backbone from their pictures."""
         readings = []
         for part in torch.tensor(rows).split(32):
@@ -97,7 +103,7 @@ class Course:
         return joined(readings)
 
     @torch.no_grad()
-    def read_afresh(self, reader: Reader, rows: np.ndarray) -> Reading:
+    def read_afresh(self, reader: DeltaClassifier, rows: np.ndarray) -> Classification:
         """Read a few of the user's pairs from their files."""
         pictures = np.stack([*PairFootage(self.pairs.select(rows)).frames(self.backbone.size)])
         tokens = self.backbone.tokens(torch.from_numpy(pictures)).unflatten(0, (-1, 2))
@@ -111,13 +117,13 @@ class Course:
         network.centre, network.scale = self.centre, self.scale
         return network.to(trainer.device)
 
-    def _select(self, trainer: Trainer) -> Changes:
+    def _select(self, trainer: Trainer) -> PatchChanges:
         """Hold what the network reads of every row, in half precision."""
-        reader, held, done = Reader(self.backbone, self._network(trainer)), None, 0
+        reader, held, done = DeltaClassifier(self.backbone, self._network(trainer)), None, 0
         for features in self.sources:
             for part in reader.tokens(features, in_twos(len(features) // 2)):
                 tokens, patches, sizes = reader.network.select(part)
-                held = held or Changes(
+                held = held or PatchChanges(
                     torch.empty(len(self.origin), *tokens.shape[1:], dtype=torch.half),
                     torch.empty(len(self.origin), patches.shape[1], dtype=torch.long),
                     torch.empty(len(self.origin), patches.shape[1]),

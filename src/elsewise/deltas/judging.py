@@ -4,9 +4,9 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import optimize, special
 
-from elsewise.core.actions import Trial
-from elsewise.deltas.reader import Reading
-from elsewise.metrics.actions import action_cosines, calibration_error
+from elsewise.core.actions import ActionScores
+from elsewise.deltas.classifier import Classification
+from elsewise.deltas.scores import action_cosines, calibration_error
 
 
 def fit_temperature(
@@ -27,20 +27,20 @@ def fit_temperature(
 
 
 def judge(
-    reading: Reading,
+    reading: Classification,
     labels: Int[np.ndarray, " pair"],
     real: np.ndarray,
     temperature: float,
     commonest: int,
     held_out: tuple[str, ...] = (),
-) -> Trial:
+) -> ActionScores:
     """`real` marks the user's own pairs, as opposed to the made-up ones."""
     chances = special.softmax(reading.logits / temperature, axis=1)
     named, actions = chances.argmax(1), chances.shape[1]
     right = (named == labels)[real]
     cosines = action_cosines(reading.embeddings, labels, actions)[:-1, :-1]
     counts = np.bincount(labels * actions + named, minlength=actions**2).reshape(actions, -1)
-    return Trial(
+    return ActionScores(
         confusion=tuple(map(tuple, counts.tolist())),
         pairs=len(right),
         accuracy=right.mean(),

@@ -4,24 +4,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from elsewise.core.actions import ActionTraining, Trial
+from elsewise.core.actions import ActionScores, ActionTraining
 from elsewise.deltas import splits
-from elsewise.deltas.fitting import Course
+from elsewise.deltas.classifier import DeltaClassifier, joined
+from elsewise.deltas.fitting import PairDataset
 from elsewise.deltas.judging import fit_temperature, judge
-from elsewise.deltas.reader import Reader, joined
 from elsewise.training.loop import Trainer
 
 _MOST_TESTED = 1000
 
 
-class Learned(NamedTuple):
-    reader: Reader
+class LearnedActions(NamedTuple):
+    reader: DeltaClassifier
     training: ActionTraining
     # The pairs that the network did not train on, or all if there are none.
     unseen: np.ndarray
 
 
-def learn(course: Course, held: splits.Held, trainer: Trainer) -> Learned:
+def learn(course: PairDataset, held: splits.Held, trainer: Trainer) -> LearnedActions:
     """`held` is what --split leaves out."""
     settings, pairs, usable = course.settings, course.pairs, ~held[0]
     labels, tuned = course.labels[course.real], bool(settings.finetune)
@@ -36,7 +36,9 @@ def learn(course: Course, held: splits.Held, trainer: Trainer) -> Learned:
         course.finetune(reader, trained, trainer)
     commonest = int(np.bincount(labels[trained]).argmax())
 
-    def trial(judged: Reader, tested: splits.Held, temperature: float, tuned: bool) -> Trial:
+    def trial(
+        judged: DeltaClassifier, tested: splits.Held, temperature: float, tuned: bool
+    ) -> ActionScores:
         rows = np.flatnonzero(tested[0][course.origin])
         rows = rows[:: -(-len(rows) // _MOST_TESTED)]
         reading = course.read(judged, rows, tuned)
@@ -74,4 +76,4 @@ def learn(course: Course, held: splits.Held, trainer: Trainer) -> Learned:
         familiar=familiar,
         unfamiliar=unfamiliar,
     )
-    return Learned(reader, training, np.flatnonzero(trained if trained.all() else ~trained))
+    return LearnedActions(reader, training, np.flatnonzero(trained if trained.all() else ~trained))

@@ -15,7 +15,7 @@ _HIDDEN = 128
 _GAIN = 8.0
 
 
-class Changes(NamedTuple):
+class PatchChanges(NamedTuple):
     """The tokens that a model reads of each pair, and their positions among the patches."""
 
     tokens: Float[Tensor, "pair 2 patch channel"]
@@ -23,11 +23,11 @@ class Changes(NamedTuple):
     # The root mean square of each one's change.
     sizes: Float[Tensor, "pair patch"]
 
-    def take(self, rows: Tensor) -> "Changes":
-        return Changes(*(part[rows] for part in self))
+    def take(self, rows: Tensor) -> "PatchChanges":
+        return PatchChanges(*(part[rows] for part in self))
 
-    def to(self, device: torch.device) -> "Changes":
-        return Changes(*(part.to(device) for part in self))
+    def to(self, device: torch.device) -> "PatchChanges":
+        return PatchChanges(*(part.to(device) for part in self))
 
 
 class DeltaNetwork(nn.Module):
@@ -55,7 +55,7 @@ class DeltaNetwork(nn.Module):
         self.unsigned = nn.Linear(WIDTH, actions - 1, bias=False)
         self.stillness = nn.Parameter(torch.tensor([0.15, 0.35]))
 
-    def select(self, tokens: Float[Tensor, "pair 2 token channel"]) -> Changes:
+    def select(self, tokens: Float[Tensor, "pair 2 token channel"]) -> PatchChanges:
         """Keep the patches that changed most, or else the whole picture's token and their mean."""
         tokens = (tokens - self.centre) / self.scale
         patches = tokens[:, :, 1:]
@@ -63,9 +63,9 @@ class DeltaNetwork(nn.Module):
             patches = torch.cat([tokens[:, :, :1], patches.mean(2, keepdim=True)], -1)
         moves = (patches[:, 1] - patches[:, 0]).detach()
         sizes, chosen = (moves.norm(dim=-1) / moves.shape[-1] ** 0.5).topk(self.kept)
-        return Changes(patches.take_along_dim(chosen[:, None, :, None], 2), chosen, sizes)
+        return PatchChanges(patches.take_along_dim(chosen[:, None, :, None], 2), chosen, sizes)
 
-    def deltas(self, changes: Changes) -> Float[Tensor, "pair patch width"]:
+    def deltas(self, changes: PatchChanges) -> Float[Tensor, "pair patch width"]:
         """The mean of these over the patches is the pair's embedding."""
         first = self.projector[0]
         assert isinstance(first, nn.Linear)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from elsewise.deltas.reader import Reading
+from elsewise.deltas.classifier import Classification
 
 # The frames that are looked at in one window's length.
 LOOKS = 4
@@ -15,7 +15,7 @@ LOOKS = 4
 _BEGUN = 0.1
 
 # Reads the change between frames, given their positions among those that are looked at.
-Compare = Callable[[Int[np.ndarray, "pair 2"]], Reading]
+Compare = Callable[[Int[np.ndarray, "pair 2"]], Classification]
 
 
 class Event(NamedTuple):

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from elsewise.core.actions import ActionSettings
-from elsewise.deltas.network import Changes, DeltaNetwork
-from elsewise.training.team import team
+from elsewise.deltas.network import DeltaNetwork, PatchChanges
+from elsewise.training.process_group import process_group
 
 _CONTRAST_TEMPERATURE = 0.3
 _DROPOUT = 0.5
@@ -37,7 +37,7 @@ class DeltaStage:
         self,
         name: str,
         network: DeltaNetwork,
-        read: Callable[[Tensor], Changes],
+        read: Callable[[Tensor], PatchChanges],
         labels: Int[Tensor, " pair"],
         rows: np.ndarray,
         settings: ActionSettings,
@@ -54,12 +54,12 @@ class DeltaStage:
 
     def loss(self, rng: np.random.Generator) -> Tensor:
         batch = rng.choice(self.rows, min(self.batch, len(self.rows)), replace=False)
-        rows = torch.tensor(team().of_batch(batch, 12))
+        rows = torch.tensor(process_group().of_batch(batch, 12))
         tokens, patches, sizes = self.read(rows)
         # Both pictures lose the same channels, so that what did not change still cancels.
         kept = rng.random((len(rows), 1, 1, tokens.shape[-1]), np.float32) >= _DROPOUT
         mask = torch.tensor(kept, device=tokens.device) / (1 - _DROPOUT)
-        deltas = self.network.deltas(Changes(tokens * mask, patches, sizes))
+        deltas = self.network.deltas(PatchChanges(tokens * mask, patches, sizes))
         labels, logits = (
             self.labels[rows].to(tokens.device),
             self.network.votes(deltas, sizes).mean(1),

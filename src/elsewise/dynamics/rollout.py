@@ -6,8 +6,8 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from elsewise.core.dynamics import Dynamics
-from elsewise.dynamics.mechanisms import Mechanisms
-from elsewise.dynamics.windows import Windows
+from elsewise.dynamics.mechanisms.model import Mechanisms
+from elsewise.training.windows import Windows
 
 
 def free_run(

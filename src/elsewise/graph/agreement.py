@@ -19,7 +19,7 @@ class Agreement(NamedTuple):
     deviate: Float[np.ndarray, " column"]
 
 
-class Pairs:
+class RowPairs:
     """The pairs of rows of one episode that are near each other, and those that are far apart."""
 
     def __init__(self, rows: Int[np.ndarray, " sample"], bounds: np.ndarray) -> None:

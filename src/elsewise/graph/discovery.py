@@ -11,14 +11,14 @@ from elsewise.core.channels import Series
 from elsewise.core.episodes import Layout
 from elsewise.core.graph import ControlUse
 from elsewise.graph import same_step
-from elsewise.graph.features import Features
+from elsewise.graph.features import LaggedColumns
 from elsewise.graph.feedback import control_use
 from elsewise.graph.forms import Regressions
 from elsewise.graph.lagged import CauseTests, PairTests
 from elsewise.graph.regression import Form
 from elsewise.graph.search import MOST_TERMS
+from elsewise.training.process_group import process_group
 from elsewise.training.progress import Progress
-from elsewise.training.team import team
 
 # The rows, and rows times channels, that the tests take. More would add nothing: at this many, the
 # weakest edge that may be selected already stands ten standard errors clear.
@@ -32,7 +32,7 @@ _TWIN_RIDGE = 0.05
 
 
 @dataclass(frozen=True)
-class Evidence:
+class EdgeTests:
     """All that the tests found, before any edge is selected."""
 
     lagged: PairTests
@@ -50,31 +50,31 @@ class Evidence:
     # For each state, the (variable, lag) pairs that act on it other than linearly.
     curved: list[list[tuple[int, int]]]
     # The longest lag that a mechanism may read, and a shorter one that is all but exact, if any.
-    reach: int
-    exact_reach: list[int]
+    max_lag: int
+    exact_max_lag: list[int]
 
     @property
     def innovation_size(self) -> Float[np.ndarray, " state"]:
         return self.innovations.std(axis=1).astype(float).clip(1e-12)
 
 
-def gather_evidence(
+def run_edge_tests(
     series: Series,
     layout: Layout,
-    reach: int,
+    max_lag: int,
     sums: Sequence[int] = (),
     redundant: Sequence[int] = (),
     progress: Progress = lambda *_: None,
-) -> Evidence:
-    """Test every variable against every state, at lags up to `reach` and within the step.
+) -> EdgeTests:
+    """Test every variable against every state, at lags up to `max_lag` and within the step.
 
     The states in `sums` only add up another state, so they have no noise of their own. The
     `redundant` ones are functions of the others, and cause nothing.
     """
     n_states, n_variables = len(layout.states), len(layout.variables)
-    channels, members = series.channels.shape[1], team()
+    channels, members = series.channels.shape[1], process_group()
     most = max(min(_MOST_ROWS, _MOST_CELLS // channels), 20 * channels)
-    features = Features(series, reach, most, redundant)
+    features = LaggedColumns(series, max_lag, most, redundant)
     controls = control_use(features, n_states, layout.controls)
     # Under feedback, a control that goes with the current states is their effect.
     immediate = np.array([False] * n_states + [not control.reacts for control in controls])
@@ -90,10 +90,10 @@ def gather_evidence(
         forms[state], innovations[state] = form, fit.residual[features.places]
         tamed, size = features.tame(fit.residual), np.linalg.norm(fit.residual)
         level = tamed @ tamed / len(features) / fit.noise_floor
-        summaries[:, state] = size / len(features) ** 0.5, level, fit.degrees, form.reach
+        summaries[:, state] = size / len(features) ** 0.5, level, fit.degrees, form.max_lag
         progress("graph", len(forms) * _SEARCH_COST, len(own) * (_SEARCH_COST + 1))
     innovations = members.total(innovations)
-    size, noise_level, degrees, exact_reach = members.total(summaries)
+    size, noise_level, degrees, exact_max_lag = members.total(summaries)
 
     distinct = np.isin(np.arange(n_variables), features.owner)
     noisy = distinct[:n_states] & (noise_level > 1) & ~np.isin(np.arange(n_states), sums)
@@ -107,7 +107,7 @@ def gather_evidence(
     weights = precision / precision.diagonal()[:, None] * size[:, None] / size
     fields = _test_causes(regressions, forms, weights, n_variables, progress)
     plain, given_present = map(PairTests.of, members.total(fields))
-    return Evidence(
+    return EdgeTests(
         plain,
         given_present,
         found,
@@ -117,8 +117,8 @@ def gather_evidence(
         controls,
         distinct,
         _curved(forms, features.owner, n_states),
-        reach,
-        exact_reach.astype(int).tolist(),
+        max_lag,
+        exact_max_lag.astype(int).tolist(),
     )
 
 
@@ -145,12 +145,12 @@ def _test_causes(
 def _curved(
     forms: dict[int, Form], owner: np.ndarray, n_states: int
 ) -> list[list[tuple[int, int]]]:
-    """Gather every member's `Evidence.curved`."""
+    """Gather every member's `EdgeTests.curved`."""
     table = np.zeros((n_states, 2 * MOST_TERMS, 3), int)
     for state, form in forms.items():
         inputs = [pair for term in form.terms if term.shape != "line" for pair in term.inputs]
         # Nearest first: in a smooth system, which far lags enter is mostly luck.
         for place, (channel, lag) in enumerate(sorted(inputs, key=itemgetter(1))):
             table[state, place] = 1, owner[channel], lag
-    rows = team().total(table).tolist()
+    rows = process_group().total(table).tolist()
     return [[(variable, lag) for filled, variable, lag in own if filled] for own in rows]

@@ -36,21 +36,23 @@ class Term(NamedTuple):
         return N_CURVES if self.shape == "curve" else 1
 
 
-class Features:
+class LaggedColumns:
     """Lagged views of the channels that are not copies or sums of earlier ones."""
 
-    def __init__(self, series: Series, reach: int, most: int, left_out: Sequence[int] = ()) -> None:
+    def __init__(
+        self, series: Series, max_lag: int, most: int, left_out: Sequence[int] = ()
+    ) -> None:
         """Of more than `most` rows, evenly spread stretches are tested."""
-        rows = series.rows_after(reach)
+        rows = series.rows_after(max_lag)
         if len(rows) > most:
-            stretch = np.arange(len(rows)) // max(_STRETCH, 8 * reach)
+            stretch = np.arange(len(rows)) // max(_STRETCH, 8 * max_lag)
             rows = rows[(stretch * (most / len(rows))) % 1 < most / len(rows)]
         needed = np.zeros(len(series.values), bool)
-        for lag in range(reach + 1):
+        for lag in range(max_lag + 1):
             needed[rows - lag] = True
         tape = np.flatnonzero(needed)
-        self.rows, self.reach, self.length = rows, reach, len(tape) - reach
-        self.places = np.searchsorted(tape, rows) - reach
+        self.rows, self.max_lag, self.length = rows, max_lag, len(tape) - max_lag
+        self.places = np.searchsorted(tape, rows) - max_lag
         self.tested = np.zeros(self.length)
         self.tested[self.places] = 1
 
@@ -76,9 +78,9 @@ class Features:
     def back(self, lag: int, at: Places = slice(None)) -> Places:
         """Return where the tape has the rows `lag` before these places."""
         if not isinstance(at, slice):
-            return at + (self.reach - lag)
+            return at + (self.max_lag - lag)
         start, stop, step = at.indices(self.length)
-        return slice(start + self.reach - lag, stop + self.reach - lag, step)
+        return slice(start + self.max_lag - lag, stop + self.max_lag - lag, step)
 
     def lagged(self, order: int, at: Places) -> Float[np.ndarray, "lag_and_channel place"]:
         """Return every channel at lags 1 to `order`, lag by lag."""

@@ -7,7 +7,7 @@ from jaxtyping import Float
 
 from elsewise.core.graph import ControlUse
 from elsewise.graph.evidence import log_tail
-from elsewise.graph.features import Features, Shape, Term
+from elsewise.graph.features import LaggedColumns, Shape, Term
 
 _LONGEST_ORDER = 12
 _MOST_COLUMNS, _MOST_STATE_LAGS = 600, 150
@@ -22,14 +22,16 @@ def most_rows(channels: int) -> int:
     return max(min(70_000, 3_000_000 // channels), 20 * channels)
 
 
-def control_use(features: Features, n_states: int, names: Sequence[str]) -> tuple[ControlUse, ...]:
+def control_use(
+    features: LaggedColumns, n_states: int, names: Sequence[str]
+) -> tuple[ControlUse, ...]:
     """Regress each control on the controls' past, then the states' past, then the states now."""
     if not names:
         return ()
     of_state, most = features.owner < n_states, most_rows(len(features.owner))
     places = features.places[:: -(-len(features) // most)]
     affordable = min(len(places) // 10, _MOST_COLUMNS) // len(features.owner)
-    order = max(1, min(features.reach, _LONGEST_ORDER, affordable))
+    order = max(1, min(features.max_lag, _LONGEST_ORDER, affordable))
     # Switching controllers are far from linear; small logs cannot afford to look for that.
     curved = np.flatnonzero(of_state & (affordable > 8))
     states, controls = np.flatnonzero(of_state), np.flatnonzero(~of_state)

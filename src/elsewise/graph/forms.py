@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from elsewise.core.channels import Series
-from elsewise.graph.features import Features, blocks
+from elsewise.graph.features import LaggedColumns, blocks
 from elsewise.graph.past import LinearPast, Stack
 from elsewise.graph.regression import Form, Regression
 from elsewise.graph.search import Search
@@ -25,7 +25,7 @@ class Regressions:
     """What all states' regressions share. `immediate` marks the variables that act at lag 0."""
 
     def __init__(
-        self, series: Series, features: Features, immediate: Bool[np.ndarray, " variable"]
+        self, series: Series, features: LaggedColumns, immediate: Bool[np.ndarray, " variable"]
     ) -> None:
         self.features, self.immediate = features, immediate[features.owner]
         rows, n_states = features.rows, series.scaling.n_states
@@ -41,7 +41,7 @@ class Regressions:
         self.changes = moments[1] - (1 - 1e-3) * moments[0] ** 2 + 1e-30
         self.noise_floors: Float[np.ndarray, " state"] = _NOISE_FLOOR * self.changes
         affordable = len(rows) // (_ROWS_PER_COLUMN * len(features.owner))
-        self.past = LinearPast(features, max(1, min(features.reach, _LONGEST_ORDER, affordable)))
+        self.past = LinearPast(features, max(1, min(features.max_lag, _LONGEST_ORDER, affordable)))
         self._searches: dict[int, Search] = {}
 
     def batches(self, states: Sequence[int]) -> list[list[int]]:
@@ -55,7 +55,7 @@ class Regressions:
         for part in self.batches(states):
             orders |= zip(part, self.past.best_orders(self.responses[part]), strict=True)
         for part in self.batches(sorted(states, key=orders.__getitem__)):
-            fits = self._fit({state: orders[state] for state in part}, self.features.reach)
+            fits = self._fit({state: orders[state] for state in part}, self.features.max_lag)
             # Without noise, a longer history of almost anything can stand in for the true causes.
             doubtful = [state for state in part if self._left(state, fits[state][1]) < 10 * _EXACT]
             for order in range(1, min(self.past.order, 3) + 1):
@@ -64,18 +64,20 @@ class Regressions:
                 fits, doubtful = fits | exact, [state for state in doubtful if state not in exact]
             yield from ((state, *fit) for state, fit in fits.items())
 
-    def _fit(self, orders: dict[int, int], reach: int) -> dict[int, tuple[Form, Regression]]:
+    def _fit(self, orders: dict[int, int], max_lag: int) -> dict[int, tuple[Form, Regression]]:
         if not orders:
             return {}
-        if reach not in self._searches:
-            self._searches[reach] = Search(self.past, reach, self.immediate, len(self.responses))
+        if max_lag not in self._searches:
+            self._searches[max_lag] = Search(
+                self.past, max_lag, self.immediate, len(self.responses)
+            )
         residuals = self.past.unexplained(self.responses[list(orders)], list(orders.values()))
         fits = {
             state: Regression(self.past, order, residual, self.noise_floors[state])
             for (state, order), residual in zip(orders.items(), residuals, strict=True)
         }
-        self._searches[reach].extend(list(fits.values()))
-        return {k: (Form(fit.order, reach, tuple(fit.terms)), fit) for k, fit in fits.items()}
+        self._searches[max_lag].extend(list(fits.values()))
+        return {k: (Form(fit.order, max_lag, tuple(fit.terms)), fit) for k, fit in fits.items()}
 
     def _left(self, state: int, regression: Regression) -> float:
         tamed = self.features.tame(regression.residual)

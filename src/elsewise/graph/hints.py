@@ -28,9 +28,9 @@ from jaxtyping import Float, Int
 from elsewise.core.channels import Series
 from elsewise.core.errors import listing
 from elsewise.core.graph import Graph
-from elsewise.graph.agreement import STRETCH, Columns, Pairs
+from elsewise.graph.agreement import STRETCH, Columns, RowPairs
 from elsewise.graph.curves import fit_curves
-from elsewise.graph.discovery import Evidence
+from elsewise.graph.discovery import EdgeTests
 from elsewise.graph.evidence import winsorise
 
 Samples = Float[np.ndarray, " sample"]
@@ -70,7 +70,7 @@ class Hints:
 
 
 def suggest_hidden_causes(
-    series: Series, evidence: Evidence, bounds: Int[np.ndarray, " episode_and_one"], graph: Graph
+    series: Series, evidence: EdgeTests, bounds: Int[np.ndarray, " episode_and_one"], graph: Graph
 ) -> Hints:
     """Return the states whose residuals suggest per-episode parameters, or a drifting context."""
     n_states, owner, channels = series.scaling.n_states, series.scaling.owner, series.channels
@@ -81,7 +81,7 @@ def suggest_hidden_causes(
     if len(rows) < _LEAST_ROWS or not len(owner):
         return Hints()
     past = np.stack([channels[rows - lag].T for lag in range(1, _LONG_ORDER + 1)])
-    responses, pairs = series.responses(rows).T, Pairs(rows, bounds)
+    responses, pairs = series.responses(rows).T, RowPairs(rows, bounds)
     changes = (series.values[rows] - series.values[rows - 1]).var(axis=0)
     delays, cubics = [], []
     for state in range(n_states):
@@ -142,7 +142,7 @@ class _Sign(NamedTuple):
 
 
 def _judge(
-    short: Samples, long: Samples, slopes: Columns, history: Columns, pairs: Pairs, change: float
+    short: Samples, long: Samples, slopes: Columns, history: Columns, pairs: RowPairs, change: float
 ) -> tuple[_Sign | None, _Sign | None]:
     """Return one state's sign of a parameter and its sign of a context, if it has them."""
     unexplained, short, long = short.var() / change, _standard(short), _standard(long)

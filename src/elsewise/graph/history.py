@@ -9,7 +9,7 @@ _LEAST_ROWS = 20
 _PLENTY = 3000
 
 
-def choose_reach(series: Series, lags: int | None) -> int:
+def choose_max_lag(series: Series, lags: int | None) -> int:
     """Return the longest lag that costs few of the rows; the user's `lags` if given."""
     channels = series.channels.shape[1]
     needed = max(_LEAST_ROWS, 2 * channels + 5)
@@ -24,9 +24,9 @@ def choose_reach(series: Series, lags: int | None) -> int:
     if lags is not None:
         return lags
 
-    def affordable(reach: int) -> bool:
-        left = len(series.rows_after(reach))
-        share = 0.55 if reach <= 3 or left >= _PLENTY else 0.95
+    def affordable(max_lag: int) -> bool:
+        left = len(series.rows_after(max_lag))
+        share = 0.55 if max_lag <= 3 or left >= _PLENTY else 0.95
         return left >= max(needed, share * available)
 
-    return next(reach for reach in range(DEFAULT_REACH, 0, -1) if affordable(reach))
+    return next(max_lag for max_lag in range(DEFAULT_REACH, 0, -1) if affordable(max_lag))

@@ -146,7 +146,7 @@ class CauseTests:
             )
             joint, share = self._wald(estimate, columns, blend)
             # The search chose these terms among many, which the p-value pays for.
-            chances = [tries(form.terms[k], form.reach, self.past.n_channels) for k in terms]
+            chances = [tries(form.terms[k], form.max_lag, self.past.n_channels) for k in terms]
             log_p[cause] = np.minimum(log_p[cause], joint + np.log(chances).sum())
             shares[cause] = np.maximum(shares[cause], share)
             part = estimate.loadings[:, beyond] @ coefficients[extra]

@@ -6,8 +6,8 @@ import numpy as np
 from jaxtyping import Float
 from scipy import linalg
 
-from elsewise.graph.features import Features, blocks
-from elsewise.training.team import team
+from elsewise.graph.features import LaggedColumns, blocks
+from elsewise.training.process_group import process_group
 
 _RIDGE = 1e-10
 _LEAST_BLOCK = 2048
@@ -22,18 +22,18 @@ class LinearPast:
     themselves are never held.
     """
 
-    def __init__(self, features: Features, order: int) -> None:
+    def __init__(self, features: LaggedColumns, order: int) -> None:
         self.features, self.n_channels, self.order = features, len(features.owner), order
         width = self.n_channels * order
         # These sums add up over blocks of rows, and so over the members of a team.
         gram, sums = np.zeros((width, width)), np.zeros(width)
-        for block in team().share(list(blocks(features.length, width, _LEAST_BLOCK))):
+        for block in process_group().share(list(blocks(features.length, width, _LEAST_BLOCK))):
             columns = features.lagged(order, block)
             columns *= features.tested[block]
             gram += np.matmul(columns, columns.T)
             sums += columns.sum(axis=1)
-        self.means = team().total(sums) / len(features)
-        self.gram = team().total(gram) - len(features) * np.outer(self.means, self.means)
+        self.means = process_group().total(sums) / len(features)
+        self.gram = process_group().total(gram) - len(features) * np.outer(self.means, self.means)
         self.gram[np.diag_indices(width)] += _RIDGE * len(features)
         # columns = mix @ axes
         self.mix = np.linalg.cholesky(self.gram)

@@ -17,7 +17,7 @@ class Form(NamedTuple):
 
     order: int
     # The longest lag that was on offer.
-    reach: int
+    max_lag: int
     terms: tuple[Term, ...]
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Float, Float32
 
-from elsewise.graph.features import CLIP, N_CURVES, Features, Term, blocks
+from elsewise.graph.features import CLIP, N_CURVES, LaggedColumns, Term, blocks
 
 Residuals = Float32[np.ndarray, "state place"]
 
@@ -17,17 +17,17 @@ _GUIDES = 8
 _LEAST_BLOCK = 1024
 
 
-def scan_lags(features: Features, residuals: Residuals, reach: int) -> list[np.ndarray]:
+def scan_lags(features: LaggedColumns, residuals: Residuals, max_lag: int) -> list[np.ndarray]:
     """Return chi-squares (state, lag, channel) of straight and of curved terms."""
     table = features.table.reshape(-1, features.table.shape[-1])
     # Moving the residuals, not the table, makes all lags one product.
-    padded = np.pad(residuals, ((0, 0), (features.reach, reach)))
+    padded = np.pad(residuals, ((0, 0), (features.max_lag, max_lag)))
     moved = np.lib.stride_tricks.sliding_window_view(padded, table.shape[1], axis=1)
-    sums = np.zeros((len(residuals) * (reach + 1), len(table)), np.float32)
+    sums = np.zeros((len(residuals) * (max_lag + 1), len(table)), np.float32)
     for block in blocks(table.shape[1], len(sums), _LEAST_BLOCK):
         part = np.ascontiguousarray(moved[..., block]).reshape(len(sums), -1)
         sums += np.matmul(part, table[:, block].T)
-    squares = sums.reshape(len(residuals), reach + 1, -1, 1 + N_CURVES) ** 2 / len(features)
+    squares = sums.reshape(len(residuals), max_lag + 1, -1, 1 + N_CURVES) ** 2 / len(features)
     return [squares[..., 0], squares[..., 1:].sum(axis=-1)]
 
 
@@ -38,7 +38,7 @@ class Products:
     size goes with the residual's are also paired with every other, on all rows.
     """
 
-    def __init__(self, features: Features, lags: int, n_states: int) -> None:
+    def __init__(self, features: LaggedColumns, lags: int, n_states: int) -> None:
         self.features, self.lags, self.n_channels = features, lags, len(features.owner)
         self.width = lags * self.n_channels
         self.stride = int(np.ceil(n_states * len(features) * self.width**2 / 2 / _PRODUCT_WORK))

@@ -23,19 +23,24 @@ _FALSE_ENTRY = 0.01
 _SPARE_ROWS, _NEAR = 500, 0.65
 
 
-def tries(term: Term, reach: int, n_channels: int) -> int:
+def tries(term: Term, max_lag: int, n_channels: int) -> int:
     """Count the terms of this shape that one channel had a chance to enter by."""
-    return min(reach, _PRODUCT_LAGS) ** 2 * n_channels if term.shape == "product" else reach + 1
+    return min(max_lag, _PRODUCT_LAGS) ** 2 * n_channels if term.shape == "product" else max_lag + 1
 
 
 class Search:
-    """The terms on offer: lags 1 to `reach`, and lag 0 for the channels in `immediate`."""
+    """The terms on offer: lags 1 to `max_lag`, and lag 0 for the channels in `immediate`."""
 
     def __init__(
-        self, past: LinearPast, reach: int, immediate: Bool[np.ndarray, " channel"], n_states: int
+        self, past: LinearPast, max_lag: int, immediate: Bool[np.ndarray, " channel"], n_states: int
     ) -> None:
-        self.past, self.features, self.reach, self.immediate = past, past.features, reach, immediate
-        self.products = Products(past.features, min(reach, _PRODUCT_LAGS), n_states)
+        self.past, self.features, self.max_lag, self.immediate = (
+            past,
+            past.features,
+            max_lag,
+            immediate,
+        )
+        self.products = Products(past.features, min(max_lag, _PRODUCT_LAGS), n_states)
         self._sketches = {order: Sketch(past, order) for order in range(1, past.order + 1)}
 
     def extend(self, regressions: Sequence[Regression]) -> None:
@@ -79,8 +84,8 @@ class Search:
 
     def _lags(self, residuals: np.ndarray, orders: np.ndarray) -> list[list[Term]]:
         """Return each state's most promising straight and curved terms."""
-        lines, curves = scan_lags(self.features, residuals, self.reach)
-        lines[:, 1:][np.arange(self.reach) < orders[:, None]] = 0
+        lines, curves = scan_lags(self.features, residuals, self.max_lag)
+        lines[:, 1:][np.arange(self.max_lag) < orders[:, None]] = 0
         lines[:, 0, ~self.immediate] = curves[:, 0, ~self.immediate] = 0
         found = [list[Term]() for _ in residuals]
         scans: dict[Shape, np.ndarray] = {"line": lines, "curve": curves}
@@ -99,7 +104,7 @@ class Search:
         """Return the log p-value that each new term must beat."""
         count = len(self.immediate)
         return {
-            term: np.log(_FALSE_ENTRY / (tries(term, self.reach, count) * count))
+            term: np.log(_FALSE_ENTRY / (tries(term, self.max_lag, count) * count))
             for term in sorted(set(terms) - set(regression.terms))
         }
 

@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float
 from scipy import special
 
 from elsewise.core.graph import Graph, Kind
-from elsewise.graph.discovery import Evidence
+from elsewise.graph.discovery import EdgeTests
 from elsewise.graph.evidence import discoveries, log_tail, p_value
 from elsewise.graph.knowledge import Knowledge
 
@@ -40,7 +40,7 @@ class Selection:
     optional: Bool[np.ndarray, "variable state"]
 
 
-def select_edges(evidence: Evidence, knowledge: Knowledge, rate: float) -> Selection:
+def select_edges(evidence: EdgeTests, knowledge: Knowledge, rate: float) -> Selection:
     """Select lagged and same-step edges, each at the false-discovery `rate`."""
     plain, given, same = evidence.lagged, evidence.given_present, evidence.same_step
     n_variables, n_states = plain.lag.shape
@@ -98,7 +98,7 @@ def select_edges(evidence: Evidence, knowledge: Knowledge, rate: float) -> Selec
     return Selection(graph, lagged, immediate, allowed & ~lagged)
 
 
-def with_rates(selection: Selection, evidence: Evidence, rates: Mapping[int, int]) -> Selection:
+def with_rates(selection: Selection, evidence: EdgeTests, rates: Mapping[int, int]) -> Selection:
     """Make each state that has a rate the sum of its last value and that rate, as it is defined."""
     graph, summed, causes = selection.graph, list(rates), list(rates.values())
     own, link = np.zeros((2, *graph.selected.shape), dtype=bool)
@@ -129,7 +129,7 @@ def _select(deviates: np.ndarray, family: np.ndarray, rate: float) -> np.ndarray
     return selected
 
 
-def _direction(evidence: Evidence) -> Float[np.ndarray, "cause effect"]:
+def _direction(evidence: EdgeTests) -> Float[np.ndarray, "cause effect"]:
     """Return antisymmetric evidence, roughly in deviates, for each way of a same-step link."""
     n_states = len(evidence.innovation_size)
     plain = evidence.lagged.deviate[:n_states]

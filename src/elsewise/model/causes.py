@@ -10,14 +10,14 @@ from elsewise.core.hidden import HiddenSummary
 from elsewise.model.tables import state_table
 
 if TYPE_CHECKING:
-    from elsewise.hidden.inference import Inference, Inferred, Normal
+    from elsewise.inference.variational.estimator import Gaussian, Posterior, VariationalPosterior
 
 # A posterior this wide is mostly the prior.
 _VAGUE = 0.8
 
 
 def parameter_table(
-    inference: "Inferred", hidden: HiddenSummary, episodes: Episodes
+    inference: "Posterior", hidden: HiddenSummary, episodes: Episodes
 ) -> pl.DataFrame:
     """List each episode's parameters, and then their standard deviations."""
     ids = pl.Series("episode", episodes.ids, dtype=pl.String)
@@ -25,7 +25,7 @@ def parameter_table(
 
 
 def context_table(
-    inference: "Inference", hidden: HiddenSummary, episodes: Episodes, online: bool
+    inference: "VariationalPosterior", hidden: HiddenSummary, episodes: Episodes, online: bool
 ) -> pl.DataFrame:
     """List each row's context, and then its standard deviations."""
     belief = inference.online_context() if online and hidden.context else inference.context
@@ -46,7 +46,7 @@ def vague_parameters(table: pl.DataFrame, hidden: HiddenSummary) -> tuple[str, .
     )
 
 
-def _columns(belief: "Normal", names: tuple[str, ...]) -> pl.DataFrame:
+def _columns(belief: "Gaussian", names: tuple[str, ...]) -> pl.DataFrame:
     means = dict(zip(names, belief.mean.T.numpy(), strict=True))
     spreads = zip(names, belief.deviation.T.numpy(), strict=True)
     return pl.DataFrame(means | {f"sd_{name}": spread for name, spread in spreads})

@@ -14,16 +14,16 @@ from elsewise.core.graph import Graph
 from elsewise.core.hidden import HiddenSummary
 from elsewise.core.keypoints import Keypoints
 from elsewise.core.storage import under
-from elsewise.model.film import Film, painted_size
-from elsewise.model.folder import Arrays
-from elsewise.model.manifest import Manifest
-from elsewise.model.parts import unpack_graph
+from elsewise.fitted.manifest import WorldManifest
 from elsewise.model.results import Outcome
-from elsewise.model.world_model import WorldModel
+from elsewise.model.video import VideoAnswer, decoded_size
+from elsewise.model.world import WorldModel
+from elsewise.storage.codecs import unpack_graph
+from elsewise.storage.folder import Arrays
 
 if TYPE_CHECKING:
-    from elsewise.dynamics.cody.model import Units
-    from elsewise.hidden.inference import Inferred
+    from elsewise.dynamics.objects.model import KeypointScaling
+    from elsewise.inference.variational.estimator import Posterior
     from elsewise.model.restager import Restager
     from elsewise.queries.answering import Answerer
 
@@ -45,11 +45,11 @@ class KeypointModel(WorldModel):
         return self._restager
 
     @cached_property
-    def _film(self) -> Film:
+    def _film(self) -> VideoAnswer:
         layout, keypoints = self._manifest.layout, self._keypoints
-        return Film(
+        return VideoAnswer(
             lambda states: self._restager.frames(keypoints.as_points(states)),
-            painted_size(keypoints.frame_size),
+            decoded_size(keypoints.frame_size),
             layout.period,
         )
 
@@ -64,18 +64,18 @@ class KeypointModel(WorldModel):
         return self._keypoints.hidden
 
     @cached_property
-    def _units(self) -> "Units":
+    def _units(self) -> "KeypointScaling":
         import torch
 
-        from elsewise.dynamics.cody.model import Units
+        from elsewise.dynamics.objects.model import KeypointScaling
 
         stored = {name: torch.tensor(x) for name, x in under("parameters.", self._arrays).items()}
-        return Units(self._keypoints, self._manifest.scaling, **stored)
+        return KeypointScaling(self._keypoints, self._manifest.scaling, **stored)
 
     @cached_property
     def _answerer(self) -> "Answerer":
-        from elsewise.dynamics.cody.model import ObjectDynamics
-        from elsewise.hidden.confounders import Confounders
+        from elsewise.dynamics.objects.model import ObjectDynamics
+        from elsewise.inference.confounders import ConfounderEstimator
         from elsewise.queries.answering import Answerer
         from elsewise.queries.forecast import NoiseModel
 
@@ -89,14 +89,14 @@ class KeypointModel(WorldModel):
             NoiseModel(**under("noise.", self._arrays)),
             ObjectDynamics(self._restager.stored_cody("earlier_cody"), units),
             hidden=self._hidden,
-            encoder=Confounders(network, units),
+            encoder=ConfounderEstimator(network, units),
         )
 
     @cached_property
     def _attending(self) -> "Answerer":
         return self._answerer
 
-    def _inferred(self, episodes: Episodes) -> "Inferred":
+    def _inferred(self, episodes: Episodes) -> "Posterior":
         inferred = self._answerer.infer(episodes)
         assert inferred is not None
         return inferred
@@ -145,5 +145,7 @@ def with_parameters(graph: Graph, hidden: HiddenSummary) -> Graph:
     return Graph(**longer | {"used": np.vstack([graph.used, used]), "correlated": graph.correlated})
 
 
-def world_model_of(manifest: Manifest, arrays: Arrays, report: str | None = None) -> WorldModel:
+def world_model_of(
+    manifest: WorldManifest, arrays: Arrays, report: str | None = None
+) -> WorldModel:
     return (KeypointModel if manifest.keypoints else WorldModel)(manifest, arrays, report)

@@ -9,16 +9,16 @@ from jaxtyping import Float
 
 from elsewise.core.episodes import Episodes, Layout
 from elsewise.core.storage import under
-from elsewise.model.folder import Arrays
-from elsewise.model.manifest import Perception
-from elsewise.perception.channels import ChannelScale
+from elsewise.fitted.manifest import Perception
+from elsewise.observation.learned.channels import ChannelScale
+from elsewise.storage.folder import Arrays
 from elsewise.training.progress import progress_bar
 
 if TYPE_CHECKING:
-    from elsewise.alignment.encoder import Encoder
-    from elsewise.alignment.sample import Observations
-    from elsewise.perception.painter import Painter
-    from elsewise.perception.spec import Backbone
+    from elsewise.observation.backbones.spec import Backbone
+    from elsewise.observation.learned.decoder import FrameDecoder
+    from elsewise.observation.learned.encoder import StateEncoder
+    from elsewise.observation.learned.sample import FeatureRows
 
 PARTS = ("channels", "backbone", "encoder", "painter")
 
@@ -37,17 +37,17 @@ class Perceiver:
         return self.perception.source
 
     @cached_property
-    def encoder(self) -> "Encoder":
-        from elsewise.alignment.encoder import Encoder
+    def encoder(self) -> "StateEncoder":
+        from elsewise.observation.learned.encoder import StateEncoder
 
-        return Encoder(**under("encoder.", self.arrays))
+        return StateEncoder(**under("encoder.", self.arrays))
 
     @cached_property
-    def painter(self) -> "Painter | None":
-        from elsewise.perception.painter import Painter
+    def decoder(self) -> "FrameDecoder | None":
+        from elsewise.observation.learned.decoder import FrameDecoder
 
         stored = under("painter.", self.arrays)
-        return Painter(**stored) if stored else None
+        return FrameDecoder(**stored) if stored else None
 
     def encode(self, recordings: Episodes) -> Float[np.ndarray, "row state"]:
         return self.encoder.encode(self._observe(recordings), recordings.starts)
@@ -64,17 +64,17 @@ class Perceiver:
 
     @cached_property
     def backbone(self) -> "Backbone":
-        from elsewise.perception.backbones import restore_backbone
+        from elsewise.observation.backbones.registry import restore_backbone
 
         assert self.perception.backbone is not None
         return restore_backbone(
             self.perception.backbone, under("backbone.", self.arrays), self.device
         )
 
-    def _observe(self, recordings: Episodes) -> "Observations":
+    def _observe(self, recordings: Episodes) -> "FeatureRows":
         if self.perception.backbone is None:
             return ChannelScale(**under("channels.", self.arrays)).features(recordings)
-        from elsewise.perception.cache import extract
+        from elsewise.observation.backbones.cache import extract
 
         with progress_bar() as progress:
             return extract(self.backbone, recordings.footage, progress)

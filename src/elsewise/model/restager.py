@@ -13,17 +13,17 @@ from elsewise.core.episodes import Episodes, Layout
 from elsewise.core.errors import ElsewiseError
 from elsewise.core.footage import Frame, Frames
 from elsewise.core.keypoints import Keypoints
-from elsewise.dynamics.cody.network import RECENT, Cody
-from elsewise.dynamics.cody.rest import Rest
-from elsewise.dynamics.cody.runs import Runs, as_recent
-from elsewise.hidden.confounders import infer_confounders
-from elsewise.model.folder import Arrays
-from elsewise.model.manifest import NO_DYNAMICS
-from elsewise.perception.keypoints.network import DeRenderer, Pictures
-from elsewise.perception.keypoints.staging import Stage
-from elsewise.perception.keypoints.tracking import Track, follow
+from elsewise.dynamics.objects.network import RECENT, Cody
+from elsewise.dynamics.objects.runs import Runs, as_recent
+from elsewise.dynamics.objects.static import StaticObjectClassifier
+from elsewise.fitted.manifest import NO_DYNAMICS
+from elsewise.inference.confounders import infer_confounders
+from elsewise.observation.keypoints.compositing import Compositor
+from elsewise.observation.keypoints.network import DeRenderer, Pictures
+from elsewise.observation.keypoints.tracking import Track, follow
+from elsewise.storage.folder import Arrays
 from elsewise.training.loop import seeded
-from elsewise.training.networks import filled
+from elsewise.training.networks import load_weights
 from elsewise.training.progress import Progress, progress_bar
 from elsewise.training.threads import one_thread
 
@@ -58,24 +58,24 @@ class Restager:
     def derenderer(self) -> DeRenderer:
         with seeded(0):
             network = DeRenderer(self.keypoints.size, self.keypoints.kinds, self.keypoints.recipe)
-        return filled(network, "derenderer", self.arrays)
+        return load_weights(network, "derenderer", self.arrays)
 
     @cached_property
     def cody(self) -> Cody:
         return self.stored_cody("cody")
 
     @cached_property
-    def rest(self) -> Rest:
+    def rest(self) -> StaticObjectClassifier:
         with seeded(0):
-            network = Rest(self.keypoints.kind_of)
-        return filled(network, "rest", self.arrays)
+            network = StaticObjectClassifier(self.keypoints.kind_of)
+        return load_weights(network, "rest", self.arrays)
 
     def stored_cody(self, part: str) -> Cody:
         if not self.predicts:
             raise ElsewiseError(NO_DYNAMICS)
         with seeded(0):
             network = Cody(self.keypoints.kind_of, len(self.layout.controls), self.keypoints.recipe)
-        return filled(network, part, self.arrays)
+        return load_weights(network, part, self.arrays)
 
     def encode(self, recordings: Episodes, progress: Progress | None = None) -> np.ndarray:
         """Return each row's keypoints as states. Twins give their like objects the same names."""
@@ -159,7 +159,7 @@ class Restager:
         """Draw keypoints in the scene of `source`, at its size, or else in the empty scene."""
         if source is None:
             source = _as_frames(self.derenderer.scene[None])[0]
-        stage = Stage(self.derenderer, source, self.shrunk(source))
+        stage = Compositor(self.derenderer, source, self.shrunk(source))
         for batch in (
             torch.as_tensor(points).float().split(1 + _BATCH_PIXELS // source[..., 0].size)
         ):

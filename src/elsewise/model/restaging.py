@@ -16,12 +16,12 @@ from elsewise.core.footage import Footage, Frame
 from elsewise.core.intervention import Intervention
 from elsewise.core.keypoints import PRESENCE
 from elsewise.core.limits import MAX_RESTAGED_FRAMES
-from elsewise.dynamics.cody.model import Units
-from elsewise.dynamics.cody.runs import LEAST_OBSERVED
-from elsewise.model.film import Film
+from elsewise.dynamics.objects.model import KeypointScaling
+from elsewise.dynamics.objects.runs import LEAST_OBSERVED
 from elsewise.model.restager import Restager
 from elsewise.model.results import Outcome
-from elsewise.perception.keypoints.scenes import camera_drifts, other_scene, strangers
+from elsewise.model.video import VideoAnswer
+from elsewise.observation.keypoints.scenes import camera_drifts, other_scene, strangers
 from elsewise.queries.request import require_steps
 
 _JUDGED_FRAMES = 24
@@ -32,7 +32,7 @@ class Restaging:
     """A question about one episode of `recordings`. The others may lend parameters."""
 
     restager: Restager
-    units: Units
+    units: KeypointScaling
     recordings: Episodes
     episode: int
 
@@ -60,7 +60,7 @@ class Restaging:
         confounders = self._changed(confounders, do, warnings) if do else confounders
         (track,) = restager.predict(confounders, points, steps, guides, held[None])
         notes = [f"The controls are held as recorded: {listing(restager.layout.controls)}."]
-        film = Film(
+        film = VideoAnswer(
             lambda states: restager.frames(restager.keypoints.as_points(states), picture),
             footage.size,
             restager.layout.period,

@@ -10,8 +10,8 @@ from elsewise.core.errors import ElsewiseError
 from elsewise.core.extras import import_extra
 from elsewise.core.inputs import Inputs
 from elsewise.core.storage import PathLike, format_of, write_text
-from elsewise.model.film import VIDEOS, Film
-from elsewise.model.ownership import check_output
+from elsewise.model.video import VIDEOS, VideoAnswer
+from elsewise.storage.ownership import check_output
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -167,7 +167,7 @@ class Answer(Result):
     """A forecast or a what-if. It is `confounded` if it changes something in closed-loop logs."""
 
     confounded: bool = False
-    _film: Film | None = None
+    _film: VideoAnswer | None = None
 
     _suffixes = (*_TABLES, *_PICTURES, *VIDEOS)
 
@@ -178,7 +178,7 @@ class Answer(Result):
             super()._write(path)
 
     @classmethod
-    def _is_video(cls, path: PathLike, film: Film | None) -> bool:
+    def _is_video(cls, path: PathLike, film: VideoAnswer | None) -> bool:
         if cls._suffix_of(path) in VIDEOS and film is None:
             raise ElsewiseError(
                 f"--out {path} asks for video, and this model was not fitted on frames. "
@@ -196,7 +196,7 @@ class Answer(Result):
 class Outcome(Result):
     """The keypoints that follow a changed first frame, beside those that were recorded."""
 
-    _film: Film | None = None
+    _film: VideoAnswer | None = None
 
     _suffixes = (*_TABLES, *VIDEOS)
 

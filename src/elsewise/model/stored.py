@@ -7,9 +7,9 @@ from typing import Any
 from elsewise.core.inputs import Inputs, inputs_of
 from elsewise.core.locking import claim
 from elsewise.core.storage import PathLike
-from elsewise.model.folder import Arrays, write_model
-from elsewise.model.manifest import ActionManifest, AnyManifest, Manifest
-from elsewise.model.ownership import check_destination
+from elsewise.fitted.manifest import ActionManifest, AnyManifest, WorldManifest
+from elsewise.storage.folder import Arrays, write_model
+from elsewise.storage.ownership import check_destination
 
 
 class StoredModel:
@@ -39,7 +39,7 @@ class StoredModel:
 
 def _backbones(manifest: AnyManifest | None) -> Iterator[Path]:
     """Yield the folder of a pretrained backbone, which a model names and does not hold."""
-    if isinstance(manifest, Manifest):
+    if isinstance(manifest, WorldManifest):
         spec = manifest.perception.backbone if manifest.perception else None
     elif isinstance(manifest, ActionManifest):
         spec = manifest.backbone

@@ -15,13 +15,13 @@ from elsewise.core.episodes import Episodes, Layout
 from elsewise.core.errors import listing
 from elsewise.core.graph import ControlUse, Graph
 from elsewise.core.hidden import HiddenSummary
-from elsewise.hidden.inference import Inferred, Inferring
+from elsewise.inference.variational.estimator import Estimator, Posterior
 from elsewise.queries.cases import Case, batches, cut_cases
 from elsewise.queries.caveats import change_caveats, control_caveats, outside_range
 from elsewise.queries.changes import Changes
 from elsewise.queries.forecast import BATCH_CELLS, NORMAL_90, SAMPLES, NoiseModel, sample_runs
+from elsewise.queries.hidden_changes import NOTHING, HiddenChanges, HiddenPaths
 from elsewise.queries.request import Request
-from elsewise.queries.unseen import NOTHING, HiddenChanges, Unseen
 from elsewise.queries.whatif import replay
 from elsewise.training.threads import one_thread
 
@@ -56,13 +56,13 @@ class Answerer:
     single_step: Dynamics | None = None
     # Where the dynamics read hidden causes.
     hidden: HiddenSummary | None = None
-    encoder: Inferring | None = None
+    encoder: Estimator | None = None
 
     @property
     def causal(self) -> Dynamics:
         return self.single_step or self.dynamics
 
-    def infer(self, episodes: Episodes) -> Inferred | None:
+    def infer(self, episodes: Episodes) -> Posterior | None:
         if self.encoder is None:
             return None
         return self.encoder.infer(Series.of(episodes, self.scaling), episodes.bounds)
@@ -73,7 +73,7 @@ class Answerer:
         with one_thread():
             cases, changes, hidden, warnings = self._prepare(episodes, request)
             for batch, history, future in batches(cases, self._batch_size(SAMPLES)):
-                unseen = _unseen(hidden, batch, SAMPLES + 1, foreseen=True)
+                unseen = _unseen(hidden, batch, SAMPLES + 1, predicted=True)
                 controls, stretches = future[..., n_states:], self.noise.stretches
                 spread = sample_runs(
                     self.dynamics, stretches, history, controls, changes, unseen=unseen
@@ -111,7 +111,7 @@ class Answerer:
         """Return the recording, and the effect with a band for every doubt about the model."""
 
         def run(dynamics: Dynamics) -> tuple[Tensor, Tensor]:
-            unseen = _unseen(hidden, batch, dynamics.variants, foreseen=False)
+            unseen = _unseen(hidden, batch, dynamics.variants, predicted=False)
             return replay(dynamics, history, future, changes, self.scaling.n_states, unseen)
 
         filled, effect = run(self.dynamics)
@@ -208,10 +208,10 @@ class Answerer:
 
 
 def _unseen(
-    hidden: HiddenChanges | None, batch: list[Case], runs: int, *, foreseen: bool
-) -> Unseen:
+    hidden: HiddenChanges | None, batch: list[Case], runs: int, *, predicted: bool
+) -> HiddenPaths:
     if hidden is None:
         return NOTHING
     last = np.array([case.last for case in batch])
-    paths = hidden.inference.foreseen if foreseen else hidden.inference.recorded
+    paths = hidden.inference.predicted if predicted else hidden.inference.smoothed
     return hidden.apply(paths(last, runs), last, runs)

@@ -10,14 +10,14 @@ from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError
 from elsewise.core.graph import Graph
 from elsewise.dynamics.rollout import recorded_noise
-from elsewise.dynamics.windows import Windows
 from elsewise.graph.evidence import log_tail, winsorise
 from elsewise.graph.regression import orthonormal
-from elsewise.hidden.inference import Inferred
+from elsewise.inference.variational.estimator import Posterior
 from elsewise.queries.answering import Answerer
 from elsewise.queries.calibration import window_spread
-from elsewise.queries.unseen import as_recorded
+from elsewise.queries.hidden_changes import as_recorded
 from elsewise.training.threads import one_thread
+from elsewise.training.windows import Windows
 
 _STRETCH, _MOST_STRETCHES = 16, 1000
 _GROUPS = 10
@@ -27,15 +27,15 @@ _ROUNDING = 1e-4
 
 
 def assess_recordings(
-    answerer: Answerer, episodes: Episodes, horizon: int, reach: int
+    answerer: Answerer, episodes: Episodes, horizon: int, max_lag: int
 ) -> Assessment:
-    """Assess a fitted model on all windows of new recordings that follow `reach` rows."""
+    """Assess a fitted model on all windows of new recordings that follow `max_lag` rows."""
     dynamics, series = answerer.dynamics, Series.of(episodes, answerer.scaling)
     anywhere = np.ones(len(series.values), dtype=bool)
-    windows = Windows.of(series, reach, anywhere)
+    windows = Windows.of(series, max_lag, anywhere)
     if len(windows.rows) < _LEAST_ROWS:
         raise ElsewiseError(
-            f"A check needs at least {_LEAST_ROWS} rows that each follow {reach} "
+            f"A check needs at least {_LEAST_ROWS} rows that each follow {max_lag} "
             f"complete ones, and these recordings have {len(windows.rows)}. Give longer episodes."
         )
     with one_thread():
@@ -51,7 +51,7 @@ def assess(
     windows: Windows,
     band: Float[np.ndarray, "3 window step state"],
     actual: Float[np.ndarray, "window one_and_step state"],
-    inference: Inferred | None = None,
+    inference: Posterior | None = None,
 ) -> Assessment:
     """Score forecasts against what followed, and describe the noise that the windows needed."""
     scaling, (centre, low, high) = windows.series.scaling, band

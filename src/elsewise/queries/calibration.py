@@ -6,10 +6,10 @@ from jaxtyping import Float
 
 from elsewise.core.dynamics import Dynamics
 from elsewise.dynamics.rollout import recorded_noise
-from elsewise.dynamics.windows import Windows
-from elsewise.hidden.inference import Inferred
+from elsewise.inference.variational.estimator import Posterior
 from elsewise.queries.forecast import BATCH_CELLS, NoiseModel, Spread, sample_runs
-from elsewise.queries.unseen import NOTHING, as_recorded, unchanged
+from elsewise.queries.hidden_changes import NOTHING, as_recorded, unchanged
+from elsewise.training.windows import Windows
 
 _STRETCH, _MOST_STRETCHES = 16, 512
 _WINDOWS, _SAMPLES = 120, 63
@@ -18,7 +18,7 @@ _HALF_TRUST = 3
 
 
 def noise_stretches(
-    dynamics: Dynamics, windows: Windows, inference: Inferred | None = None
+    dynamics: Dynamics, windows: Windows, inference: Posterior | None = None
 ) -> Float[np.ndarray, "stretch step state"]:
     """Return stretches of the noise that the recordings had."""
     length = min(_STRETCH, windows.longest())
@@ -34,7 +34,7 @@ def window_spread(
     stretches: np.ndarray,
     windows: Windows,
     horizon: int,
-    inference: Inferred | None = None,
+    inference: Posterior | None = None,
 ) -> tuple[Spread, Float[np.ndarray, "window one_and_step state"]]:
     """Forecast evenly spaced windows. Also return the last given row and what followed it."""
     n_states = stretches.shape[2]
@@ -45,7 +45,7 @@ def window_spread(
     for seed, first in enumerate(range(0, len(starts), size)):
         batch, unseen = slice(first, first + size), NOTHING
         if inference is not None:
-            unseen = unchanged(inference.foreseen(starts[batch] - 1, _SAMPLES + 1))
+            unseen = unchanged(inference.predicted(starts[batch] - 1, _SAMPLES + 1))
         controls = future[batch, :, n_states:]
         parts.append(
             sample_runs(dynamics, stretches, history[batch], controls, None, _SAMPLES, seed, unseen)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from elsewise.core.dynamics import Dynamics
 from elsewise.queries.changes import Changes
-from elsewise.queries.unseen import NOTHING, Unseen
+from elsewise.queries.hidden_changes import NOTHING, HiddenPaths
 
 SAMPLES = 192
 # Runs times states in one batch; more would only spill out of the processor's cache.
@@ -56,7 +56,7 @@ def sample_runs(
     changes: Changes | None = None,
     samples: int = SAMPLES,
     seed: int = 0,
-    unseen: Unseen = NOTHING,
+    unseen: HiddenPaths = NOTHING,
 ) -> Spread:
     """Run each case `samples` times. All cases get the same draws, so batching changes nothing."""
     bank, rng = torch.tensor(stretches), np.random.default_rng(seed)

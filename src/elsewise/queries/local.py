@@ -12,7 +12,7 @@ from elsewise.core.dynamics import Dynamics
 from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError, counted
 from elsewise.core.limits import MAX_CELLS
-from elsewise.hidden.inference import Inferred
+from elsewise.inference.variational.estimator import Posterior
 from elsewise.training.threads import one_thread
 
 _BATCH = 2000
@@ -20,7 +20,7 @@ _BATCH = 2000
 
 def local_edges(
     dynamics: Dynamics,
-    inference: Inferred | None,
+    inference: Posterior | None,
     used: Bool[np.ndarray, "cause state"],
     causes: Sequence[str],
     episodes: Episodes,
@@ -43,7 +43,7 @@ def local_edges(
             )
             history = torch.as_tensor(series.values[batch[:, None] - ages])
             control = torch.as_tensor(series.values[batch + goes_on[batch], n_states:])
-            hidden = next(inference.recorded(batch, 1))[:, 0] if inference else None
+            hidden = next(inference.smoothed(batch, 1))[:, 0] if inference else None
             carry, state = dynamics.start(history), history[:, -1, :n_states]
             added = dynamics.influence(carry, state, control, hidden).numpy()
             # Mechanisms have no gates, so whatever they read is open.

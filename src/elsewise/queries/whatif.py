@@ -6,7 +6,7 @@ from torch import Tensor
 
 from elsewise.core.dynamics import Dynamics
 from elsewise.queries.changes import Changes
-from elsewise.queries.unseen import NOTHING, Unseen
+from elsewise.queries.hidden_changes import NOTHING, HiddenPaths
 
 
 def replay(
@@ -15,7 +15,7 @@ def replay(
     future: Float[Tensor, "case step variable"],
     changes: Changes,
     n_states: int,
-    unseen: Unseen = NOTHING,
+    unseen: HiddenPaths = NOTHING,
 ) -> tuple[Float[Tensor, "case step state"], Float[Tensor, "3 case step state"]]:
     """Return the recording with empty cells filled in, and the change's effect with its band."""
     n_cases, variants = len(history), dynamics.variants

@@ -7,9 +7,9 @@ import numpy as np
 from jaxtyping import Float
 from PIL import Image
 
-from elsewise.core.actions import Trial
+from elsewise.core.actions import ActionScores
 from elsewise.core.footage import Frame
-from elsewise.model.manifest import ActionManifest
+from elsewise.fitted.manifest import ActionManifest
 from elsewise.report.templates import fill, photo
 
 _SHOWN_SIDE = 224
@@ -40,7 +40,7 @@ def render_actions(manifest: ActionManifest, examples: Sequence[Example]) -> str
     return fill("actions.html", content)
 
 
-def _section(trial: Trial, names: Sequence[str]) -> dict[str, Any]:
+def _section(trial: ActionScores, names: Sequence[str]) -> dict[str, Any]:
     counts, cosines = np.array(trial.confusion), np.array(trial.cosines, float)
     mistakes = sorted(
         ((counts[a, b], names[a], names[b]) for a, b in np.argwhere(counts) if a != b), reverse=True

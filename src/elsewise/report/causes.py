@@ -9,8 +9,8 @@ import polars as pl
 from elsewise.core.episodes import Column, Episodes
 from elsewise.core.intervention import Intervention
 from elsewise.model.causes import context_table, parameter_table
-from elsewise.model.world_model import WorldModel
-from elsewise.report.exhibits import Trial, run_trial
+from elsewise.model.world import WorldModel
+from elsewise.report.exhibits import ShownWhatIf, show_whatif
 from elsewise.training.threads import one_thread
 
 # The rows that are read in all and of one episode, and those in a timeline.
@@ -27,7 +27,7 @@ class Examples:
     # Longer episodes were read only up to `MOST_EACH` rows.
     cut: bool
     timeline: pl.DataFrame | None = None
-    trial: Trial | None = None
+    trial: ShownWhatIf | None = None
 
 
 def gather_examples(model: WorldModel, fitted: Episodes) -> Examples:
@@ -42,7 +42,7 @@ def gather_examples(model: WorldModel, fitted: Episodes) -> Examples:
         examples = Examples(parameters, smoothed, online, cut)
         stop = int(own.run_lengths.argmax()) + 1
         first = stop - int(own.run_lengths.max())
-        if stop - first <= model._encoder.frame.reach + 1:
+        if stop - first <= model._encoder.base.max_lag + 1:
             return examples
         middle = (first + stop) // 2
         begin = max(0, min(middle - _TIMELINE_ROWS // 2, len(own.values) - _TIMELINE_ROWS))
@@ -87,7 +87,7 @@ def _clearest(episodes: Episodes, parameters: pl.DataFrame) -> int:
 
 def _borrow(
     model: WorldModel, episodes: Episodes, parameters: pl.DataFrame, index: int, steps: range
-) -> Trial:
+) -> ShownWhatIf:
     """Take the first hidden cause from the episode that differs most, or else shift it by 1."""
     name = model._hidden.names[0]
     if model._hidden.parameters:
@@ -107,7 +107,7 @@ def _borrow(
         Intervention.parse(do, [Column(name=name, role="state")]),
         episodes.select(chosen),
     )
-    return run_trial(model._attending, shown, steps.start, len(steps), change, do)
+    return show_whatif(model._attending, shown, steps.start, len(steps), change, do)
 
 
 def _can_lend(label: str) -> bool:

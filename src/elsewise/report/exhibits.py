@@ -9,9 +9,9 @@ from jaxtyping import Float
 
 from elsewise.core.episodes import Episodes
 from elsewise.core.intervention import Intervention
-from elsewise.dynamics.windows import Split, Windows
 from elsewise.queries.answering import Answerer, Reply
 from elsewise.queries.request import Request
+from elsewise.training.windows import Split, Windows
 
 MOST_CURVES = 150
 _GRID, _CURVE_ROWS = 17, 48
@@ -32,7 +32,7 @@ class Curve:
 
 
 @dataclass(frozen=True)
-class Trial:
+class ShownWhatIf:
     """One what-if, and the last row of the state that it moves most."""
 
     do: str
@@ -43,21 +43,21 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Exhibits:
+class ReportData:
     curves: list[Curve]
     forecasts: list[pl.DataFrame]
     recorded: Float[np.ndarray, "time state"]
-    trials: list[Trial]
+    trials: list[ShownWhatIf]
 
 
 def gather_exhibits(
     final: Answerer, tested: Answerer, episodes: Episodes, split: Split, horizon: int
-) -> Exhibits:
+) -> ReportData:
     """Question the model on its longest held-out stretch, which `tested` has never seen."""
     forecasts, episode, start = held_out_forecasts(tested, episodes, split.held_out, horizon)
     trials = [_trial(final, episode, start, horizon, cause) for cause in _levers(final)]
     recorded = episode.values[:, : final.scaling.n_states]
-    return Exhibits(_curves(final, split.everything), forecasts, recorded, trials)
+    return ReportData(_curves(final, split.everything), forecasts, recorded, trials)
 
 
 def held_out_forecasts(
@@ -85,7 +85,9 @@ def _levers(answerer: Answerer) -> list[int]:
     return [k for k in ranked if k >= n_states][:_WHATIFS] or ranked[:1]
 
 
-def _trial(answerer: Answerer, episode: Episodes, start: int, steps: int, cause: int) -> Trial:
+def _trial(
+    answerer: Answerer, episode: Episodes, start: int, steps: int, cause: int
+) -> ShownWhatIf:
     column, scale = answerer.layout.columns[cause], answerer.scaling.variables[cause]
     now = episode.values[start : start + steps, cause]
     if column.categories:
@@ -98,18 +100,18 @@ def _trial(answerer: Answerer, episode: Episodes, start: int, steps: int, cause:
         amount = float(f"{sign}{scale.scale / 2:.1g}")
         do = f"{column.name}{sign}={abs(amount):g}"
         change = Intervention(column.name, "+=", amount)
-    return run_trial(answerer, episode, start, steps, change, do)
+    return show_whatif(answerer, episode, start, steps, change, do)
 
 
-def run_trial(
+def show_whatif(
     answerer: Answerer, episodes: Episodes, start: int, steps: int, change: Intervention, do: str
-) -> Trial:
+) -> ShownWhatIf:
     """Replay the first of `episodes`. Another may lend a value. `do` is only shown."""
     reply = answerer.whatif(episodes, Request(start, steps, episodes.ids[0], [change], False))
     last = reply.table.tail(answerer.scaling.n_states)
     moved = (last["mean"] - last["recorded"]).abs().to_numpy() / answerer.scaling.scale[: len(last)]
     moved -= 1e30 * (last["variable"] == change.variable).to_numpy()
-    return Trial(do, start, steps, reply, last.row(int(np.argmax(moved)), named=True))
+    return ShownWhatIf(do, start, steps, reply, last.row(int(np.argmax(moved)), named=True))
 
 
 def _curves(answerer: Answerer, windows: Windows) -> list[Curve]:

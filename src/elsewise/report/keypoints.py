@@ -15,9 +15,9 @@ from elsewise.core.channels import Scaling, Series
 from elsewise.core.episodes import Episodes
 from elsewise.core.footage import Frame, Frames
 from elsewise.core.keypoints import PRESENCE
-from elsewise.dynamics.cody.runs import LEAST_OBSERVED, LEAST_ROWS
+from elsewise.dynamics.objects.runs import LEAST_OBSERVED, LEAST_ROWS
 from elsewise.model.restager import Restager
-from elsewise.perception.keypoints.tracking import Track
+from elsewise.observation.keypoints.tracking import Track
 from elsewise.recordings import twins, write_video
 from elsewise.report.templates import embedded, photo
 

@@ -12,16 +12,16 @@ from elsewise.figures.graph import MOST_VARIABLES, draw_graph
 from elsewise.figures.hidden import draw_context, draw_parameters
 from elsewise.figures.timeline import draw_timeline
 from elsewise.figures.trajectories import draw_answer, draw_held_out
-from elsewise.model.folder import Arrays
-from elsewise.model.manifest import Manifest
-from elsewise.model.parts import unpack_graph
+from elsewise.fitted.manifest import WorldManifest
 from elsewise.model.tables import edge_table
-from elsewise.model.world_model import WorldModel
+from elsewise.model.world import WorldModel
 from elsewise.report.causes import MOST_EACH, gather_examples
-from elsewise.report.exhibits import Curve, Exhibits
+from elsewise.report.exhibits import Curve, ReportData
 from elsewise.report.states import state_section
 from elsewise.report.templates import drawn, fill, number
 from elsewise.report.verdict import verdict
+from elsewise.storage.codecs import unpack_graph
+from elsewise.storage.folder import Arrays
 
 _MOST_LISTED = 300
 # The plotting area of a response curve, in the units of its SVG.
@@ -29,9 +29,9 @@ _LEFT, _RIGHT, _TOP, _BOTTOM = 64, 214, 8, 88
 
 
 def render_report(
-    manifest: Manifest,
+    manifest: WorldManifest,
     arrays: Arrays,
-    exhibits: Exhibits | None,
+    exhibits: ReportData | None,
     episodes: Episodes | None,
     objects: dict[str, Any] | None = None,
 ) -> str:
@@ -104,7 +104,7 @@ def _matrix(graph: Graph) -> list[list[dict[str, Any] | None]]:
     return [[cell((cause, effect)) for effect in effects] for cause in causes]
 
 
-def _curve(curve: Curve, manifest: Manifest, graph: Graph) -> dict[str, Any]:
+def _curve(curve: Curve, manifest: WorldManifest, graph: Graph) -> dict[str, Any]:
     """Return a response curve as SVG coordinates and labels."""
     low, high = curve.response.min(), curve.response.max()
     xs = np.linspace(_LEFT, _RIGHT, len(curve.levels))

@@ -9,11 +9,11 @@ from elsewise.core.assessment import StateFit
 from elsewise.core.errors import counted, listing
 from elsewise.core.graph import Graph, Kind
 from elsewise.core.hidden import ENOUGH_EPISODES_EACH, HiddenSummary
-from elsewise.core.keypoints import Keypoints, Outcomes
-from elsewise.model.identified import doubts, standings
-from elsewise.model.manifest import DynamicsSummary, Manifest, Perception
+from elsewise.core.keypoints import Keypoints, OutcomeErrors
+from elsewise.fitted.identified import doubts, standings
+from elsewise.fitted.manifest import DynamicsSummary, Perception, WorldManifest
 from elsewise.queries.caveats import LITTLE_VARIATION
-from elsewise.report.exhibits import Trial
+from elsewise.report.exhibits import ShownWhatIf
 
 Level = Literal["trust", "care", "doubt"]
 _LEAST_COVERAGE = 0.8
@@ -34,7 +34,7 @@ class Finding:
     text: str
 
 
-def verdict(manifest: Manifest, graph: Graph, trials: list[Trial]) -> list[Finding]:
+def verdict(manifest: WorldManifest, graph: Graph, trials: list[ShownWhatIf]) -> list[Finding]:
     findings = [_on_graph(manifest, graph)]
     if manifest.perception is not None:
         findings.insert(0, _on_states(manifest.perception, manifest.layout.states))
@@ -73,7 +73,7 @@ def _on_keypoints(keypoints: Keypoints) -> Finding:
     return Finding("The keypoints", "care" if gain >= _UNDRAWN else "doubt", text)
 
 
-def _on_outcomes(outcomes: Outcomes) -> Finding:
+def _on_outcomes(outcomes: OutcomeErrors) -> Finding:
     paired = outcomes.repeated is not None
     copy = "copying the observed run or the start" if paired else "holding the objects still"
     text = (
@@ -91,7 +91,7 @@ def _on_outcomes(outcomes: Outcomes) -> Finding:
     return Finding("What-ifs", "trust" if paired and outcomes.ratio < _CLEAR else "care", text)
 
 
-def _on_graph(manifest: Manifest, graph: Graph) -> Finding:
+def _on_graph(manifest: WorldManifest, graph: Graph) -> Finding:
     across = graph.selected & graph.across
     rate = manifest.settings.false_discovery_rate
     from_hidden = across[len(manifest.layout.variables) :].sum()
@@ -121,7 +121,7 @@ def _on_graph(manifest: Manifest, graph: Graph) -> Finding:
     return Finding("The graph", "care" if worries else "trust", text)
 
 
-def _on_hidden(manifest: Manifest, hidden: HiddenSummary) -> Finding:
+def _on_hidden(manifest: WorldManifest, hidden: HiddenSummary) -> Finding:
     if not hidden.causes:
         text = "None was found, so all were dropped. A weak one may need more or longer episodes."
         return Finding("Hidden causes", "care", text)
@@ -171,7 +171,7 @@ def _on_forecasts(fits: dict[str, StateFit], dynamics: DynamicsSummary) -> Findi
     return Finding("Forecasts", level, text)
 
 
-def _on_whatifs(manifest: Manifest, graph: Graph, trials: list[Trial]) -> Finding:
+def _on_whatifs(manifest: WorldManifest, graph: Graph, trials: list[ShownWhatIf]) -> Finding:
     learned = manifest.hidden is not None and bool(manifest.hidden.causes)
     if not trials:
         text = (

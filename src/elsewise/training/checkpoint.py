@@ -10,7 +10,7 @@ from torch import Tensor
 from elsewise.core.errors import ElsewiseError
 from elsewise.core.headers import FINGERPRINT
 from elsewise.core.storage import atomic_file, under
-from elsewise.training.team import team
+from elsewise.training.process_group import process_group
 
 
 @dataclass
@@ -45,6 +45,6 @@ class Checkpoint:
         self.write()
 
     def write(self) -> None:
-        if self.path is not None and team().leads:
+        if self.path is not None and process_group().is_main:
             with atomic_file(self.path) as draft:
                 draft.write_bytes(save(self.tensors, {FINGERPRINT: self.fingerprint}))

@@ -14,8 +14,8 @@ from torch import Tensor
 
 from elsewise.core.storage import under
 from elsewise.training.checkpoint import Checkpoint
+from elsewise.training.process_group import process_group
 from elsewise.training.progress import Progress
-from elsewise.training.team import team
 
 _VALIDATIONS = 20
 _SAVE_SECONDS = 5.0
@@ -59,7 +59,7 @@ class Trainer:
     def out_of_time(self) -> bool:
         if self.deadline == math.inf:
             return self.cut_short
-        self.cut_short = self.cut_short or team().anyone(time.monotonic() >= self.deadline)
+        self.cut_short = self.cut_short or process_group().anyone(time.monotonic() >= self.deadline)
         return self.cut_short
 
     def sooner(self, share: float) -> "Trainer":
@@ -107,7 +107,7 @@ class Trainer:
             # Seeded by the step, so a resumed fit sees the batches that an unbroken one would.
             rng = np.random.default_rng([self.seed, step, *stage.name.encode()])
             stage.loss(rng).backward()
-            if team().size > 1:
+            if process_group().size > 1:
                 _average(parameters)
                 # Parts of a batch may differ in size, and so have drawn different amounts.
                 rng = np.random.default_rng([self.seed, step])
@@ -158,7 +158,7 @@ def _average(parameters: list[Tensor]) -> None:
     parts = [x if not x.requires_grad else 0 * x if x.grad is None else x.grad for x in kept]
     reached = parts[0].new_tensor([x.grad is not None for x in kept])
     flat = torch.cat([part.flatten().to(reached.device) for part in (*parts, reached)])
-    *means, reached = (team().total(flat) / team().size).split(
+    *means, reached = (process_group().total(flat) / process_group().size).split(
         [*map(Tensor.numel, kept), len(kept)]
     )
     for x, mean, moves in zip(kept, means, reached.tolist(), strict=True):
@@ -172,7 +172,7 @@ def _validate(stage: Stage) -> Tensor:
     """The leader's figure counts, so that all members decide alike."""
     with torch.no_grad():
         error = stage.validate().nan_to_num(math.inf)
-    return team().total(error if team().leads else torch.zeros_like(error))
+    return process_group().total(error if process_group().is_main else torch.zeros_like(error))
 
 
 def _copies(tensors: dict[str, Tensor]) -> dict[str, Tensor]:

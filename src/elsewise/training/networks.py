@@ -28,7 +28,7 @@ def pack_network(part: str, network: nn.Module) -> dict[str, np.ndarray]:
     }
 
 
-def filled(network: Network, part: str, arrays: Mapping[str, np.ndarray]) -> Network:
+def load_weights(network: Network, part: str, arrays: Mapping[str, np.ndarray]) -> Network:
     """Return `network`, frozen, with the weights that `pack_network` gave."""
     # Storage gives a single number one axis.
     shapes = {name: x.shape for name, x in network.state_dict().items()}

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 
-from elsewise.training.team import team
+from elsewise.training.process_group import process_group
 
 # Called with a stage's name, the steps done and the steps in all.
 Progress = Callable[[str, int, int], None]
@@ -16,7 +16,7 @@ _LINE_SECONDS = 30.0
 
 
 @dataclass
-class Estimate:
+class TimeLeft:
     """Words how far a stage is. Its pace counts from its first report, as it may be resumed."""
 
     stage: str = ""
@@ -34,18 +34,18 @@ class Estimate:
 
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
-    estimate, said = Estimate(), time.monotonic()
+    estimate, said = TimeLeft(), time.monotonic()
 
     def line(stage: str, done: int, total: int) -> None:
         nonlocal said
         words = estimate(stage, done, total, now := time.monotonic())
-        if now - said >= _LINE_SECONDS and team().leads:
+        if now - said >= _LINE_SECONDS and process_group().is_main:
             print(f"progress: {words}", file=sys.stderr, flush=True)
             said = now
 
     from rich.console import Console
 
-    if not ((console := Console(stderr=True)).is_terminal and team().leads):
+    if not ((console := Console(stderr=True)).is_terminal and process_group().is_main):
         yield line
         return
     import rich.progress

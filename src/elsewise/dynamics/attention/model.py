@@ -9,34 +9,34 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from elsewise.core.dynamics import FAR
-from elsewise.dynamics.attention.frame import Frame
+from elsewise.dynamics.attention.base import LinearBase
 from elsewise.dynamics.attention.heads import Heads, Messages
 
 # Noise within this many scales grows with the scale. The rest is a surprise, and keeps its size.
 _ORDINARY = 3.0
 
 
-class Prediction(NamedTuple):
+class AttentionPrediction(NamedTuple):
     mean: Float[Tensor, "batch state"]
     scale: Float[Tensor, "batch free"]
 
 
 @dataclass(frozen=True, eq=False)
-class Attention:
+class SparseAttention:
     """The carry is the recent rows. Variants differ only in the hidden causes given to them."""
 
-    frame: Frame
+    base: LinearBase
     heads: Heads
     variants: int = 49
 
     @property
     def warmup(self) -> int:
-        turning = any(v.turn_rate is not None for v in self.frame.scaling.variables)
-        return self.frame.reach + turning
+        turning = any(v.turn_rate is not None for v in self.base.scaling.variables)
+        return self.base.max_lag + turning
 
     @property
     def history(self) -> int:
-        return self.frame.reach + 1
+        return self.base.max_lag + 1
 
     def start(
         self,
@@ -51,33 +51,33 @@ class Attention:
         state: Float[Tensor, "batch state"],
         control: Float[Tensor, "batch control"],
         hidden: Float[Tensor, "batch cause"] | None = None,
-    ) -> tuple[Tensor, Prediction]:
+    ) -> tuple[Tensor, AttentionPrediction]:
         rows = self._rows(carry, state, control)
-        change, messages = self._change(self.frame.inputs(rows), self._given(hidden, state))
-        scale = messages.variance.T.sqrt() * self.frame.unit
-        return rows[:, 1:], Prediction(state + change, scale)
+        change, messages = self._change(self.base.inputs(rows), self._given(hidden, state))
+        scale = messages.variance.T.sqrt() * self.base.unit
+        return rows[:, 1:], AttentionPrediction(state + change, scale)
 
     def settle(
         self,
-        prediction: Prediction,
+        prediction: AttentionPrediction,
         noise: Float[Tensor, "batch state"] | None = None,
         forced: Float[Tensor, "batch state"] | None = None,
     ) -> Float[Tensor, "batch state"]:
         state = prediction.mean
         if noise is not None:
-            own = _rescaled(noise[:, self.frame.free], self._usual_scale, prediction.scale)
-            state = state + noise.index_fill(1, self.frame.free, 0) + own @ self.frame.follows.T
-        far = torch.where(torch.as_tensor(self.frame.scaling.carried), torch.inf, FAR)
+            own = _rescaled(noise[:, self.base.free], self._usual_scale, prediction.scale)
+            state = state + noise.index_fill(1, self.base.free, 0) + own @ self.base.follows.T
+        far = torch.where(torch.as_tensor(self.base.scaling.carried), torch.inf, FAR)
         state = state.clamp(-far, far)
         return state if forced is None else torch.where(forced.isnan(), state, forced)
 
     def abduct(
-        self, prediction: Prediction, observed: Float[Tensor, "batch state"]
+        self, prediction: AttentionPrediction, observed: Float[Tensor, "batch state"]
     ) -> Float[Tensor, "batch state"]:
         left = observed - prediction.mean
-        own = left[:, self.frame.free]
+        own = left[:, self.base.free]
         noise = _rescaled(own, prediction.scale, self._usual_scale)
-        return (left - own @ self.frame.follows.T).index_copy(1, self.frame.free, noise)
+        return (left - own @ self.base.follows.T).index_copy(1, self.base.free, noise)
 
     def influence(
         self,
@@ -86,7 +86,7 @@ class Attention:
         control: Float[Tensor, "batch control"],
         hidden: Float[Tensor, "batch cause"] | None = None,
     ) -> Float[Tensor, "batch variable_and_cause state"]:
-        inputs = self.frame.inputs(self._rows(carry, state, control))
+        inputs = self.base.inputs(self._rows(carry, state, control))
         both = torch.cat([inputs, self._given(hidden, state)], dim=1).requires_grad_()
         with torch.enable_grad():
             change, messages = self._change(both[:, : inputs.shape[1]], both[:, inputs.shape[1] :])
@@ -97,17 +97,15 @@ class Attention:
         return torch.where(self.open_edges(messages) & (added == 0), 1e-300, added)
 
     def open_edges(self, messages: Messages) -> Bool[Tensor, "batch variable_and_cause state"]:
-        frame = self.frame
-        edges = self.heads.edges(messages).float() @ (frame.follows.T != 0).float()
-        edges[:, : len(frame.taps)] += frame.law.T != 0
+        base = self.base
+        edges = self.heads.edges(messages).float() @ (base.follows.T != 0).float()
+        edges[:, : len(base.taps)] += base.law.T != 0
         edges = self._by_cause(edges) > 0
         return edges | torch.eye(*edges.shape[1:], dtype=torch.bool)
 
     def reads(self) -> Bool[np.ndarray, "variable_and_cause state"]:
         """Return the edges that some situation may open, or that set the size of the noise."""
-        messages = self.heads.read(
-            self.frame.offset[:, None].to(self.heads.first), self.frame.bounds
-        )
+        messages = self.heads.read(self.base.offset[:, None].to(self.heads.first), self.base.bounds)
         always = messages._replace(
             head_gate=torch.ones_like(messages.head_gate),
             strand_gate=torch.ones_like(messages.strand_gate),
@@ -116,24 +114,24 @@ class Attention:
 
     def _by_cause(self, by_input: Tensor) -> Tensor:
         """Sum over each variable's channels and lags."""
-        n_variables, n_causes = len(self.frame.scaling.variables), self.heads.index.shape[1]
-        owner = torch.cat([self.frame.cause, n_variables + torch.arange(n_causes)])
+        n_variables, n_causes = len(self.base.scaling.variables), self.heads.index.shape[1]
+        owner = torch.cat([self.base.cause, n_variables + torch.arange(n_causes)])
         total = by_input.new_zeros(len(by_input), n_variables + n_causes, by_input.shape[2])
         return total.index_add_(1, owner, by_input)
 
     def _change(self, inputs: Tensor, hidden: Tensor) -> tuple[Tensor, Messages]:
-        frame, heads = self.frame, self.heads
-        messages = heads.read(inputs.T.to(heads.first), frame.bounds)
+        base, heads = self.base, self.heads
+        messages = heads.read(inputs.T.to(heads.first), base.bounds)
         response = heads.respond(messages, heads.link(hidden.T[..., None].to(heads.first)))
-        learned = (response.T * frame.unit) @ frame.follows.T
-        return inputs @ frame.law.T + frame.law_bias + learned, messages
+        learned = (response.T * base.unit) @ base.follows.T
+        return inputs @ base.law.T + base.law_bias + learned, messages
 
     def _given(self, hidden: Tensor | None, state: Tensor) -> Tensor:
         return state.new_zeros(len(state), self.heads.index.shape[1]) if hidden is None else hidden
 
     @property
     def _usual_scale(self) -> Float[Tensor, " free"]:
-        return self.heads.least_noise[:, 0].sqrt() * self.frame.unit
+        return self.heads.least_noise[:, 0].sqrt() * self.base.unit
 
     @staticmethod
     def _rows(carry: Tensor, state: Tensor, control: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from elsewise.core.episodes import Layout
 from elsewise.core.errors import ElsewiseError, match_name
 from elsewise.core.hidden import require_objects
 from elsewise.core.limits import MAX_OBJECTS
-from elsewise.dynamics.attention.frame import Objects
+from elsewise.dynamics.attention.base import Objects
 
 # Heads of single states can learn one pair's dealings, but not those of many.
 _LEAST_GUESSED = 3

@@ -5,7 +5,7 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from elsewise.dynamics.attention.frame import Frame
+from elsewise.dynamics.attention.base import LinearBase
 from elsewise.dynamics.attention.heads import GATE, GATE_GAIN, WEIGHT, WEIGHT_GAIN, Heads
 from elsewise.dynamics.attention.wiring import Wiring
 
@@ -33,7 +33,7 @@ class Weights:
     def fresh(
         cls,
         wiring: Wiring,
-        frame: Frame,
+        base: LinearBase,
         forbidden: Bool[np.ndarray, "variable state"],
         n_parameters: int,
         n_context: int,
@@ -72,7 +72,7 @@ class Weights:
         }
         for name, value in (("first", 0), ("third", 0), ("first_bias", _OPEN)):
             tensors[name][:, _gates(strands)] = value
-        barred = forbidden[frame.cause.numpy()][:, frame.free.numpy(force=True)]
+        barred = forbidden[base.cause.numpy()][:, base.free.numpy(force=True)]
         writes = wiring.exit.any(axis=2)
         masks = {
             "reads": wiring.entry.any(axis=1) & ~(writes @ barred.T),

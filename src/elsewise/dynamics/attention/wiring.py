@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 from jaxtyping import Float, Int
 
-from elsewise.dynamics.attention.frame import Frame, Objects
+from elsewise.dynamics.attention.base import LinearBase, Objects
 
 # What matters between two objects is mostly where one is relative to the other.
 _SUM_WEIGHT = 0.2
@@ -24,9 +24,9 @@ class Wiring:
     strands: int
 
 
-def wire(frame: Frame, objects: Objects) -> Wiring:
+def wire(base: LinearBase, objects: Objects) -> Wiring:
     """Give each object and each pair of objects a head, and every other state a few of its own."""
-    cause, free = frame.cause.numpy(), frame.free.numpy(force=True)
+    cause, free = base.cause.numpy(), base.free.numpy(force=True)
     inputs, outputs = np.eye(len(cause)), np.eye(len(free))
     grouped = [variable for group in objects for variable in group]
     others = inputs[~np.isin(cause, grouped)]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from elsewise.recordings.files import load_arrays
-from elsewise.recordings.robots.runs import Run, runs_table
+from elsewise.recordings.robots.runs import RobotEpisode, runs_table
 from elsewise.recordings.robots.stored import load_json
 from elsewise.recordings.table import Table, check_size, natural_order
 from elsewise.recordings.video.cameras import CameraChoice, complete_cameras
@@ -46,7 +46,7 @@ def read_causalverse(scene: Path, cameras: CameraChoice, notes: list[str]) -> Ta
             arrays["time"] = reels[chosen[0]].times
             if len(arrays["time"]) > rows:
                 notes.append(f"{reels[chosen[0]].name} is cut to the length of its variables.")
-        runs.append(Run(key, rows, arrays, reels))
+        runs.append(RobotEpisode(key, rows, arrays, reels))
     return runs_table(scene, runs, extras - {"time"}, notes)
 
 

@@ -23,7 +23,7 @@ from elsewise.recordings.robots.packing import Packing
 from elsewise.recordings.robots.runs import (
     TERMINATED,
     TRUNCATED,
-    Run,
+    RobotEpisode,
     checked_lengths,
     note_maps,
     runs_table,
@@ -70,7 +70,7 @@ def _numbered(group: Any, word: str) -> list[str]:
 
 def _runs(
     path: Path, parent: Any, labels: Mapping[str, str], names: Mapping[str, str], notes: list[str]
-) -> Iterator[Run]:
+) -> Iterator[RobotEpisode]:
     """Read the groups that have `labels`, and their keys under their `names`.
 
     Only one group is open at a time, as HDF5 takes some 70 kB for each open data set.
@@ -97,7 +97,7 @@ def _runs(
             if (key, own.shape[1:]) not in packings:
                 packings[key, own.shape[1:]] = packing_in(key, own, notes)
             reels[key] = dataset_pictures(own, packings[key, own.shape[1:]])
-        yield Run(label, rows, {key: own[()] for key, own in columns.items()}, reels)
+        yield RobotEpisode(label, rows, {key: own[()] for key, own in columns.items()}, reels)
 
 
 def _survey(path: Path, parent: Any, places: Sequence[str], names: Mapping[str, str]) -> str:
@@ -129,7 +129,7 @@ def _width(columns: Mapping[str, Any]) -> int:
     return sum(map(math.prod, shapes))
 
 
-def _with_clock(run: Run) -> Run:
+def _with_clock(run: RobotEpisode) -> RobotEpisode:
     """Take the time from a simulator's state, and use the rest only where nothing is observed."""
     arrays = dict(run.arrays)
     state = arrays.pop("state", None)
@@ -144,7 +144,7 @@ def _with_clock(run: Run) -> Run:
     return replace(run, arrays=arrays if observed else {"state": state} | arrays)
 
 
-def _with_ends(run: Run, file: Any, notes: list[str]) -> Run:
+def _with_ends(run: RobotEpisode, file: Any, notes: list[str]) -> RobotEpisode:
     """Number the episodes of flat arrays by the flags on their last steps."""
     found = {}
     for key in ("terminals", "timeouts", "episode_terminals"):

@@ -14,7 +14,7 @@ from elsewise.core.errors import ElsewiseError
 from elsewise.recordings.opening import checked, reading, scan
 from elsewise.recordings.robots.demonstrations import MINARI_NAMES, read_hdf5
 from elsewise.recordings.robots.packing import Packing
-from elsewise.recordings.robots.runs import Run, is_map, note_maps, runs_table
+from elsewise.recordings.robots.runs import RobotEpisode, is_map, note_maps, runs_table
 from elsewise.recordings.robots.stored import column_cells, column_pictures, load_json, row_counts
 from elsewise.recordings.table import Table, natural_order
 from elsewise.recordings.video.cameras import CameraChoice
@@ -43,7 +43,7 @@ def read_minari(folder: Path, cameras: CameraChoice, notes: list[str]) -> Table:
     return replace(table, label=folder.resolve().parent.name)
 
 
-def _runs(folder: Path, notes: list[str]) -> Iterator[Run]:
+def _runs(folder: Path, notes: list[str]) -> Iterator[RobotEpisode]:
     with reading(folder / "metadata.json", "Minari"):
         space = json.loads(load_json(folder / "metadata.json").get("observation_space", "{}"))
     parts = _parts(folder)
@@ -68,7 +68,7 @@ def _runs(folder: Path, notes: list[str]) -> Iterator[Run]:
             # Actions are padded to the length of the observations, which is usually one more.
             steps = (load_json(about) if about.is_file() else {}).get("total_steps", length - 1)
             arrays = {column.name: column.to_numpy() for column in frame}
-            yield Run(part.parent.name, max(int(steps), 0), arrays, reels)
+            yield RobotEpisode(part.parent.name, max(int(steps), 0), arrays, reels)
 
 
 def _pixels(part: Path, cell: pl.Expr, start: int, stop: int) -> np.ndarray:

@@ -22,7 +22,7 @@ Place = TypeVar("Place")
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class RobotEpisode:
     """One episode. Its arrays and reels may go on past its `rows` steps."""
 
     label: str
@@ -81,7 +81,9 @@ def checked_lengths(
     return lengths
 
 
-def runs_table(path: Path, runs: Sequence[Run], extras: Collection[str], notes: list[str]) -> Table:
+def runs_table(
+    path: Path, runs: Sequence[RobotEpisode], extras: Collection[str], notes: list[str]
+) -> Table:
     """Lay episodes end to end. Arrays called `action` are the actions, and `extras` no states."""
     runs = [run for run in runs if run.rows]
     if not runs:
@@ -122,7 +124,7 @@ def _flags(joined: np.ndarray | None) -> np.ndarray | None:
     return joined.reshape(len(joined), -1)[:, 0] != 0
 
 
-def _joined(key: str, runs: Sequence[Run], path: Path) -> np.ndarray:
+def _joined(key: str, runs: Sequence[RobotEpisode], path: Path) -> np.ndarray:
     """Return one entry per row, flattened, and empty where an episode has none."""
     present = [run.arrays[key] for run in runs if key in run.arrays]
     numbers = all(array.dtype.kind in "biuf" for array in present)

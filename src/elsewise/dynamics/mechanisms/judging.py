@@ -1,0 +1,78 @@
+"""The one measure that decides which parts of the dynamics stay: held-out free-run error."""
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from elsewise.dynamics.mechanisms.model import Mechanisms
+from elsewise.dynamics.rollout import free_run, one_step
+from elsewise.training.process_group import process_group
+from elsewise.training.windows import Split, Windows
+
+# Squared errors under this, in standard deviations, are rounding.
+ROUNDING = 1e-11
+JUDGED_WINDOWS = 200
+_SHORTEST_HORIZON, _LONGEST_HORIZON = 16, 64
+# A state whose squared error passes this share of its variance is no longer predictable.
+_LOST = 0.3
+# Two unrelated runs differ by twice the variance.
+_ASTRAY = 8.0
+_NOISY_PAIRS = 6
+
+
+def log_error(errors: Float[Tensor, "window step state"]) -> Float[Tensor, " state"]:
+    """Average the log of the mean squared error over steps.
+
+    Halving the error then counts the same at any horizon and for any state.
+    """
+    return process_group().log_of_mean(errors.square().mean(dim=0) + ROUNDING).mean(dim=0)
+
+
+def choose_horizon(mechanisms: Mechanisms, split: Split) -> int:
+    """Return about how many steps a quarter of the states stay predictable for."""
+    training, n_states = split.training, mechanisms.scaling.n_states
+    longest = min(_LONGEST_HORIZON, training.longest(), split.held_out.longest())
+    history, future = training.evenly(longest, JUDGED_WINDOWS)
+    errors = free_run(mechanisms, history, future[..., n_states:]) - future[..., :n_states]
+    lost = errors.square().mean(dim=0).quantile(0.25, dim=1) > _LOST
+    return min(longest, max(_SHORTEST_HORIZON, int((lost.cumsum(0) == 0).sum())))
+
+
+def judge(mechanisms: Mechanisms, split: Split, horizon: int) -> float:
+    """Return the log error of the free run, or of the mean of noisy runs if that is lower.
+
+    Without the second, right mechanisms with much noise would lose to ones bent towards the mean.
+    """
+    n_states = mechanisms.scaling.n_states
+    _, noise = one_step(mechanisms, split.training, split.training.starts(1, 1000))
+
+    def measure(windows: Windows) -> Tensor:
+        history, future = windows.evenly(horizon, JUDGED_WINDOWS)
+        actual, controls = future[..., :n_states], future[..., n_states:]
+        draws = np.random.default_rng(0).integers(
+            len(noise), size=(_NOISY_PAIRS, *future.shape[:2])
+        )
+        # Opposite draws cancel whatever is linear in the noise.
+        noisy = [
+            free_run(mechanisms, history, controls, sign * noise[draw])
+            for draw in draws
+            for sign in (1, -1)
+        ]
+        runs = free_run(mechanisms, history, controls), torch.stack(noisy).mean(dim=0)
+        return torch.stack([log_error(run - actual).mean() for run in runs])
+
+    error = split.score(measure, horizon).min() + runaway(mechanisms, split.everything)
+    return float(error.nan_to_num(np.inf))
+
+
+def runaway(mechanisms: Mechanisms, windows: Windows) -> Tensor:
+    """Return the log of how far long runs stray beyond where any forecast of the data could be."""
+    steps, n_states = min(_LONGEST_HORIZON, windows.longest()), mechanisms.scaling.n_states
+    history, future = windows.evenly(steps, JUDGED_WINDOWS // 2)
+    errors = (free_run(mechanisms, history, future[..., n_states:]) - future[..., :n_states])[:, -1]
+    # Angles count their turns, so their errors have no such bound.
+    return (
+        (errors.square().mean(dim=0) / _ASTRAY).clamp(min=1).log()
+        * ~torch.as_tensor(mechanisms.scaling.carried)
+    ).mean()

@@ -1,0 +1,110 @@
+"""Learns hidden causes: a dense fit, the sparsest axes, pruning, and then the context's own law."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from elsewise.core.graph import Graph
+from elsewise.dynamics.attention.base import Objects
+from elsewise.dynamics.attention.heads import Heads
+from elsewise.dynamics.attention.weights import Weights
+from elsewise.inference.variational import axes
+from elsewise.inference.variational.drift import DriftStage, choose_stride, new_drift
+from elsewise.inference.variational.estimator import VariationalEstimator, VariationalPosterior
+from elsewise.inference.variational.pruning import LEAST_PRICE, PruningStage, block_nll
+from elsewise.inference.variational.stages import DenseStage, TuningStage
+from elsewise.inference.variational.tokens import LatentProblem, Trials
+from elsewise.inference.variational.transitions import Prior, TransitionBlocks
+from elsewise.training.loop import Trainer
+
+# The dense stage's steps: one for this many rows, within bounds. The others' are shares of them.
+_ROWS_PER_STEP, STEPS = 10, (1200, 2500)
+_TRIAL_SHARE, _PRUNING_SHARES, _DRIFT_SHARE = 0.14, (0.4, 0.35, 0.2), 0.1
+# With no room to spare, a strong parameter often takes two places and a weak one none.
+_SPARE = 2
+_FIRST_PERSISTENCE = 0.95
+
+
+@dataclass(frozen=True, eq=False)
+class LearnedCauses:
+    encoder: VariationalEstimator
+    # The heads before the last stage. How far an answer moved since shows the luck of training.
+    earlier: Heads
+    objects: Objects
+
+
+def learn_causes(
+    task: LatentProblem,
+    n_parameters: int,
+    n_context: int,
+    graph: Graph,
+    max_lag: int,
+    trainer: Trainer,
+) -> LearnedCauses:
+    """`graph` and `max_lag` are those found without hidden causes, and only suggest lags."""
+    steps, rng = _steps(task), np.random.default_rng(trainer.seed)
+    prior = Prior(n_parameters + _SPARE * (not n_context), _FIRST_PERSISTENCE)
+    task = Trials(prior, n_context, int(_TRIAL_SHARE * steps), trainer).choose(task, graph, max_lag)
+    data = task.data()
+    base, dense_steps = data.base, steps
+    if n_parameters and n_context:
+        prior = prior._replace(n_parameters=n_parameters + n_context + _SPARE)
+        weights, dense_steps = task.weights(base, prior.n_parameters, 0, trainer.seed), steps // 2
+        DenseStage("steady causes", dense_steps, weights, data, prior).run(trainer)
+        prior = axes.set_adrift(weights, data, prior, n_parameters, n_context)
+    else:
+        weights = task.weights(base, prior.n_parameters, n_context, trainer.seed)
+    prior = DenseStage("hidden causes", dense_steps, weights, data, prior).run(trainer)
+
+    bound = block_nll(data, weights.heads(), prior)
+    required = torch.as_tensor(task.knowledge.required)[base.cause][:, base.free].T
+    weights.hint_gates()
+    price = LEAST_PRICE
+    for done, share in enumerate(_PRUNING_SHARES):
+        trainer.progress("choosing axes", done, len(_PRUNING_SHARES))
+        # After the first round, every cause that is left has shown its worth.
+        prior = axes.turn(weights, data, prior, 1e-3 if done else axes.LEAST_KNOWN, rng)
+        if done:
+            axes.pin(weights, data, prior)
+        earlier = weights.heads().detached()
+        name = f"pruning {done + 1}"
+        stage = PruningStage(name, int(share * steps), weights, data, prior, bound, required, price)
+        prior, kept = axes.keep_useful(weights, data, stage.run(trainer), n_parameters)
+        price = stage.price
+    encoder = _with_drift(weights, data, prior, task, trainer)
+    return LearnedCauses(encoder, earlier.with_causes(kept), task.objects)
+
+
+def tune_causes(
+    task: LatentProblem, encoder: VariationalEstimator, trainer: Trainer
+) -> LearnedCauses:
+    """Fine-tune on other recordings. Edges, gates and the causes' meaning are kept."""
+    data, weights = task.data(encoder.base), Weights.of(encoder.heads)
+    steps = int(_PRUNING_SHARES[0] * _steps(task))
+    prior = TuningStage("hidden causes", steps, weights, data, encoder.prior).run(trainer)
+    axes.realign(weights, data, prior, encoder.heads)
+    return LearnedCauses(
+        _with_drift(weights, data, prior, task, trainer), encoder.heads, task.objects
+    )
+
+
+def _with_drift(
+    weights: Weights, data: TransitionBlocks, prior: Prior, task: LatentProblem, trainer: Trainer
+) -> VariationalEstimator:
+    heads = weights.heads().detached()
+    encoder = VariationalEstimator(data.base, heads, prior, None)
+    if not (n_context := heads.index.shape[1] - prior.n_parameters):
+        return encoder
+    inference = VariationalPosterior(encoder, task.series, task.bounds)
+    track, usable = inference.track, inference.transitions.usable
+    stride = choose_stride(track.precision[-1] / usable.sum(), prior.persistence)
+    drift = new_drift(n_context, prior.persistence, stride, trainer.seed)
+    rows = np.column_stack([np.arange(len(usable)), inference.spans[inference.episode]])
+    training, held_out = rows[usable & ~task.held], rows[usable & task.held]
+    trainer.train(DriftStage(drift, track, training, held_out, int(_DRIFT_SHARE * _steps(task))))
+    return replace(encoder, drift=drift.requires_grad_(False))
+
+
+def _steps(task: LatentProblem) -> int:
+    return int(np.clip(len(task.series.rows_after(1)) // _ROWS_PER_STEP, *STEPS))

@@ -1,0 +1,134 @@
+"""De-rendering: a frame as static features, keypoints and shape coefficients (Filtered-CoPhy).
+
+Points hold x and y from -1 to 1, the presence, and the coefficients. Pictures are RGB from 0 to 1.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+from torch.nn.functional import interpolate, max_pool2d
+
+from elsewise.core.footage import Size
+from elsewise.core.keypoints import PRESENCE, ObjectKind, Recipe
+from elsewise.observation.keypoints.drawing import Refiner, Sprites, blurred, cell_centres, spread
+
+Pictures = Float[Tensor, "batch 3 height width"]
+Points = Float[Tensor, "batch keypoint number"]
+# At half the picture's size.
+Heat = Float[Tensor, "batch kind row column"]
+
+# An object is absent below the first share of its usual area, and present above the second.
+_ABSENT, _PRESENT = 0.08, 0.22
+# The window in which an object is sought, in units of its reach: alone, and among its like.
+_WINDOWS = 2.0, 1.25
+_CROP, _CROP_REACH = 12, 1.5
+_SHIFTS = 2
+
+
+class DeRenderer(nn.Module):
+    scene: Tensor
+    kind: Tensor
+    reach: Tensor
+    area: Tensor
+    window: Tensor
+
+    def __init__(self, size: Size, kinds: Sequence[ObjectKind], recipe: Recipe) -> None:
+        super().__init__()
+        self.size, width = size, recipe.width
+        self.places = [(k, n) for k, kind in enumerate(kinds) for n in range(kind.count)]
+        self.scene = nn.Parameter(torch.zeros(3, *size))
+        constants = {
+            "kind": [k for k, _ in self.places],
+            "reach": [kind.reach for kind in kinds],
+            "area": [kind.area for kind in kinds],
+            "window": [kind.reach * _WINDOWS[kind.count > 1] for kind in kinds],
+        }
+        for name, values in constants.items():
+            self.register_buffer(name, torch.tensor(values), persistent=False)
+        self.detector = nn.Sequential(
+            nn.Conv2d(6, width, 2, stride=2),
+            nn.ReLU(),
+            nn.Conv2d(width, width, 3, padding=1),
+            nn.ReLU(),
+            nn.Conv2d(width, len(kinds), 1),
+        )
+        self.describer = recipe.coefficients > 0 and nn.Sequential(
+            nn.Linear(3 * _CROP**2, 6 * width),
+            nn.SiLU(),
+            nn.Linear(6 * width, 4 * width),
+            nn.SiLU(),
+            nn.Linear(4 * width, len(kinds) * recipe.coefficients),
+        )
+        self.sprites = Sprites(len(kinds), recipe) if recipe.sprites else None
+        self.refiner = Refiner(len(kinds), recipe)
+
+    def logits(self, pictures: Pictures) -> Heat:
+        """Say which kind of object, if any, each cell shows."""
+        seen = torch.cat([pictures - 0.5, pictures - self.scene.detach()], dim=1)
+        return 2 * self.detector(3 * seen.contiguous(memory_format=torch.channels_last)) - 5
+
+    def locate(self, pictures: Pictures, heat: Heat) -> Points:
+        """Place the keypoints. Those of one kind come in no fixed order."""
+        found = []
+        for _ in range(1 + max(n for _, n in self.places)):
+            centre, window = self._densest(heat.detach())
+            weights, heat = heat * window, heat * (1 - window)
+            area = 4 * weights.sum(dim=(2, 3)) / self.area
+            presence = ((area - _ABSENT) / (_PRESENT - _ABSENT)).clamp(0, 1)
+            found.append(torch.cat([self._centre(weights, centre), presence[..., None]], dim=2))
+        points = torch.stack([found[n][:, k] for k, n in self.places], dim=1)
+        place = 2 * points[..., :PRESENCE] / points.new_tensor(self.size[::-1]) - 1
+        return torch.cat([place, points[..., PRESENCE:], self._describe(pictures, place)], dim=2)
+
+    def erased(self, sources: Pictures, heat: Heat) -> tuple[Pictures, Tensor]:
+        """Return pictures without their objects, and the share of each pixel that is their own."""
+        margin = 2 * round(float(self.reach.max()) / 4) + 3
+        covered = max_pool2d(
+            (3 * heat.amax(dim=1, keepdim=True)).clamp(max=1), margin, 1, margin // 2
+        )
+        own = 1 - interpolate(covered, self.size, mode="bilinear")
+        difference = (sources - self.scene) * own
+        # Behind an object is the scene, in the light that this picture has around it.
+        around = blurred(torch.cat([difference, own], dim=1), 2 * float(self.reach.max()))
+        return self.scene + difference + (1 - own) * around[:, :3] / (around[:, 3:] + 0.05), own
+
+    def draw(self, points: Points, static: Pictures) -> tuple[Pictures, Tensor]:
+        """Return pictures, and the share of each pixel that objects cover."""
+        if self.sprites is None:
+            colour, cover = self.refiner(points, self.kind, static).split([3, 1], dim=1)
+            return static.lerp(colour + 0.5, cover := torch.sigmoid(4 * cover - 2)), cover
+        colour, cover = self.sprites(points, self.kind, self.reach[self.kind], self.size)
+        return static.lerp(colour, cover) + self.refiner(points, self.kind, static)[
+            :, :3
+        ] / 4, cover
+
+    def _densest(self, heat: Heat) -> tuple[Float[Tensor, "batch kind 2"], Heat]:
+        """Return the middle of each kind's largest patch, in pixels, and a window around it."""
+        down, across = (cell_centres(side // 2, heat) * 2 for side in self.size)
+        peak = blurred(heat, float(self.reach.mean()) / 4).flatten(2).argmax(dim=2)
+        centre = torch.stack([across[peak % len(across)], down[peak // len(across)]], dim=2)
+        for _ in range(_SHIFTS + 1):
+            x, y = centre[..., None, None].unbind(2)
+            distance = ((across - x).square() + (down[:, None] - y).square()).sqrt()
+            window = ((self.window[:, None, None] - distance) / 2 + 0.5).clamp(0, 1)
+            centre = self._centre(heat * window, centre)
+        return centre, window
+
+    def _centre(self, weights: Heat, otherwise: Tensor) -> Float[Tensor, "batch kind 2"]:
+        down, across = (cell_centres(side // 2, weights) * 2 for side in self.size)
+        sums = torch.stack([weights.sum(dim=2) @ across, weights.sum(dim=3) @ down], dim=2)
+        return (sums + 0.01 * otherwise) / (weights.sum(dim=(2, 3))[..., None] + 0.01)
+
+    def _describe(self, pictures: Pictures, place: Tensor) -> Float[Tensor, "batch keypoint shape"]:
+        """Read the coefficients off a crop around each keypoint."""
+        if not self.describer:
+            return place[..., :0]
+        rows, columns = spread(
+            place.detach(), _CROP_REACH * self.reach[self.kind], _CROP, self.size
+        )
+        rows, columns = (w / (w.sum(dim=2, keepdim=True) + 0.01) for w in (rows, columns))
+        crops = torch.einsum("bkyi,bcyx,bkxj->bkcij", rows, pictures - self.scene.detach(), columns)
+        by_kind = self.describer(3 * crops.flatten(2)).unflatten(2, (len(self.reach), -1))
+        return by_kind[:, torch.arange(len(self.kind)), self.kind].sigmoid()

@@ -1,0 +1,76 @@
+"""The folder that a fit or a simulation writes, held from before its work until after."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from elsewise.core.errors import ElsewiseError
+from elsewise.core.inputs import Inputs
+from elsewise.core.locking import claim
+from elsewise.core.storage import PathLike, check_file, real
+from elsewise.model.stored import StoredModel
+from elsewise.storage.folder import write_model
+from elsewise.storage.ownership import check_destination, checkpoint_in
+from elsewise.training.process_group import process_group
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Where a fit writes its model, and its checkpoint until then."""
+
+    checkpoint: Path | None = None
+    resume: bool = False
+    overwrite: bool = False
+    inputs: Inputs = ()
+
+    def save(self, model: StoredModel) -> None:
+        model._fitted_on = self.inputs
+        if self.checkpoint is not None and process_group().is_main:
+            folder, report = self.checkpoint.parent, model._report
+            check_destination(folder, self.overwrite, (), report is not None)
+            write_model(folder, model._manifest, model._arrays, report)
+
+
+@contextmanager
+def model_destination(
+    out: PathLike | None, resume: bool, overwrite: bool, inputs: Inputs, paged: bool = True
+) -> Iterator[Destination]:
+    """Refuse, before any long work, a folder that will not do. `paged` models have a report."""
+    if out is None:
+        if resume:
+            raise ElsewiseError("--resume needs the --out folder of the fit that was cut off.")
+        yield Destination(inputs=inputs)
+        return
+    folder = Path(out)
+
+    def destination() -> Destination:
+        checkpoint = checkpoint_in(real(folder))
+        return Destination(
+            checkpoint, resume, overwrite or (resume and checkpoint.exists()), inputs
+        )
+
+    def check() -> None:
+        check_destination(folder, destination().overwrite, inputs, paged)
+        check_file(checkpoint_in(real(folder)))
+
+    with held(folder, check):
+        yield destination()
+
+
+@contextmanager
+def held(folder: Path, check: Callable[[], None]) -> Iterator[None]:
+    """Claim a folder that passes `check`. A team's leader does so for all, and tells the rest."""
+    with ExitStack() as stack:
+        refusal = ""
+        if process_group().is_main:
+            try:
+                # First so as to touch no folder that is refused, then when no one can change it.
+                check()
+                stack.enter_context(claim(folder))
+                check()
+            except ElsewiseError as error:
+                refusal = str(error)
+        if refusal := process_group().from_main(refusal) if process_group().size > 1 else refusal:
+            raise ElsewiseError(refusal)
+        yield

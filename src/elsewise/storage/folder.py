@@ -1,0 +1,153 @@
+"""A model on disk: `model.json`, the safetensors file that it names, and the report.
+
+New arrays go to a new file, and replacing `model.json` switches to them. So whenever a save is
+cut off, the folder holds either the earlier model or the new one.
+"""
+
+import hashlib
+import json
+import re
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from pydantic import ValidationError
+from safetensors import SafetensorError
+from safetensors import numpy as safetensors
+
+from elsewise.core.errors import ElsewiseError
+from elsewise.core.headers import metadata_of
+from elsewise.core.storage import DRAFT, atomic_file, is_read_only, real, write_text, writing
+from elsewise.fitted.manifest import FORMAT_VERSION, KINDS, AnyManifest, WorldManifest
+from elsewise.storage.ownership import MANIFEST, REPORT, checkpoint_in, is_page
+from elsewise.storage.seal import first_edit, seal
+
+Arrays = dict[str, np.ndarray]
+
+_HASH = "[0-9a-f]{16}"
+_RECEIPT = re.compile(rf"{re.escape(DRAFT)}({_HASH})\.weights")
+_DRAFTS = re.compile(rf"{re.escape(DRAFT)}([0-9a-f]{{12}}\.(safetensors|json|html)|{_HASH}\.html)")
+
+
+def write_model(folder: Path, manifest: AnyManifest, arrays: Arrays, report: str | None) -> None:
+    """Replace the model in a folder that the caller has claimed and checked."""
+    tensors = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    content = safetensors.save(tensors, seal(manifest))
+    digest = hashlib.sha256(content).hexdigest()
+    manifest, place = manifest.model_copy(update={"weights_sha256": digest}), real(folder)
+    weights, earlier = _weights_path(place, digest), _named_weights(place)
+    with writing(folder):
+        try:
+            if earlier:
+                _receipt(place, earlier).touch()
+            if not _is_whole(weights):
+                _receipt(place, digest).touch()
+                with atomic_file(weights, _weights_path(place, earlier or digest)) as draft:
+                    draft.write_bytes(content)
+            # The page is written first, so a full disk stops the save before the switch.
+            page = _pending_page(place, digest)
+            if report is not None:
+                write_text(page, report, like=place / REPORT)
+            write_text(place / MANIFEST, manifest.model_dump_json(indent=1))
+            if report is not None:
+                page.replace(place / REPORT)
+            elif is_page(place / REPORT):
+                (place / REPORT).unlink()
+        finally:
+            _tidy(place)
+
+
+def read_model(folder: Path) -> tuple[AnyManifest, Arrays, str | None]:
+    if not (folder / MANIFEST).is_file():
+        unfinished = checkpoint_in(folder).exists()
+        remedy = (
+            "Its fit was cut off: repeat it with --resume" if unfinished else "Run `elsewise fit`"
+        )
+        raise ElsewiseError(f"{folder} is not a model: it has no {MANIFEST}. {remedy} first.")
+    try:
+        while True:
+            text = (folder / MANIFEST).read_bytes()
+            try:
+                return _read(folder, text)
+            except FileNotFoundError:
+                # A save may have switched models since the first file was read.
+                if (folder / MANIFEST).read_bytes() == text:
+                    raise
+    except ElsewiseError:
+        raise
+    except (OSError, ValueError, SafetensorError) as error:
+        reason = str(error)
+        if isinstance(error, ValidationError):
+            problem = error.errors()[0]
+            reason = f"{MANIFEST}, {'.'.join(map(str, problem['loc']))}: {problem['msg']}"
+        raise ElsewiseError(
+            f"The model in {folder} is damaged ({reason}). Restore the folder, or fit it again."
+        ) from error
+
+
+def _read(folder: Path, text: bytes) -> tuple[AnyManifest, Arrays, str | None]:
+    stored = json.loads(text)
+    version = stored.get("format_version") if isinstance(stored, dict) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise ElsewiseError(
+            f"{folder} has format version {version}, and this elsewise reads up to "
+            f"{FORMAT_VERSION}. Upgrade elsewise."
+        )
+    kind = "" if version is None else str(stored.get("kind"))
+    manifest = KINDS.get(kind, WorldManifest).model_validate(stored)
+    weights = _weights_path(folder, manifest.weights_sha256)
+    content = weights.read_bytes()
+    if hashlib.sha256(content).hexdigest() != manifest.weights_sha256:
+        raise ValueError(f"{weights.name} is not as it was saved")
+    arrays = safetensors.load(content)
+    if edit := first_edit(manifest, metadata_of(content), arrays):
+        raise ElsewiseError(
+            f"{folder / MANIFEST} no longer fits its weights: {edit}. Undo the edit, or fit again."
+        )
+    pages = _pending_page(folder, manifest.weights_sha256), folder / REPORT
+    page = next(filter(is_page, pages), None)
+    return manifest, arrays, page.read_text(encoding="utf-8", errors="replace") if page else None
+
+
+def _tidy(folder: Path) -> None:
+    """Remove the weights and drafts of earlier saves, whether those ended or were killed."""
+    current = _named_weights(folder)
+    for path in list(folder.iterdir()):
+        if receipt := _RECEIPT.fullmatch(path.name):
+            weights = _weights_path(folder, receipt[1])
+            if receipt[1] != current and _is_whole(weights) and not is_read_only(weights):
+                weights.unlink()
+            path.unlink()
+        elif _DRAFTS.fullmatch(path.name) and path != _pending_page(folder, current):
+            path.unlink()
+
+
+def _named_weights(folder: Path) -> str:
+    """Return the start of the hash that the folder's `model.json` names, if it can be read."""
+    with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+        if found := re.match(_HASH, json.loads((folder / MANIFEST).read_bytes())["weights_sha256"]):
+            return found[0]
+    return ""
+
+
+def _is_whole(weights: Path) -> bool:
+    """Say whether a file holds just what its name says."""
+    if weights.is_symlink() or not weights.is_file():
+        return False
+    with weights.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    return weights == _weights_path(weights.parent, digest)
+
+
+def _weights_path(folder: Path, digest: str) -> Path:
+    return folder / f"weights-{digest[:16]}.safetensors"
+
+
+def _receipt(folder: Path, digest: str) -> Path:
+    """An empty file, which shows that a save wrote these weights or is replacing them."""
+    return folder / f"{DRAFT}{digest[:16]}.weights"
+
+
+def _pending_page(folder: Path, digest: str) -> Path:
+    """Where a model's page waits for the switch. It is still there if a save was killed then."""
+    return folder / f"{DRAFT}{digest[:16]}.html"
