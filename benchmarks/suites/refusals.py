@@ -156,7 +156,7 @@ CASES = {
         site=pl.format("site_{}", _ROW % (limits.MAX_LABELS + 1)),
     ),
     "value": _log("size of a value", "", "too large", far=pl.col("x0").cast(float) * 1e101),
-    "preamble": _log("lines above the data", "", "error", preamble=SEARCHED_ROWS),
+    "preamble": _log("lines above the data", "", SEARCHED_ROWS, preamble=SEARCHED_ROWS),
     "frames": _video("frames", _FIT, limits.MAX_FRAMES, frames=limits.MAX_FRAMES + 1),
     "resampled_frames": _video(
         "frames, resampled", f"{_FIT} --resample {limits.MAX_FRAMES}", limits.MAX_FRAMES, frames=33

@@ -7,6 +7,7 @@ import zipfile
 
 import h5py
 import numpy as np
+import polars as pl
 import pytest
 from scipy.io import savemat
 
@@ -114,3 +115,26 @@ def test_too_many_cells_are_refused_before_any_is_split(tmp_path, monkeypatch, n
         (tmp_path / name).write_bytes((gzip.compress if "gz" in name else bytes)(TEXT.encode()))
     with pytest.raises(ElsewiseError, match="cells, which is the limit"):
         read(tmp_path)
+
+
+def test_a_gzip_file_is_refused_by_the_size_that_it_states(tmp_path, monkeypatch):
+    path = tmp_path / "log.csv.gz"
+    text = pl.DataFrame(np.random.default_rng(0).normal(size=(20_000, 3))).write_csv().encode()
+    path.write_bytes(gzip.compress(text))
+    monkeypatch.setattr("elsewise.recordings.opening.MAX_FILE_BYTES", len(text) - 1)
+    with monkeypatch.context() as patch, pytest.raises(ElsewiseError, match="GiB"):
+        patch.setattr("elsewise.recordings.files.count_cells", None)
+        read(path)
+    path.write_bytes(gzip.compress(text)[:300_000] + b"\xff" * 4)
+    with pytest.raises(ElsewiseError, match="not a readable"):
+        read(path)
+
+
+@pytest.mark.parametrize("note", ["Calibration note 7 of the logger", "gain,unknown"])
+def test_a_table_below_too_much_text_is_refused(tmp_path, note):
+    table = pl.DataFrame(np.random.default_rng(0).normal(size=(60, 3)), ["a", "b", "c"]).write_csv()
+    (path := tmp_path / "log.csv").write_text(f"{note}\n" * 300 + table)
+    assert read(path).layout.states == ["a", "b", "c"]
+    path.write_text(f"{note}\n" * 400 + table)
+    with pytest.raises(ElsewiseError, match="first 400 lines"):
+        read(path)

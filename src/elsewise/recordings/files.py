@@ -3,10 +3,11 @@
 import bz2
 import gzip
 import lzma
+import os
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
@@ -84,15 +85,27 @@ def refuse_too_many_cells(paths: Sequence[Path], opening: Opening) -> None:
         return
     cells = 0
     for path, size in sizes.items():
-        check_bytes(path, size)
-        try:
-            with _PACKERS.get(path.suffix.lower(), open)(path, "rb") as file:
-                cells = count_cells(file, path, opening, cells)
-        except PastLimit:
-            raise
-        except (ElsewiseError, OSError, EOFError, lzma.LZMAError, zlib.error):
-            # Reading the file will say what is wrong with it.
-            continue
+        check_bytes(path, max(size, _gzipped_size(path)))
+        with _unless_damaged(), _PACKERS.get(path.suffix.lower(), open)(path, "rb") as file:
+            cells = count_cells(file, path, opening, cells)
+
+
+def _gzipped_size(path: Path) -> int:
+    """Return the unpacked size that a gzip file ends in (RFC 1952), or else 0.
+
+    A cut-off file ends in anything, so the figure must agree with how its start unpacks.
+    """
+    if path.suffix.lower() != ".gz":
+        return 0
+    with suppress(OSError, zlib.error), path.open("rb") as file:
+        start = file.read(2**16)
+        ratio = len(zlib.decompressobj(wbits=31).decompress(start)) / max(len(start), 1)
+        expected = ratio * (file.seek(-4, os.SEEK_END) + 4)
+        stated = int.from_bytes(file.read(), "little")
+        # The figure starts again at 4 GiB.
+        stated += 2**32 * round((expected - stated) / 2**32)
+        return stated if 0.8 * expected < stated < 1.25 * expected else 0
+    return 0
 
 
 def _read(path: Path, notes: list[str], finder: Finder, opening: Opening) -> list[Table]:
@@ -164,6 +177,7 @@ def _archive(path: Path, notes: list[str], finder: Finder, opening: Opening) -> 
                 [name for name in own if PurePosixPath(name).suffix.lower() in suffixes]
                 for suffixes in (SUFFIXES, RARE_SUFFIXES[:-1])
             )
+            _count_members(archive, usual, path, opening)
             try:
                 files = [Path(archive.extract(name, folder)) for name in usual or rare]
             except (RuntimeError, EOFError) as error:
@@ -174,7 +188,6 @@ def _archive(path: Path, notes: list[str], finder: Finder, opening: Opening) -> 
             notes.append(
                 f"In {path}, skipped as not tables: {listing(skipped)}. Unpack it to use them."
             )
-        refuse_too_many_cells(files, opening)
         found = without_descriptions(
             files, lambda file, said: file_tables(file, said, finder, opening), notes
         )
@@ -185,3 +198,27 @@ def _archive(path: Path, notes: list[str], finder: Finder, opening: Opening) -> 
             replace(table, name=renamed(table.name), label=label)
             for (_, table), label in zip(found, labels, strict=True)
         ]
+
+
+def _count_members(
+    archive: zipfile.ZipFile, names: Sequence[str], path: Path, opening: Opening
+) -> None:
+    """Refuse too many cells of text before any is written to the disk."""
+    texts = [name for name in names if PurePosixPath(name).suffix.lower() in _TEXT]
+    if sum(archive.getinfo(name).file_size for name in texts) < MAX_CELLS:
+        return
+    cells = 0
+    for name in texts:
+        with _unless_damaged(), archive.open(name) as file:
+            cells = count_cells(file, path / name, opening, cells)
+
+
+@contextmanager
+def _unless_damaged() -> Iterator[None]:
+    """Let only a refusal for size through. Reading the file will say what else is wrong."""
+    try:
+        yield
+    except PastLimit:
+        raise
+    except (ElsewiseError, OSError, EOFError, RuntimeError, lzma.LZMAError, zlib.error):
+        pass

@@ -37,6 +37,7 @@ def grid_table(
         raise ElsewiseError(f"{name} is empty. Export it again.")
     grid, lines = grid.filter(filled), lines[filled]
     comment = _comments(grid.to_series())
+    _refuse_late_table(name, grid)
     header, start = _find_header(grid.head(SEARCHED_ROWS), comment[:SEARCHED_ROWS], name)
 
     keep = ~comment & (np.arange(len(grid)) >= start)
@@ -100,6 +101,20 @@ def grid_table(
 
 def _is_filled(grid: pl.DataFrame) -> np.ndarray:
     return grid.select(pl.any_horizontal(pl.all() != "").fill_null(False)).to_series().to_numpy()
+
+
+def _refuse_late_table(name: str, grid: pl.DataFrame) -> None:
+    """Refuse a text whose searched lines are prose, and of another shape than the later ones."""
+    top, later = grid.head(SEARCHED_ROWS), grid.slice(SEARCHED_ROWS).tail(SEARCHED_ROWS)
+    if later.is_empty():
+        return
+    cells = pl.sum_horizontal(pl.all().is_not_null())
+    if later.select(cells.mode().max()).item() in top.select(cells).to_series():
+        return
+    if pl.concat(top.get_columns()).str.contains(VALUE).mean() < 0.5:  # type: ignore[operator]
+        raise ElsewiseError(
+            f"{name} has no table within its first {SEARCHED_ROWS} lines. Remove the text above it."
+        )
 
 
 def _aliases(names: list[str], spellings: Sequence[Line]) -> dict[str, str]:

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from elsewise.core.errors import ElsewiseError
+from elsewise.core.errors import ElsewiseError, PastLimit
 from elsewise.core.limits import MAX_FILE_BYTES
 from elsewise.recordings.table import check_size
 from elsewise.recordings.video.cameras import CameraChoice
@@ -33,7 +33,7 @@ class Opening:
 def check_bytes(path: Path, size: int) -> None:
     """Refuse a file past the limit."""
     if size > MAX_FILE_BYTES:
-        raise ElsewiseError(
+        raise PastLimit(
             f"{path} holds {size / 1024**3:.1f} GiB, and the limit is "
             f"{MAX_FILE_BYTES // 1024**3} GiB. Keep fewer rows or columns."
         )
