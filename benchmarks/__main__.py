@@ -32,7 +32,7 @@ def run(
     cap: PositiveInt | None = None,
     jobs: PositiveInt = 1,
     threads: PositiveInt | None = None,
-    data: Path = REPOSITORY.parent / "shared/data",
+    data: Annotated[Path, Parameter(env_var="ELSEWISE_DATA")] = REPOSITORY / "benchmarks/data",
     results: Path = REPOSITORY / "benchmarks/results",
     paper_scale: bool = False,
     fresh: bool = False,

@@ -7,7 +7,7 @@ from typing import Literal
 
 from benchmarks.fingerprint import fingerprint
 from benchmarks.suites.suite import Job, Scores
-from elsewise.core.episodes import Record
+from elsewise.core.record import Record
 from elsewise.core.storage import write_text
 
 

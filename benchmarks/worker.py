@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks.outcomes import Cache, Outcome
 from benchmarks.suites import SUITES
 from benchmarks.suites.suite import Bench, Job
-from elsewise.core.episodes import Record
+from elsewise.core.record import Record
 
 
 class Order(Record):

@@ -36,7 +36,7 @@ def brief_keypoints(**changes):
     with (
         mock.patch("elsewise.fitting.keypoints.SMALL", BRIEF.model_copy(update=changes)),
         mock.patch("elsewise.training.loop._VALIDATIONS", 2),
-        mock.patch("elsewise.queries.calibration._WINDOWS", 20),
+        mock.patch("elsewise.queries.assessment._WINDOWS", 20),
     ):
         yield
 

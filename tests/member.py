@@ -8,8 +8,8 @@ from pathlib import Path
 from unittest import mock
 
 from elsewise.cli import main
+from elsewise.core.ownership import CHECKPOINT
 from elsewise.observation.backbones import cache
-from elsewise.storage.ownership import CHECKPOINT
 from elsewise.training import loop
 from elsewise.training.checkpoint import Checkpoint
 from elsewise.training.process_group import distributed

@@ -5,11 +5,15 @@ all if heavy. The red one also sinks by a pixel a frame in every third experimen
 shifts both by two pixels, or removes the blue one.
 """
 
+from contextlib import contextmanager
 from itertools import product
+from unittest import mock
 
 import numpy as np
 
 from benchmarks.clips import write_frames
+from elsewise import WorldModel
+from elsewise.queries.keypoint_runs import KeypointPredictor
 from elsewise.sim.worlds.paired.layout import RECIPE, ExperimentSetup
 
 HEIGHT, WIDTH, SIDE, STEPS = 24, 32, 4, 6
@@ -54,7 +58,7 @@ def write_sliders(folder, count):
 class Oracle:
     """Its keypoints are blue, a spare one, and red. It takes speed to the right for steady."""
 
-    predicts, steady = True, 1
+    steady = 1
 
     def track(self, frames, before=None):
         points = np.zeros((len(frames), 3, 3), dtype=np.float32)
@@ -65,7 +69,7 @@ class Oracle:
                     points[time, keypoint] = right, down, 1
         return points
 
-    def render(self, points, source):
+    def draw(self, points, scene):
         centres = (points[..., :2] + 1) / 2 * (WIDTH, HEIGHT)
         return draw(np.where(points[..., 2:] > 0.5, centres, np.nan)[:, [2, 0]])
 
@@ -75,3 +79,13 @@ class Oracle:
     def predict(self, confounders, starts, steps, guides=None):
         pace = np.dstack([confounders * starts[..., 2:], 0 * starts[..., 2:]])
         return starts[:, None] + np.arange(steps)[:, None, None] * pace[:, None]
+
+
+@contextmanager
+def as_model(oracle):
+    """Yield a model of keypoints whose tracker and predictor are `oracle`."""
+    model = mock.Mock(WorldModel, fitted=mock.Mock(), home=())
+    model.fitted.manifest.world = None
+    model.fitted.parts.observation = model.fitted.system().observation = oracle
+    with mock.patch.object(KeypointPredictor, "of", return_value=oracle):
+        yield model

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import elsewise
 from elsewise.sim.worlds import Network, to_frame
+from elsewise.storage.codecs import encode
 from tests.scenes import shortened
 from tests.systems import edges
 
@@ -51,7 +52,14 @@ def test_only_what_is_later_and_downstream_moves(fitted, asked, column, delay, s
     answer = model.whatif(log, do=f"{name}+={size}@{first}:", **asked).table
     moved = answer.filter(pl.col("mean") != pl.col("recorded"))
     assert set(moved["variable"]) <= reached and (moved["step"] >= first).all()
-    assert name in world.controls or name in moved["variable"]
+    direct = {name} & {*world.states} | {
+        effect
+        for cause, effect, lag in model.graph(all=True)
+        .table.filter("used", "selected")["cause", "effect", "lag"]
+        .rows()
+        if cause == name and first + lag < asked["from_"] + asked["steps"]
+    }
+    assert direct <= set(moved["variable"])
 
 
 @settings(max_examples=4)
@@ -86,6 +94,6 @@ def test_one_seed_gives_one_model(fitted):
     world, log, model, _ = fitted
     with shortened(0.03):
         again = elsewise.fit(log, controls=world.controls, seed=world.system_seed)
-    assert again._arrays.keys() == model._arrays.keys()
-    for name, array in model._arrays.items():
-        np.testing.assert_array_equal(again._arrays[name], array)
+    assert encode(again.fitted).keys() == encode(model.fitted).keys()
+    for name, array in encode(model.fitted).items():
+        np.testing.assert_array_equal(encode(again.fitted)[name], array)

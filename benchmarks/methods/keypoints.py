@@ -2,16 +2,20 @@
 
 import time
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import elsewise
+from elsewise.core.settings import Settings
+from elsewise.fitting import objects
 from elsewise.fitting.keypoints import held_rows, learn_objects
-from elsewise.fitting.objects import learn_motion
-from elsewise.model.restager import Restager
+from elsewise.fitting.structure import find_structure
+from elsewise.observation.keypoints.observation import KeypointObservation
+from elsewise.queries.keypoint_runs import KeypointPredictor
 from elsewise.training.devices import choose_device
 from elsewise.training.loop import Trainer
-from elsewise.training.threads import one_thread, without_denormals
+from elsewise.training.threads import one_thread
 
 # These keep the whole model's keypoints, so that only the dynamics differ.
 MOTION: dict[str, dict[str, Any]] = {
@@ -38,24 +42,23 @@ def fitted(train: Path, seed: int, large: bool) -> tuple[elsewise.WorldModel, di
     return model, {"fit_cpu_seconds": time.process_time() - cpu}
 
 
-def varied(train: Path, seed: int, variant: str, whole: Restager) -> Restager:
+def varied(
+    train: Path, seed: int, variant: str, whole: KeypointObservation
+) -> tuple[KeypointObservation, KeypointPredictor | None]:
     """Learn as `whole` was learned, but for one part."""
     recordings, trainer = elsewise.read(train), Trainer(seed, choose_device(_device()))
-    recipe = whole.keypoints.recipe.model_copy(update=(MOTION | KEYPOINTS | DRAWING)[variant])
+    recipe = whole.spec.recipe.model_copy(update=(MOTION | KEYPOINTS | DRAWING)[variant])
     held = held_rows(recordings)
     if variant in MOTION:
-        drawing = {name: x for name, x in whole.arrays.items() if name.startswith("derenderer.")}
-        restager = Restager(
-            whole.keypoints.model_copy(update={"recipe": recipe}), whole.layout, drawing
-        )
+        observation = replace(whole, spec=whole.spec.model_copy(update={"recipe": recipe}))
     else:
-        count = 2 * len(whole.keypoints.kind_of) if variant == "double_keypoints" else None
-        restager = learn_objects(recordings, held, recipe, count, trainer)
+        count = 2 * len(whole.spec.kind_of) if variant == "double_keypoints" else None
+        observation = learn_objects(recordings, held, recipe, count, trainer)
     if variant in DRAWING:
-        return restager
-    episodes = restager.as_states(recordings, restager.encode(recordings))
-    with one_thread(), without_denormals():
-        return learn_motion(restager, episodes, held, trainer)
+        return observation, None
+    problem = find_structure(observation, observation.encode(recordings), held, Settings())
+    with one_thread():
+        return observation, KeypointPredictor.of(objects.fit(problem, trainer).system)
 
 
 def _device() -> str:

@@ -1,6 +1,5 @@
 """The planner, and its baselines and ablations from the same code and budget."""
 
-import math
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -12,11 +11,13 @@ import polars as pl
 
 import elsewise
 from elsewise.control.settings import IMITATING, LARGE, PlannerSettings
+from elsewise.core.options import Reading
 from elsewise.fitting.planner import learn_planner, step_budget
-from elsewise.fitting.training import Destination, Training
+from elsewise.fitting.run import Run
 from elsewise.recordings import read_with
 from elsewise.sim.worlds import TASKS
 from elsewise.sim.worlds.manifest import CONTEXT
+from elsewise.storage.codecs import decode, encode
 
 _TIMED_STEPS = 200
 _SAMPLINGS: list[dict[str, Any]] = [
@@ -49,19 +50,20 @@ def fitted(
 ) -> elsewise.Planner:
     """`logs` is a folder from `simulate world`, or without a world a robot data set."""
     data: Any = logs
-    columns, aims = {}, IMITATING
+    reading, reward, aims = Reading(camera="none"), None, IMITATING
     if world is not None:
         task, data = TASKS[world], pl.read_csv(logs / "data.csv")
-        columns = {"--controls": task.controls, "--reward": None if task.goal else "reward"}
+        reading, reward = Reading(controls=task.controls), None if task.goal else "reward"
         aims = {"goal": task.goal}
-    episodes = read_with((data,), columns, None, None, "none")
+    episodes = read_with((data,), reading, reward)
     budget = LARGE if large else {"steps": step_budget(episodes)}
     settings = PlannerSettings(**aims | budget | changes)
     if told:
         data = data.hstack(pl.read_csv(logs / CONTEXT).select(task.context))
-        episodes = read_with((data,), columns, None, None, "none")
-    training = Training(settings.seed, _device(), math.inf, Destination(), lambda *_: None)
-    return learn_planner(episodes, settings, training)
+        episodes = read_with((data,), reading, reward)
+    run = Run(settings.seed)
+    run.prepare(str, _device(), large, True)
+    return elsewise.Planner(learn_planner(episodes, settings, run))
 
 
 def on_world_model(logs: Path, world: str, seed: int) -> elsewise.Planner:
@@ -72,12 +74,10 @@ def on_world_model(logs: Path, world: str, seed: int) -> elsewise.Planner:
 
 def resampling(planner: elsewise.Planner, aim: float = 0, **changes: Any) -> elsewise.Planner:
     """Return the same networks, with other settings for sampling."""
-    manifest = planner._manifest
-    update = {
-        "settings": manifest.settings.model_copy(update=changes),
-        "training": manifest.training.model_copy(update={"aim": aim or manifest.training.aim}),
-    }
-    return elsewise.Planner(manifest.model_copy(update=update), planner._arrays)
+    manifest = planner.fitted.manifest
+    found = manifest.training.model_copy(update={"target_value": aim} if aim else {})
+    update = {"settings": manifest.settings.model_copy(update=changes), "training": found}
+    return elsewise.Planner(decode(manifest.model_copy(update=update), encode(planner.fitted)))
 
 
 def tuned(planner: elsewise.Planner, make: Callable[[], gymnasium.Env]) -> elsewise.Planner:

@@ -22,6 +22,7 @@ from benchmarks.suites.suite import (
 from elsewise.core.actions import NONE, label_key
 from elsewise.deltas import splits
 from elsewise.deltas.scores import action_cosines, calibration_error
+from elsewise.model.actions import classify, name_actions
 from elsewise.recordings.pairs import Pairs, read_pairs
 
 ONE, COMBINED, MANY, MANY_COMBINED = SIMULATED = (
@@ -69,8 +70,10 @@ def _simulated(contestant: Contestant, job: Job, bench: Bench) -> Scores:
         model = elsewise.actions.fit(train, split=split, seed=job.seed, **contestant)
         scores["fit_cpu_seconds"] = time.process_time() - clock
         model.save(bench.workshop / "actions" / f"{job.method}-{job.family}", overwrite=True)
-        reading = model._read(test)[1]
-        named, confidence = (column.to_numpy() for column in model._named(reading.logits))
+        reading = classify(model.fitted, test)[1]
+        named, confidence = (
+            column.to_numpy() for column in name_actions(model.fitted.manifest, reading.logits)
+        )
         scores |= _extras(model, folder / "test", reading.take(unseen), truth[unseen], unseen)
         for title, rows in ("familiar", ~unseen), ("unseen", unseen):
             error = calibration_error(confidence[rows], (named == truth)[rows])

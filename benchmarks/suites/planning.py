@@ -117,7 +117,9 @@ METHODS = {
     ),
     "fed": _method("diffusion forcing, fed the inferred context", Contestant(_FORCING, tuned=True)),
     "diffuser": _method("Diffuser", Contestant(_BLIND | {"noise": "same"}, tuned=True)),
-    "cloning": _method("behaviour cloning", Contestant(_CLONING | {"ambition": 0}), (POINT, DOOR)),
+    "cloning": _method(
+        "behaviour cloning", Contestant(_CLONING | {"target_quantile": 0}), (POINT, DOOR)
+    ),
     "no_refinement": _method("no refinement", Contestant({"refine": False, "zigzag": False})),
     "same_noise": _method("same noise", Contestant({"noise": "same"})),
     "larger_context": _method("context of 8", Contestant({"context": 8})),

@@ -13,7 +13,8 @@ import elsewise
 from benchmarks import workshop
 from benchmarks.suites.suite import Bench, Job, Scores
 from elsewise.core.footage import Frames
-from elsewise.recordings import twins, write_video
+from elsewise.queries.keypoint_runs import KeypointPredictor
+from elsewise.recordings import write_video
 from elsewise.sim import metrics
 from elsewise.sim.metrics.pictures import Masks
 from elsewise.sim.scoring import video_cases
@@ -61,8 +62,8 @@ def varied(job: Job, bench: Bench, variant: str) -> Scores:
     from benchmarks.methods import keypoints
 
     train, test = (experiments(bench, job.family, part) for part in workshop.PARTS)
-    whole = _whole(bench, job.family, job.seed)._restager
-    return _flat(score_experiments(keypoints.varied(train, job.seed, variant, whole), test).table)
+    whole = _whole(bench, job.family, job.seed).fitted.parts.observation
+    return _flat(score_experiments(*keypoints.varied(train, job.seed, variant, whole), test).table)
 
 
 def copy(job: Job, bench: Bench, name: str) -> Scores:
@@ -77,7 +78,7 @@ def pixels(job: Job, bench: Bench) -> Scores:
     from benchmarks.methods.recurrent_pixels import train
 
     training = elsewise.read(experiments(bench, job.family, "train"))
-    clips = [training.footage[changed] for _, changed in twins(training.ids)]
+    clips = [training.footage[changed] for _, changed in training.pairs]
     cpu = time.process_time()
     roll = train(clips, job.seed, *(PAPER_PIXEL_BUDGET if bench.paper_scale else PIXEL_BUDGET))
     cost = {"fit_cpu_seconds": time.process_time() - cpu}
@@ -122,16 +123,17 @@ def fine_tuned(job: Job, bench: Bench) -> Scores:
     simulated = _whole(bench, "blocktower", job.seed)
     seen, held = _fold(job, bench)
     with warnings.catch_warnings(action="ignore", category=elsewise.ElsewiseWarning):
-        restager = elsewise.fit(seen, init=simulated, seed=job.seed)._restager
+        system = elsewise.fit(seen, init=simulated, seed=job.seed).fitted.system()
+    tracker, predictor = system.observation, KeypointPredictor.of(system)
 
     shown = []
 
     def draw(frames: Frames) -> tuple[Frames, Frames]:
-        points = restager.track(frames)
+        points = tracker.track(frames)
         # The confounders of the whole clip would hold the answer.
-        confounders = restager.confounders([restager.track(frames[: len(frames) // 3])])
-        predicted = restager.predict(confounders, points[:1], len(frames))[0]
-        drawn = restager.render(points, frames[0]), restager.render(predicted, frames[0])
+        confounders = predictor.confounders([tracker.track(frames[: len(frames) // 3])])
+        predicted = predictor.predict(confounders, points[:1], len(frames))[0]
+        drawn = tracker.draw(points, frames[0]), tracker.draw(predicted, frames[0])
         shown.append(np.hstack([frames, *drawn]))
         return drawn
 

@@ -14,15 +14,37 @@ if TYPE_CHECKING:
     from elsewise.model.planner import Planner
     from elsewise.model.world import WorldModel
     from elsewise.recordings import read
+    from elsewise.results.results import (
+        Answer,
+        Causes,
+        Check,
+        Edges,
+        Evaluation,
+        LocalEdges,
+        Outcome,
+        Report,
+        Result,
+        Scan,
+    )
     from elsewise.sim.scoring.score import score
     from elsewise.sim.simulation import demo, simulate
 
 __all__ = [
     "ActionModel",
+    "Answer",
+    "Causes",
+    "Check",
+    "Edges",
     "ElsewiseError",
     "ElsewiseWarning",
     "Episodes",
+    "Evaluation",
+    "LocalEdges",
+    "Outcome",
     "Planner",
+    "Report",
+    "Result",
+    "Scan",
     "WorldModel",
     "actions",
     "demo",
@@ -42,6 +64,18 @@ _HOMES = {
     "model.actions": ["ActionModel"],
     "model.world": ["WorldModel"],
     "recordings": ["read"],
+    "results.results": [
+        "Answer",
+        "Causes",
+        "Check",
+        "Edges",
+        "Evaluation",
+        "LocalEdges",
+        "Outcome",
+        "Report",
+        "Result",
+        "Scan",
+    ],
     "model.planner": ["Planner"],
     "fitting.world": ["fit"],
     "model.loading": ["load"],

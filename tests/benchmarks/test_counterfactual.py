@@ -1,6 +1,5 @@
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -14,13 +13,12 @@ from benchmarks.methods import keypoints, recurrent_pixels, weighing
 from benchmarks.outcomes import Cache
 from benchmarks.suites import SUITES, restaging
 from benchmarks.suites.suite import Bench, Job
-from elsewise.model.keypoint_model import KeypointModel
 from elsewise.recordings import footage_of
 from elsewise.sim import metrics
 from elsewise.sim.worlds import Experiment
 from tests.billiards import draw as table
 from tests.billiards import film_experiments
-from tests.sliders import Oracle, draw, write_sliders
+from tests.sliders import Oracle, as_model, draw, write_sliders
 
 SUITE = SUITES["counterfactual"]
 
@@ -60,8 +58,15 @@ def test_paper_scale_asks_for_the_papers_experiments(tmp_path):
     assert write.call_args.args[2:] == (14_000, 0, 75, 112)
 
 
-def test_a_keypoint_model_fills_its_columns_and_the_copies_agree_with_its_score(measure, sliders):
-    model = mock.Mock(KeypointModel, _restager=Oracle())
+@pytest.fixture
+def model():
+    with as_model(Oracle()) as own:
+        yield own
+
+
+def test_a_keypoint_model_fills_its_columns_and_the_copies_agree_with_its_score(
+    measure, sliders, model
+):
     fitted = mock.Mock(return_value=(model, {"fit_cpu_seconds": 1.0}))
     with mock.patch("benchmarks.methods.keypoints.fitted", fitted):
         scores = measure("elsewise")
@@ -78,12 +83,17 @@ def test_a_keypoint_model_fills_its_columns_and_the_copies_agree_with_its_score(
 
 def test_a_variant_without_confounders_keeps_the_keypoints_and_nothing_else(tmp_path):
     truth = film_experiments(tmp_path, 5)[0]
-    whole = elsewise.load(Path(__file__).parents[1] / "model/stored/format-4")._restager
-    recipe = whole.keypoints.recipe.model_copy(update={"motion_steps": (1, 1, 1), "rest_steps": 1})
-    whole = replace(whole, keypoints=whole.keypoints.model_copy(update={"recipe": recipe}))
-    varied, frames = keypoints.varied(tmp_path, 0, "no_confounders", whole), table(truth.observed)
+    whole = elsewise.load(
+        Path(__file__).parents[1] / "model/stored/format-4"
+    ).fitted.parts.observation
+    recipe = whole.spec.recipe.model_copy(update={"motion_steps": (1, 1, 1), "rest_steps": 1})
+    whole = replace(whole, spec=whole.spec.model_copy(update={"recipe": recipe}))
+    (varied, predictor), frames = (
+        keypoints.varied(tmp_path, 0, "no_confounders", whole),
+        table(truth.observed),
+    )
     assert np.array_equal(track := varied.track(frames), whole.track(frames))
-    assert varied.confounders([track]).shape == (1, 2, 2)
+    assert predictor.confounders([track]).shape == (1, 2, 2)
 
 
 def test_real_towers_are_held_out_and_give_only_their_first_third(measure, tmp_path):
@@ -91,14 +101,15 @@ def test_real_towers_are_held_out_and_give_only_their_first_third(measure, tmp_p
     (tmp_path / "models/blocktower-0").mkdir(parents=True)
     for number in range(3):
         write_frames(folder / f"{number}.mp4", slide(3 + number), 25)
-    restager = mock.Mock(wraps=Oracle())
+    oracle = mock.Mock(wraps=Oracle())
     with (
+        as_model(oracle) as model,
         mock.patch("elsewise.load"),
-        mock.patch("elsewise.fit", return_value=SimpleNamespace(_restager=restager)) as fit,
+        mock.patch("elsewise.fit", return_value=model) as fit,
     ):
         scores = measure("fine_tuned", "real_towers", "1")
     assert [video.stem for video in fit.call_args.args[0]] == ["0", "2"]
-    assert [len(track) for track in restager.confounders.call_args.args[0]] == [2]
+    assert [len(track) for track in oracle.confounders.call_args.args[0]] == [2]
     assert scores["psnr"] == pytest.approx(48.13, abs=0.01)
     # After t frames, 8 t of the 768 pixels differ in each square, by half of white, until t is 4.
     still = metrics.psnr(np.minimum(np.arange(1, 6), 4) * 16 / 768 / 4)

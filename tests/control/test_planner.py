@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 import elsewise
 from elsewise import ElsewiseError, ElsewiseWarning
 from elsewise.cli import main
-from elsewise.control.watcher import Watcher
+from elsewise.model.world import read_states
+from elsewise.storage.codecs import encode
 from elsewise.training.loop import Trainer
 from tests.acting import brief_planner, run_tank, tank
 from tests.billiards import draw, roll
-from tests.scenes import disc
 
 STORED = Path(__file__).parents[1] / "model/stored"
 TANK = {"controls": "push", "reward": "gain"}
@@ -54,7 +54,7 @@ def test_the_context_while_acting_is_the_one_that_training_saw(planner):
         [push], reward = planner.act([level], reward), -rng.random()
         rows.append((level, push, reward))
     log = pl.DataFrame(rows, ["level", "push", "gain"], orient="row")
-    episodes, policy = elsewise.read(log, controls="push", auxiliary="gain"), planner._brain
+    episodes, policy = elsewise.read(log, controls="push", auxiliary="gain"), planner.fitted.parts
     logs = PlannerLogs.of(
         episodes, policy.networks.units, policy.networks.settings, torch.device("cpu")
     )
@@ -146,7 +146,7 @@ def test_an_observation_in_other_units_gets_a_warning(planner):
 
 def test_saving_changes_no_action_and_other_commands_say_what_it_is(planner, tmp_path, capsys):
     planner.save(tmp_path)
-    assert json.loads((tmp_path / "model.json").read_bytes())["format_version"] == 5
+    assert json.loads((tmp_path / "model.json").read_bytes())["format_version"] == 7
     before, after = (run_tank(own, GUSTS[:6], 100) for own in (planner, elsewise.load(tmp_path)))
     assert np.array_equal(before, after)
     with pytest.raises(SystemExit, match="2"):
@@ -166,37 +166,39 @@ def test_a_fit_that_was_cut_off_resumes_to_the_whole_one(tmp_path, cut):
     log, options, calls = tank(15), TANK | {"steps": 10}, iter(range(10**6))
 
     def late(trainer):
-        trainer.cut_short = trainer.cut_short or next(calls) == cut
-        return trainer.cut_short
+        trainer.late = trainer.late or next(calls) == cut
+        return trainer.late
 
     with mock.patch.object(Trainer, "out_of_time", late):
         capped = brief_planner(log, out=tmp_path, **options)
-    assert "--resume" in capped._manifest.warnings[0]
-    assert capped._arrays["planner.log_spread"].std() > 0, "The plans got no share of the time."
+    assert "`resume=True`" in capped.fitted.manifest.warnings[0]
+    assert encode(capped.fitted)["planner.log_spread"].std() > 0, (
+        "The plans got no share of the time."
+    )
     with pytest.raises(ElsewiseError, match="other data or settings"):
         brief_planner(log, out=tmp_path, resume=True, seed=1, **options)
     resumed = brief_planner(log, out=tmp_path, resume=True, **options)
-    for name, array in brief_planner(log, **options)._arrays.items():
-        np.testing.assert_allclose(resumed._arrays[name], array, atol=1e-5, err_msg=name)
+    for name, array in encode(brief_planner(log, **options).fitted).items():
+        np.testing.assert_allclose(encode(resumed.fitted)[name], array, atol=1e-5, err_msg=name)
     assert not (tmp_path / "checkpoint.safetensors").exists()
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"controls": ()}, "Name them with --controls"),
-        ({"reward": "gian"}, "--reward names 'gian'.*Did you mean 'gain'"),
-        ({"reward": "push"}, "Both --controls and --reward"),
+        ({"controls": ()}, "Name them with `controls`"),
+        ({"reward": "gian"}, "`reward` names 'gian'.*Did you mean 'gain'"),
+        ({"reward": "push"}, "Both `controls` and `reward`"),
         ({"reward": "note"}, "'note' hold text"),
         ({"controls": "note"}, "'note' hold text"),
         ({"reward": "blank"}, "no numbers there"),
-        ({"goal": "push"}, "--goal names 'push'"),
-        ({"mode": "dream"}, "--mode should be"),
-        ({"horizon": 999}, "--horizon should be"),
-        ({"chunk": 7}, "--horizon 7"),
-        ({"candidates": 4}, "needs --world"),
-        ({"resume": True}, "--resume needs"),
-        ({"world": STORED / "format-1"}, "Drop --controls"),
+        ({"goal": "push"}, "`goal` names 'push'"),
+        ({"mode": "dream"}, "`mode` should be"),
+        ({"horizon": 999}, "`horizon` should be"),
+        ({"chunk": 7}, "`horizon=7`"),
+        ({"candidates": 4}, "needs `world`"),
+        ({"resume": True}, "`resume=True` needs"),
+        ({"world": STORED / "format-1"}, "Drop `controls`"),
         ({}, "at least 200 complete rows.*have 145"),
     ],
 )
@@ -218,28 +220,13 @@ def test_a_world_model_picks_the_plans_that_lead_to_reward(quick_fit, tmp_path):
     assert abs(run_tank(planner, 0, [100] * 12)[4:] - 100).max() < 4
     planner.reset()
     planner.act([110.0])
-    pilot, plans = planner._flight.pilot, torch.zeros(3, 6, 3)
+    pilot, plans = planner._session, torch.zeros(3, 6, 3)
     plans[:, :, :1] = pilot.units.actions(np.outer([0, -1, 1], np.eye(6)[0])[..., None])
     states = pilot.units.states(np.array([[110.0]]))
     situation = Situation(states, pilot.belief, pilot.history, states).take(torch.zeros(3).long())
     assert pilot.ranker.scores(situation, plans).argsort().tolist() == [2, 0, 1]
-    with pytest.raises(ElsewiseError, match="--ignore gain"):
+    with pytest.raises(ElsewiseError, match="`ignore='gain'`"):
         elsewise.planner.fit(log, world=quick_fit(log, controls="push"), reward="gain")
-
-
-def test_states_from_one_observation_at_a_time_are_those_of_encode():
-    time = np.arange(8)
-    channels = elsewise.load(STORED / "format-2-channels")
-    log = pl.read_csv(STORED / "channels.csv")
-    video = disc(12 + 3 * np.sin(time / 4), 10 + 2 * np.cos(time / 3), size=(20, 24))
-    balls = draw(roll(10, 22, 8, 1.2, True))
-    for model, data, rows in (
-        (channels, log, log[channels._perceiver.source.states].to_numpy()),
-        (elsewise.load(STORED / "format-2-video"), video, video),
-        (elsewise.load(STORED / "format-4"), balls, balls),
-    ):
-        watcher, expected = Watcher(model._perceiver), model.encode(data)[model.states]
-        np.testing.assert_allclose([watcher.see(row) for row in rows], expected, atol=0.02)
 
 
 @pytest.mark.parametrize("stored", ["format-3", "format-4"])
@@ -252,11 +239,11 @@ def test_every_kind_of_dynamics_gives_a_ranker_its_own_forecast(stored):
 
     world = elsewise.load(STORED / stored)
     data = STORED / "drives.csv" if stored == "format-3" else draw(roll(10, 40, 8, 1.2, True))
-    rows, split = world._read(data).variables[:14], len(world.states)
+    rows, split = read_states(world.fitted, data).variables[:14], len(world.states)
     units = SimpleNamespace(turning=np.zeros(split, bool), states=torch.tensor)
-    ranker = Ranker(SimpleNamespace(networks=SimpleNamespace(units=units)), world)
+    ranker = Ranker(SimpleNamespace(networks=SimpleNamespace(units=units)), world.fitted.system())
     for row in rows[:12]:
         ranker.see(row[None, :split])
         ranker.do(row[None, split:])
     miss = ranker._outcomes(rows[None, 11:13, split:])[0, 0].numpy() - rows[12, :split]
-    assert np.median(np.abs(miss) / world._manifest.scaling.scale[:split]) < 0.5
+    assert np.median(np.abs(miss) / world.fitted.manifest.scaling.scale[:split]) < 0.5

@@ -1,4 +1,5 @@
 import contextlib
+import math
 
 import pytest
 from hypothesis import given
@@ -55,9 +56,12 @@ def test_mistakes_are_named(text, message):
 
 
 @given(st.lists(st.sampled_from(["fan", "gear", *"=+*-@: 1.e\n", "inf", "low"])).map("".join))
-def test_any_text_is_a_change_to_a_known_column_or_a_clear_error(text):
+def test_any_text_is_refused_or_is_a_finite_change_to_the_column_that_it_starts_with(text):
     with contextlib.suppress(ElsewiseError):
-        assert Intervention.parse(text, COLUMNS).variable in ("fan", "gear")
+        change = Intervention.parse(text, COLUMNS)
+        assert text.strip().startswith(change.variable) and "=" in text
+        assert math.isfinite(change.value)
+        assert (change.first is not None or change.stop is not None) <= ("@" in text)
 
 
 @given(st.floats(allow_nan=False, allow_infinity=False), st.integers(0, 99), st.integers(1, 99))

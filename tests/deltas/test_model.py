@@ -12,6 +12,7 @@ import elsewise
 from elsewise import ElsewiseError
 from elsewise.cli import main
 from elsewise.recordings import write_video
+from elsewise.storage.codecs import decode, encode
 from tests import shapes
 from tests.scenes import shortened
 
@@ -39,7 +40,10 @@ def test_swapped_pictures_give_the_opposite_embedding_and_action(named):
     assert there == pytest.approx(-back, abs=1e-5) and np.abs(there).max() > 0.01
     reverse = {"grow": "shrink", "shrink": "grow", "light": "dim", "dim": "light"}
     assert (named.model.predict(swapped)["action"] == table["action"].replace(reverse)).mean() > 0.9
-    cosines, place = named.model._manifest.training.unfamiliar.cosines, named.model.actions.index
+    cosines, place = (
+        named.model.fitted.manifest.training.unfamiliar.cosines,
+        named.model.actions.index,
+    )
     assert all(cosines[place(a)][place(b)] < -0.8 for a, b in reverse.items())
 
 
@@ -49,7 +53,7 @@ def test_the_most_similar_pairs_show_the_same_action(named):
     assert found.row(0)[:2] == named.table.row(2)[:2] and found["similarity"][0] > 0.9999
     assert found["action"].to_list() == ["light"] * 8
     assert found["similarity"].is_sorted(descending=True)
-    with pytest.raises(ElsewiseError, match="--after: there is no picture"):
+    with pytest.raises(ElsewiseError, match="`after`: there is no picture"):
         named.model.similar(named.test, before=ends["before"], after="lost.png")
 
 
@@ -95,7 +99,7 @@ def test_the_report_shows_both_trials_and_keeps_labels_as_text(named, tmp_path):
     with shortened(0.05), pytest.warns(elsewise.ElsewiseWarning, match="Fewer than 10"):
         model = elsewise.actions.fit(tmp_path, **shapes.SMALL)
     assert "&lt;b&gt;x" in model._report and "<b>x" not in model._report
-    assert model._manifest.training.familiar.pairs == 12
+    assert model.fitted.manifest.training.familiar.pairs == 12
 
 
 def test_a_large_change_of_no_known_kind_is_not_none(named, tmp_path):
@@ -111,18 +115,21 @@ def test_split_pairs_have_no_say_in_the_model(named, tmp_path):
     shutil.copytree(named.test, tmp_path / "pairs")
     with shortened(0.1):
         first = elsewise.actions.fit(tmp_path / "pairs", split="systematic", **shapes.SMALL)
-        held = pl.col("object").is_in(first._manifest.training.unfamiliar.held_out)
+        held = pl.col("object").is_in(first.fitted.manifest.training.unfamiliar.held_out)
         wrong = pl.when(held).then(pl.lit("dim")).otherwise("action").alias("action")
         named.table.with_columns(wrong).write_csv(tmp_path / "pairs/pairs.csv")
         second = elsewise.actions.fit(tmp_path / "pairs", split="systematic", **shapes.SMALL)
-    assert all(np.array_equal(array, second._arrays[key]) for key, array in first._arrays.items())
-    assert first._manifest.training.temperature == second._manifest.training.temperature
+    assert all(
+        np.array_equal(array, encode(second.fitted)[key])
+        for key, array in encode(first.fitted).items()
+    )
+    assert first.fitted.manifest.training.temperature == second.fitted.manifest.training.temperature
 
 
 def test_a_capped_fit_answers_and_resumes_to_the_unbroken_one(named, tmp_path):
     options = shapes.SMALL | {"out": tmp_path / "model"}
     with shortened(0.1):
-        with pytest.warns(elsewise.ElsewiseWarning, match="--minutes cap"):
+        with pytest.warns(elsewise.ElsewiseWarning, match="`minutes` cap"):
             capped = elsewise.actions.fit(named.test, minutes=1e-6, **options)
         assert len(capped.predict(named.test)) == 120
         resumed = elsewise.actions.fit(named.test, resume=True, **options)
@@ -133,12 +140,12 @@ def test_a_capped_fit_answers_and_resumes_to_the_unbroken_one(named, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"pooling": "global"}, "Leave --patches out"),
+        ({"pooling": "global"}, "Leave `patches` out"),
         ({"finetune": 1}, "nothing to fine-tune"),
-        ({"finetune": "some"}, "--finetune"),
+        ({"finetune": "some"}, "`finetune`"),
         ({"backbone": "flow"}, "actions need patches"),
-        ({"split": "random"}, "--split"),
-        ({"device": "abacus"}, "--device"),
+        ({"split": "random"}, "`split`"),
+        ({"device": "abacus"}, "`device="),
     ],
 )
 def test_a_wrong_option_is_named(named, options, message):
@@ -167,11 +174,14 @@ def test_each_transformer_gives_a_model_that_loads_as_it_was_tuned(named, tmp_pa
     loaded = elsewise.load(tmp_path / "m")
     embeddings = loaded.embed(named.test).table[:, 2:].to_numpy()
     assert np.abs(embeddings[5::6]).max() < 1e-6 < np.abs(embeddings[::6]).max(1).min()
-    blocks = {name.split(".")[1] for name in model._arrays if name.startswith("tuned.")}
+    np.testing.assert_allclose(model.embed(named.test).table[:, 2:], embeddings, atol=1e-5)
+    blocks = {name.split(".")[1] for name in encode(model.fitted) if name.startswith("tuned.")}
     assert blocks == {1: {"1"}, "all": {"0", "1"}, None: set()}[options.get("finetune")]
     if blocks:
-        frozen = {k: array for k, array in model._arrays.items() if not k.startswith("tuned.")}
-        other = elsewise.ActionModel(model._manifest, frozen).embed(named.test)
+        frozen = {
+            k: array for k, array in encode(model.fitted).items() if not k.startswith("tuned.")
+        }
+        other = elsewise.ActionModel(decode(model.fitted.manifest, frozen)).embed(named.test)
         assert np.abs(other.table[:, 2:].to_numpy() - embeddings).max() > 1e-6
 
 

@@ -5,7 +5,7 @@ import torch
 from elsewise import ElsewiseError
 from elsewise.core.channels import Scaling, Series
 from elsewise.core.episodes import episodes_of
-from elsewise.dynamics.attention.base import fit_frame
+from elsewise.dynamics.attention.base import fit_base
 from elsewise.dynamics.attention.model import SparseAttention
 from elsewise.dynamics.attention.objects import guess_objects, parse_objects
 from elsewise.dynamics.attention.weights import Weights
@@ -26,13 +26,13 @@ def untrained(series, objects=(), forbidden=None):
     n_variables, n_states = len(series.scaling.variables), series.scaling.n_states
     forbidden = np.zeros((n_variables, n_states), bool) if forbidden is None else forbidden
     lags = [(variable, 1) for variable in range(n_variables)]
-    frame = fit_frame(series, series.rows_after(1), lags, objects, forbidden)
+    frame = fit_base(series, series.rows_after(1), lags, objects, forbidden)
     weights = Weights.fresh(wire(frame, objects), frame, forbidden, 2, 1, np.random.default_rng(0))
     return SparseAttention(frame, weights.heads().detached())
 
 
 def step(dynamics, rows):
-    n_states = dynamics.frame.scaling.n_states
+    n_states = dynamics.base.scaling.n_states
     asked = dynamics.start(rows[:, :2]), rows[:, 1, :n_states], rows[:, 2, n_states:]
     return asked, dynamics.step(*asked, torch.ones(len(rows), 3).double())[1]
 
@@ -43,7 +43,7 @@ def first_rows(series):
 
 def test_a_position_that_only_adds_up_its_velocity_gets_no_head():
     episodes, series = recorded("wind")
-    frame = untrained(series).frame
+    frame = untrained(series).base
     assert [episodes.layout.states[k] for k in frame.free] == ["vx", "vy"]
     scale = series.scaling.scale
     assert float(frame.follows[0, 0]) * scale[0] / scale[2] == pytest.approx(0.1)

@@ -1,4 +1,3 @@
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -10,10 +9,11 @@ from elsewise import ElsewiseError
 from elsewise.cli import main
 from elsewise.evaluation.adapter import EnvAdapter
 from tests.acting import brief_planner
+from tests.outside import DATA
 
 gymnasium = pytest.importorskip("gymnasium")
 spaces = gymnasium.spaces
-DOOR = Path(__file__).parents[3] / "shared/data/robots/minari_door_human"
+DOOR = DATA / "robots/minari_door_human"
 
 
 @pytest.fixture(scope="module")
@@ -88,8 +88,8 @@ def test_the_command_writes_a_picture_and_a_video(folder, tmp_path, capsys):
         ({"env": "point-wnid"}, "Cannot make the environment.*'point-wind'"),
         ({"env": "no_such_module:Thing-v0"}, "Cannot make the environment"),
         ({"env": 3}, "env should be a name"),
-        ({"episodes": 0}, "--episodes must be at least 1"),
-        ({"video": "run.avi"}, "--video run.avi names no format"),
+        ({"episodes": 0}, "`episodes` must be at least 1"),
+        ({"video": "run.avi"}, "run.avi'` names no format"),
         ({"out": "returns.doc"}, "names no format"),
     ],
 )

@@ -13,7 +13,7 @@ CHAIN = {("u", "a"), ("a", "b"), ("v", "c")}
 
 
 def warnings_of(model):
-    return " ".join(model._manifest.warnings)
+    return " ".join(model.fitted.manifest.warnings)
 
 
 def test_constants_get_no_edges_and_keep_their_value(quick_fit):
@@ -110,13 +110,13 @@ def test_switches_counters_and_rare_events_fit_with_all_parts():
     ("frame", "options", "message"),
     [
         (chain(rows=3, episodes=2), {}, "need at least 20"),
-        (chain(rows=30, episodes=2), {"lags": 25}, "lower --lags"),
+        (chain(rows=30, episodes=2), {"lags": 25}, "lower `lags`"),
         (chain(rows=1, episodes=50), {}, "two complete rows"),
         (pl.DataFrame({"x": [1.0] * 50}), {}, "No state varies"),
-        (chain(), {"lags": 0}, "--lags should be greater than or equal to 1"),
-        (chain(), {"minutes": -1}, "--minutes"),
-        (chain(), {"device": "tpu"}, "--device 'tpu' is not available"),
-        (chain(), {"resume": True}, "--resume needs"),
+        (chain(), {"lags": 0}, "`lags` should be greater than or equal to 1"),
+        (chain(), {"minutes": -1}, "`minutes`"),
+        (chain(), {"device": "tpu"}, "`device='tpu'` is not available"),
+        (chain(), {"resume": True}, "`resume=True` needs"),
     ],
 )
 def test_what_cannot_be_fitted_says_why(frame, options, message):

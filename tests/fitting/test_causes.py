@@ -26,9 +26,9 @@ def correlation(model, data, true):
         (drives(episodes=7).frame, {"parameters": 4}, "at least 8 episodes"),
         (drives(rows=6).frame, {"parameters": 1}, "of 10 or more complete rows .* have 0"),
         (drives(episodes=1, rows=90).frame, {"context": 1}, "at least 400 rows .* have 89"),
-        (SMALL.frame, {"parameters": 17}, "--parameters should be less than or equal to 16"),
-        (SMALL.frame, {"context": -1}, "--context should be greater"),
-        (SMALL.frame, {"objects": ["a", "b"]}, "Add --parameters"),
+        (SMALL.frame, {"parameters": 17}, "`parameters` should be less than or equal to 16"),
+        (SMALL.frame, {"context": -1}, "`context` should be greater"),
+        (SMALL.frame, {"objects": ["a", "b"]}, "Add `parameters="),
         (SMALL.frame.rename({"b": "Context_0"}), {"context": 1}, "Rename those columns"),
         (SMALL.frame.select("episode", "u", a=pl.col("u").cum_sum()), {"context": 1}, "exactly"),
     ],
@@ -40,10 +40,10 @@ def test_what_cannot_show_hidden_causes_is_refused(data, options, message):
 
 def test_a_plain_fit_suggests_hidden_causes_only_where_there_are_some(quick_fit, chain_model):
     def hints(model):
-        return [text for text in model._manifest.warnings if "unrecorded" in text]
+        return [text for text in model.fitted.manifest.warnings if "unrecorded" in text]
 
     (hint,) = hints(quick_fit(drives().frame.drop("b"), controls="u"))
-    assert "'a': try --parameters 1" in hint
+    assert "'a': try `parameters=1`" in hint
     assert not hints(chain_model)
 
 
@@ -71,7 +71,7 @@ def test_worse_forecasts_leave_the_plain_mechanisms_to_answer(quick_fit):
     plain = quick_fit(SMALL.frame, controls="u")
     with brief_causes(100), mock.patch.object(Assessment, "error_beside", return_value=1.3):
         model = quick_fit(SMALL.frame, controls="u", parameters=1)
-    assert any("30% worse with hidden causes" in text for text in model._manifest.warnings)
+    assert any("30% worse with hidden causes" in text for text in model.fitted.manifest.warnings)
     assert model.forecast(SMALL.frame, 10).table.equals(plain.forecast(SMALL.frame, 10).table)
     assert ("parameter_0", "a") in edges(model)
     assert effect(model.whatif(SMALL.frame, 10, do="parameter_0+=1"), "a").any()
@@ -100,7 +100,7 @@ def test_a_resumed_fit_equals_an_unbroken_one(tmp_path):
 
 def test_the_cap_on_time_still_returns_a_working_model():
     model = elsewise.fit(SMALL.frame, controls="u", parameters=1, context=1, minutes=1e-6)
-    assert any("--minutes cap" in text for text in model._manifest.warnings)
+    assert any("`minutes` cap" in text for text in model.fitted.manifest.warnings)
     assert np.isfinite(model.forecast(SMALL.frame, 10)["mean"].to_numpy()).all()
 
 
@@ -110,7 +110,7 @@ def test_fine_tuning_keeps_what_the_parameters_mean(kicked):
         tuned = elsewise.fit(other.frame, init=kicked)
     before, after = (m.parameters(other.frame).table.drop("episode") for m in (kicked, tuned))
     np.testing.assert_allclose(after, before, atol=0.3)
-    with pytest.raises(ElsewiseError, match="Drop --context"):
+    with pytest.raises(ElsewiseError, match="Drop `context`"):
         elsewise.fit(other.frame, init=kicked, context=1)
 
 
@@ -122,7 +122,7 @@ def test_positions_alone_get_a_second_lag(quick_fit):
     data = pl.DataFrame({"episode": np.repeat(np.arange(60), 40), "x": x.ravel(), "u": u.ravel()})
     with brief_causes(250):
         model = quick_fit(data, controls="u", parameters=1, graph_only=True)
-    assert model._encoder.base.max_lag == 2
+    assert model.fitted.system(hidden=True).dynamics.base.max_lag == 2
     assert correlation(model, data, gain) > 0.97
 
 

@@ -9,6 +9,7 @@ import torch
 import elsewise
 from elsewise.core.settings import Settings, StateSettings
 from elsewise.fitting.placement import training_device
+from elsewise.fitting.source import Source
 from elsewise.training.devices import choose_device
 from tests import shapes
 from tests.acting import brief_planner, run_tank, tank
@@ -59,10 +60,10 @@ def gpus():
 @pytest.mark.parametrize(
     ("device", "options", "message"),
     [
-        ("mps", {}, "mps has no double precision"),
-        ("mps", {"states": 2}, "mps has no double precision"),
-        ("cuda", {"graph_only": True}, "cuda would have nothing to do"),
-        ("cuda", {"graph_only": True, "context": 1}, "cuda would have nothing to do"),
+        ("mps", {}, "'mps'` has no double precision"),
+        ("mps", {"states": 2}, "'mps'` has no double precision"),
+        ("cuda", {"graph_only": True}, "'cuda'` would have nothing to do"),
+        ("cuda", {"graph_only": True, "context": 1}, "'cuda'` would have nothing to do"),
     ],
 )
 def test_a_named_device_that_would_stay_idle_is_refused(gpus, device, options, message):
@@ -72,19 +73,19 @@ def test_a_named_device_that_would_stay_idle_is_refused(gpus, device, options, m
 
 def test_a_fit_says_what_stays_on_the_processor(gpus):
     plain, network = StateSettings(), StateSettings(backbone="dinov2")
-    with pytest.warns(elsewise.ElsewiseWarning, match="mps runs the backbone"):
-        assert training_device("mps", Settings(), network, "video", None) == "cpu"
+    with pytest.warns(elsewise.ElsewiseWarning, match="'mps'` runs the backbone"):
+        assert training_device("mps", Settings(), Source("video", network), None) == "cpu"
     with pytest.warns(elsewise.ElsewiseWarning, match="Hidden causes train on the processor"):
-        assert training_device("cuda", Settings(context=1), plain, "none", None) == "cuda"
+        assert training_device("cuda", Settings(context=1), Source("none", plain), None) == "cuda"
 
 
 @pytest.mark.parametrize("large", [False, True])
 def test_a_planner_takes_the_named_device_or_refuses_it(gpus, large):
-    with pytest.raises(elsewise.ElsewiseError, match="mps has no double precision"):
+    with pytest.raises(elsewise.ElsewiseError, match="'mps'` has no double precision"):
         elsewise.planner.fit("absent.csv", large=large, device="mps")
     with (
         mock.patch(
-            "elsewise.control.diffusion.policy.learn_brain", side_effect=KeyboardInterrupt
+            "elsewise.control.diffusion.policy.learn_policy", side_effect=KeyboardInterrupt
         ) as learn,
         pytest.raises(KeyboardInterrupt),
     ):
@@ -94,7 +95,7 @@ def test_a_planner_takes_the_named_device_or_refuses_it(gpus, large):
 
 @pytest.mark.parametrize(("fit", "flag"), [(elsewise.fit, "init"), (elsewise.planner.fit, "world")])
 def test_an_earlier_models_backbone_runs_on_the_named_device(fit, flag):
-    home = "elsewise.observation.backbones.registry.restore_backbone"
+    home = "elsewise.observation.learned.observation.restore_backbone"
     with (
         mock.patch(home, side_effect=KeyboardInterrupt) as restore,
         pytest.raises(KeyboardInterrupt),

@@ -12,6 +12,7 @@ from elsewise.cli import main
 from elsewise.fitting.keypoints import held_rows
 from elsewise.recordings import write_video
 from elsewise.sim.scoring.video_cases import frames_of
+from elsewise.storage.codecs import decode, encode
 from tests.billiards import RATE, RED, SIZE, STEPS, brief_keypoints, draw, roll
 
 NUMBERS = 5
@@ -20,7 +21,7 @@ BRIEFEST = {"picture_steps": 8, "motion_steps": (3, 2, 2), "rest_steps": 2}
 
 def order(model):
     """Return the keypoints of red and of blue."""
-    return np.argsort([-kind.colour[0] for kind in model._keypoints.kinds])
+    return np.argsort([-kind.colour[0] for kind in model.fitted.manifest.keypoints.kinds])
 
 
 def places(model, values):
@@ -64,10 +65,10 @@ def test_a_removed_ball_stays_away(billiards):
 
 
 def test_what_does_not_move_is_drawn_as_it_was_at_any_size(billiards):
-    restager, rng = billiards.model._restager, np.random.default_rng(0)
+    tracker, rng = billiards.model.fitted.parts.observation, np.random.default_rng(0)
     large = draw(billiards.truth[0].observed[:1])[0].repeat(3, 0).repeat(3, 1)
     large += rng.integers(0, 8, large.shape, np.uint8)
-    assert np.array_equal(restager.render(restager.track([large]), large)[0], large)
+    assert np.array_equal(tracker.draw(tracker.track([large]), large)[0], large)
 
 
 def test_the_parameters_hold_the_mass_and_the_first_velocity(billiards):
@@ -150,11 +151,11 @@ def test_local_edges_join_the_balls_only_when_they_are_near(billiards):
         ({"start": np.zeros(SIZE)}, "uint8"),
         ({"start": [[1, 2], [3]]}, "uint8"),
         ({"start": "absent.png"}, "Cannot read"),
-        ({"start": None}, "either --from"),
+        ({"start": None}, "either `from_="),
         ({"from_": 5}, "not both"),
-        ({"steps": 0}, "--steps must be"),
-        ({"steps": 10**9}, "--steps must be"),
-        ({"do": "state_0=3"}, "use --from"),
+        ({"steps": 0}, "`steps` must be"),
+        ({"steps": 10**9}, "`steps` must be"),
+        ({"do": "state_0=3"}, "use `from_`"),
         ({"out": "outcome.png"}, "names no format"),
     ],
 )
@@ -184,8 +185,8 @@ def test_what_the_model_cannot_know_is_warned_of(billiards):
 def test_commands_that_need_another_kind_of_model_say_so(billiards, chain_model):
     model, video = billiards.model, billiards.test / "0/ab/rgb.mp4"
     for message, call in {
-        "--perception keypoints": lambda: chain_model.whatif(video, start=video),
-        "--episode": lambda: model.whatif(billiards.test, start=video),
+        "`perception='keypoints'`": lambda: chain_model.whatif(video, start=video),
+        "`episode`": lambda: model.whatif(billiards.test, start=video),
         "no context": lambda: model.context(video),
         "no spread": lambda: model.parameters(video, spread=True),
         "take no names": lambda: elsewise.name(model, pl.DataFrame({"step": [0]})),
@@ -197,12 +198,12 @@ def test_commands_that_need_another_kind_of_model_say_so(billiards, chain_model)
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"states": 4}, "--keypoints N"),
-        ({"backbone": "pixels"}, "--backbone does not go"),
-        ({"context": 1}, "--context does not go"),
-        ({"forbid": "state_0->state_5"}, "--forbid does not go"),
-        ({"keypoints": 99}, "--keypoints should be"),
-        ({"perception": "video", "large": True}, "--large serves"),
+        ({"states": 4}, "`keypoints=N`"),
+        ({"backbone": "pixels"}, "`backbone` does not go"),
+        ({"context": 1}, "`context` does not go"),
+        ({"forbid": "state_0->state_5"}, "`forbid` does not go"),
+        ({"keypoints": 99}, "`keypoints` should be"),
+        ({"perception": "video", "large": True}, "`large` serves"),
     ],
 )
 def test_flags_that_do_not_go_with_keypoints_are_refused(billiards, options, message):
@@ -237,7 +238,7 @@ def test_plain_clips_with_a_control_and_balls_of_one_colour(quick_fit, tmp_path)
     )
     with brief_keypoints(picture_steps=80, motion_steps=(120, 10, 10)):
         model = quick_fit(tmp_path, perception="keypoints", controls="push")
-    assert [kind.count for kind in model._keypoints.kinds] == [2]
+    assert [kind.count for kind in model.fitted.manifest.keypoints.kinds] == [2]
     ends = {}
     for value in (-1, 1):
         answer = model.forecast(tmp_path, 10, steps=6, do=f"push={value}")
@@ -255,11 +256,12 @@ def test_fine_tuning_keeps_each_keypoint_on_its_ball(billiards, quick_fit, tmp_p
             frames = draw(run, ((200, 80, 30), (30, 130, 210)), shift=4)[:, :, :40]
             write_video(frames, tmp_path / f"{name}{number}.mp4", RATE, quality=4)
     earlier = elsewise.load(billiards.root / "model")
-    brief = earlier._keypoints.recipe.model_copy(
+    brief = earlier.fitted.manifest.keypoints.recipe.model_copy(
         update={"picture_steps": 40, "motion_steps": (3, 2, 2)}
     )
-    keypoints = earlier._keypoints.model_copy(update={"recipe": brief})
-    earlier._manifest = earlier._manifest.model_copy(update={"keypoints": keypoints})
+    keypoints = earlier.fitted.manifest.keypoints.model_copy(update={"recipe": brief})
+    manifest = earlier.fitted.manifest.model_copy(update={"observation": keypoints})
+    earlier = elsewise.WorldModel(decode(manifest, encode(earlier.fitted)))
     with brief_keypoints():
         model = quick_fit(tmp_path, init=earlier)
     assert order(model).tolist() == order(earlier).tolist()
@@ -287,7 +289,7 @@ def test_a_graph_alone_has_keypoints_and_no_answers(few, quick_fit):
     assert len(model.states) == 3 * NUMBERS
     video = few / "<i>0/ab/rgb.mp4"
     for call in (lambda: model.whatif(video, start=video), lambda: model.parameters(video)):
-        with pytest.raises(ElsewiseError, match="--graph-only"):
+        with pytest.raises(ElsewiseError, match="`graph_only=True`"):
             call()
 
 
@@ -298,9 +300,12 @@ def test_a_fit_with_late_keypoints_answers_and_resumes_to_the_whole_one(
         with mock.patch("elsewise.fitting.keypoints._PICTURE_SHARE", 0):
             capped = quick_fit(few, out=tmp_path, minutes=60)
         resumed = quick_fit(few, out=tmp_path, resume=True)
-    assert "--resume" in capped._manifest.warnings[-1]
+    assert "`resume=True`" in capped.fitted.manifest.warnings[-1]
     assert len(capped.forecast(few / "<i>0/ab/rgb.mp4", 9)) == 5 * 2 * NUMBERS
-    assert all(np.array_equal(own, resumed._arrays[name]) for name, own in hasty._arrays.items())
+    assert all(
+        np.array_equal(own, encode(resumed.fitted)[name])
+        for name, own in encode(hasty.fitted).items()
+    )
 
 
 def test_the_report_shows_held_out_runs_and_escapes_their_names(billiards, hasty):

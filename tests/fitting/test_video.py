@@ -141,7 +141,7 @@ def test_the_commands_name_and_encode(puck, tmp_path, capsys, monkeypatch):
 def test_fine_tuning_keeps_the_states(puck, quick_fit):
     tuned = quick_fit(puck.test, init=puck.model)
     assert tuned.encode(puck.test).table.equals(puck.model.encode(puck.test).table)
-    with pytest.raises(elsewise.ElsewiseError, match="Drop --states"):
+    with pytest.raises(elsewise.ElsewiseError, match="Drop `states`"):
         quick_fit(puck.test, init=puck.model, states=3)
 
 
@@ -151,8 +151,11 @@ def test_logged_columns_stay_the_states_unless_frames_are_asked_for(puck, quick_
     assert of_columns.encode(puck.test / "log.csv").table.height == 200
     with brief_training(16):
         of_frames = quick_fit(puck.test, states=2, auxiliary="time,episode", graph_only=True)
-    assert any("left out: 'push'" in warning for warning in of_frames._manifest.warnings)
-    assert set(of_frames._manifest.perception.identification.auxiliaries) == {"time", "episode"}
+    assert any("left out: 'push'" in warning for warning in of_frames.fitted.manifest.warnings)
+    assert set(of_frames.fitted.manifest.perception.identification.auxiliaries) == {
+        "time",
+        "episode",
+    }
 
 
 def test_a_still_video_is_refused(quick_fit):
@@ -170,7 +173,7 @@ def test_motion_unlike_the_fitted_is_warned_of(puck):
 def test_surplus_states_are_marked_and_cause_nothing(puck, quick_fit):
     with brief_training():
         model = quick_fit(puck.root / "train", controls="push", states=9)
-    found = model._manifest.perception.identification
+    found = model.fitted.manifest.perception.identification
     spare = [
         name for name, check in zip(model.states, found.states, strict=True) if check.redundant
     ]

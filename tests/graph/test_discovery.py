@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy import integrate
 
 import elsewise
-from elsewise.core.channels import Scaling, Series
+from elsewise.core.observation import Columns
 from elsewise.core.settings import Settings
 from elsewise.fitting.structure import find_structure
 from elsewise.sim.worlds import Network, Thermostat, Unrelated
@@ -17,7 +17,7 @@ LAGGED = "lagged"
 
 def structure(data, **options):
     episodes = elsewise.read(data, controls=options.pop("controls", ()))
-    return find_structure(Series.of(episodes, Scaling.of(episodes)), episodes, Settings(**options))
+    return find_structure(Columns(episodes.layout), episodes, None, Settings(**options))
 
 
 def found(data, **options):

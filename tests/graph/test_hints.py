@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from elsewise.core.channels import Scaling, Series
 from elsewise.core.episodes import episodes_of
+from elsewise.core.observation import Columns
 from elsewise.core.settings import Settings
 from elsewise.fitting.structure import find_structure
 from elsewise.graph.hints import Hint, Hints, describe_hints, suggest_hidden_causes
@@ -14,9 +14,8 @@ FIRST = Hint(states=(0,), count=1)
 
 
 def suggested(episodes):
-    series = Series.of(episodes, Scaling.of(episodes))
-    structure = find_structure(series, episodes, Settings())
-    return suggest_hidden_causes(series, structure.source[0], episodes.bounds, structure.graph)
+    found = find_structure(Columns(episodes.layout), episodes, None, Settings())
+    return suggest_hidden_causes(found.series, found.tests, episodes.bounds, found.graph)
 
 
 def hints(runs):
@@ -129,5 +128,5 @@ def test_each_kind_is_one_sentence_with_its_remedy():
     names = list("abcdefg")
     assert describe_hints(Hints(), names) == ()
     parameters, context = describe_hints(Hints(Hint(tuple(range(6)), 3), Hint((6,), 1)), names)
-    assert "'a', 'b', 'c', 'd' and 2 more" in parameters and "--parameters 3" in parameters
-    assert "'g'" in context and "--context 1" in context
+    assert "'a', 'b', 'c', 'd' and 2 more" in parameters and "`parameters=3`" in parameters
+    assert "'g'" in context and "`context=1`" in context

@@ -26,7 +26,7 @@ def test_each_parameter_is_found_and_the_spare_one_is_dropped(kicked, names):
     assert table["episode"].to_list() == [str(k) for k in range(30)]
     for name, true in zip(names, (NEW.gain, NEW.kick), strict=True):
         assert abs(np.corrcoef(table[name], true)[0, 1]) > 0.97
-    assert any("need only 2: 1 went unused" in text for text in kicked._manifest.warnings)
+    assert any("need only 2: 1 went unused" in text for text in kicked.fitted.manifest.warnings)
 
 
 def test_the_graph_says_what_each_drives_and_that_both_are_identifiable(kicked, names):
@@ -131,11 +131,11 @@ def test_an_untested_value_warns(kicked):
         (lambda m: m.whatif(NEW.frame, 20, do="parameter_0=episode:77"), "names '77'"),
         (lambda m: m.whatif(NEW.frame, 20, do="parameter_0+=episode:7"), "Use = alone"),
         (lambda m: m.whatif(NEW.frame, 20, do="parameter_2=1"), "Did you mean 'parameter_"),
-        (lambda m: m.whatif(NEW.frame, 20, do="parameter_0=1@5:30"), "before --from 20"),
-        (lambda m: m.context(NEW.frame), "Fit it with --context K"),
+        (lambda m: m.whatif(NEW.frame, 20, do="parameter_0=1@5:30"), "before `from_=20`"),
+        (lambda m: m.context(NEW.frame), "Fit it with `context=K`"),
         (lambda m: m.graph(step=3), "need recordings"),
         (lambda m: m.graph(NEW.frame, step=40), "from 0 to 39"),
-        (lambda m: m.graph(NEW.frame, all=True), "Drop --all"),
+        (lambda m: m.graph(NEW.frame, all=True), "Drop `all=True`"),
     ],
 )
 def test_a_mistake_names_its_remedy(kicked, ask, message):

@@ -35,6 +35,7 @@ def test_learned_states_are_drawn_where_they_were(tmp_path):
 
 
 def test_keypoints_are_drawn_as_they_were():
-    outcome = WORLDS[4].load().whatif(BALLS, start=MOVED)
-    *_, last = outcome._film.draw(outcome["mean"].to_numpy().reshape(len(BALLS), -1))
+    model = WORLDS[4].load()
+    states = model.whatif(BALLS, start=MOVED)["mean"].to_numpy().reshape(len(BALLS), -1)
+    *_, last = model.fitted.parts.observation.render(states, MOVED)
     np.testing.assert_allclose(last, np.asarray(Image.open(STORED / "outcome.png"), float), atol=3)

@@ -12,7 +12,7 @@ from elsewise.observation.learned.channels import Channels
 from elsewise.observation.learned.conditions import conditions_of
 from elsewise.observation.learned.sample import draw_sample
 from elsewise.observation.learned.straightening import between, run_bend
-from elsewise.observation.learned.transitions import surprise
+from elsewise.observation.learned.transitions import nll
 from elsewise.observation.learned.unmixing import unmix
 
 
@@ -57,7 +57,7 @@ def test_surprise_is_students_density():
     model |= {"stretch": model["shift"], "size": torch.tensor([[0.3, -1.0]]).double()}
     model["tails"] = torch.tensor([[2.0, 9.0]]).double().log()
     expected = -stats.t.logpdf(noise, [3, 10], scale=np.exp([0.3, -1])).sum(axis=1).mean()
-    found = surprise(noise, torch.zeros(50, 1).double(), model, 50) + np.log(np.pi)
+    found = nll(noise, torch.zeros(50, 1).double(), model, 50) + np.log(np.pi)
     assert found.item() == pytest.approx(expected)
 
 

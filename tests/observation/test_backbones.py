@@ -29,7 +29,7 @@ def test_pixels_keep_the_shape_and_grow_with_the_cameras(shape, cameras, size):
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("pixel", "'pixel' is not a known name or a folder. Use colours, flow, pixels"),
+        ("pixel", "'pixel'` is not a known name or a folder. Use colours, flow, pixels"),
         ("", "not a known name"),
         ("/no/such/folder", "not a known name or a folder"),
         ("diffusion:latent", "':latents', ':denoiser', ':inversion'"),
@@ -61,4 +61,4 @@ except ElsewiseError as error:
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
     said = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert said.startswith("The backbone 'facebook/dinov2-small' cannot be used")
-    assert said.endswith("give its folder as --backbone. set()\n")
+    assert said.endswith("give its folder as `backbone`. set()\n")

@@ -28,7 +28,7 @@ def test_sources_are_counted_and_recovered_on_new_episodes(model):
 
 
 def test_checks_pass_where_the_conditions_vary(model):
-    found = model._manifest.perception.identification
+    found = model.fitted.manifest.perception.identification
     assert found.modulated == 3
     assert [found.standing(k) for k in range(3)] == ["single"] * 3
 
@@ -38,7 +38,7 @@ def test_sources_that_nothing_tells_apart_are_a_block():
     sources, table = mixed_channels(memory=(0.3, 0.3, 0.9), modulated=False)
     with brief_training(), pytest.warns(elsewise.ElsewiseWarning, match="only as a block"):
         model = elsewise.fit(table, auxiliary="condition", states=3, graph_only=True)
-    found = model._manifest.perception.identification
+    found = model.fitted.manifest.perception.identification
     match = metrics.match_states(sources, model.encode(table).table[model.states].to_numpy())
     assert [found.standing(k) for k in match.learned] == ["block", "block", "single"]
     assert abs(match.correlation[2]) > 0.95
@@ -96,7 +96,7 @@ def test_a_fit_that_was_cut_off_resumes_to_the_same_states(quick_fit, tmp_path, 
 def test_a_cap_on_time_gives_a_model_says_so_and_keeps_the_checkpoint(quick_fit, tmp_path):
     table = mixed_channels(episodes=8)[1]
     model = learn(quick_fit, table, states=3, minutes=1e-9, out=tmp_path)
-    assert any("--minutes" in warning for warning in model._manifest.warnings)
+    assert any("`minutes`" in warning for warning in model.fitted.manifest.warnings)
     assert np.isfinite(model.encode(table).table[model.states].to_numpy()).all()
     assert (tmp_path / "checkpoint.safetensors").exists()
 
@@ -105,13 +105,13 @@ def test_a_cap_on_time_gives_a_model_says_so_and_keeps_the_checkpoint(quick_fit,
     ("options", "message"),
     [
         ({"states": 11}, "vary in only 10 independent ways"),
-        ({"states": 0}, "--states should be greater"),
-        ({"states": 65}, "--states should be less"),
-        ({"objective": "tlc", "states": 2}, "--objective should be 'tcl'"),
-        ({"plain": True}, "--plain is for learned states"),
-        ({"states": 2, "perception": "none"}, "--states is for learned states"),
+        ({"states": 0}, "`states` should be greater"),
+        ({"states": 65}, "`states` should be less"),
+        ({"objective": "tlc", "states": 2}, "`objective` should be 'tcl'"),
+        ({"plain": True}, "`plain` is for learned states"),
+        ({"states": 2, "perception": "none"}, "`states` is for learned states"),
         ({"perception": "video"}, "needs videos"),
-        ({"backbone": "pixels", "states": 2}, "--backbone reads frames"),
+        ({"backbone": "pixels", "states": 2}, "`backbone` reads frames"),
         ({"backbone": "pixls"}, "not a known name"),
     ],
 )

@@ -8,7 +8,7 @@ from elsewise.core.errors import ElsewiseError
 from elsewise.core.storage import under
 from elsewise.observation.frames import pick_rows, read_frames
 from elsewise.observation.learned.decoder import FrameDecoder, fit_decoder
-from elsewise.storage.codecs import pack
+from elsewise.storage.arrays import pack
 from elsewise.training.loop import Trainer
 from tests.observation.clips import ball, filmed, noise
 
@@ -23,7 +23,7 @@ def test_a_small_ball_is_painted_sharply_in_its_place(monkeypatch):
     assert decoder.size == (96, 96) and decoder.psnr > decoder.mean_frame_psnr + 6
 
     stored = save(pack(decoder=decoder))
-    frames = FrameDecoder(**under("painter.", load(stored))).decode(states[201:])
+    frames = FrameDecoder(**under("decoder.", load(stored))).decode(states[201:])
     assert len(stored) < 1e6 and np.array_equal(frames, decoder.decode(states[201:]))
     for frame, place in zip(frames, places[201:], strict=True):
         red = np.argwhere(frame[..., 0].astype(int) - frame[..., 1] > 100)

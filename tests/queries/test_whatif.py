@@ -120,12 +120,12 @@ def test_a_text_control_is_set_by_name(quick_fit):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"from_": 0}, "earliest is --from 2"),
+        ({"from_": 0}, "earliest is `from_=2`"),
         ({"from_": 80}, "past the last row, step 79"),
         ({"from_": -1}, "0 or more"),
-        ({"steps": 0}, "--steps must be"),
+        ({"steps": 0}, "`steps` must be"),
         ({"episode": "run7"}, "Did you mean 'run"),
-        ({"do": "u=1@5:30"}, "before --from 20"),
+        ({"do": "u=1@5:30"}, "before `from_=20`"),
         ({"do": "u=1@500:600"}, "none of the steps"),
         ({"do": {"u": 1}}, "takes text"),
         ({"out": "answer.doc"}, "End it in one of"),

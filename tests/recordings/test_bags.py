@@ -276,7 +276,7 @@ def test_an_image_topic_is_a_camera_when_asked_for(bag, encoding):
         kind, content = picture(frame, encoding)
         rows.append((t + 0.06, "/eye", kind, content | {"header": header(START + t)}))
     path = bag(rows, "run.bag" if encoding.endswith("8") else "run")
-    assert "are images: '/eye'. --camera" in read(path).warnings[0]
+    assert "are images: '/eye'. `camera`" in read(path).warnings[0]
     episodes = read(path, camera="/eye")
     np.testing.assert_allclose(episodes.values[:, 1], -ticks(10))
     expected = frames[..., [1, 1, 1]] if encoding == "mono8" else frames
@@ -297,10 +297,10 @@ def test_too_much_is_refused_from_the_index(bag, monkeypatch):
     path = bag(rows)
     assert len(read(path, topics="v1*").layout.states) == 200
     monkeypatch.setattr("elsewise.recordings.robots.logs.ros.Bag.streams", None)
-    with pytest.raises(ElsewiseError, match=r"1,100 variables.*--topics.*/v0 \(100 at"):
+    with pytest.raises(ElsewiseError, match=r"1,100 variables.*`topics`.*/v0 \(100 at"):
         read(path)
     monkeypatch.setattr("elsewise.recordings.robots.logs.topics.MAX_CELLS", 2000)
-    with pytest.raises(ElsewiseError, match=r"2,020 cells.*--topics"):
+    with pytest.raises(ElsewiseError, match=r"2,020 cells.*`topics`"):
         read(path, topics="v1*")
 
 

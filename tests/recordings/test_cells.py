@@ -39,7 +39,7 @@ def test_a_code_is_an_empty_cell(code, kind):
     columns = {"a": np.where(LOST, code, A).astype(kind), "b": B}
     episodes = read(columns)
     np.testing.assert_array_equal(np.isnan(episodes.values[:, 0]), LOST)
-    assert "'a'" in episodes.warnings[0] and "--keep" in episodes.warnings[0]
+    assert "'a'" in episodes.warnings[0] and "`keep`" in episodes.warnings[0]
     few = {name: values[4:6] for name, values in columns.items()}
     assert np.isnan(read_like(episodes.layout, few).values[1, 0])
     kept = read(columns, keep="a")
@@ -140,7 +140,7 @@ def test_a_named_encoding_serves_later_files_that_are_not_unicode(save):
     for encoding in ("cp1250", "utf-8"):
         assert read_like(layout, save(text, encoding=encoding)).values[:, 0].tolist() == A.tolist()
     for wrong in ("klingon", "zip"):
-        with pytest.raises(ElsewiseError, match="--encoding"):
+        with pytest.raises(ElsewiseError, match="`encoding="):
             read(save(text), encoding=wrong)
 
 

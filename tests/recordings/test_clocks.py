@@ -182,7 +182,7 @@ def test_of_two_readings_the_even_one_is_taken(form):
 
 def test_flags_settle_dates_that_are_even_either_way():
     columns = {"date": [f"0{k}/01/2024" for k in range(1, 10)], "a": A[:9], "b": B[:9]}
-    with pytest.raises(ElsewiseError, match="--day-first or --month-first"):
+    with pytest.raises(ElsewiseError, match="`day_first=True` or `month_first=True`"):
         read(columns)
     assert_clean(read(columns, day_first=True), 86400, 9)
     monthly = read(columns, month_first=True)
@@ -225,7 +225,7 @@ def test_the_unit_of_a_bare_clock_is_given_inferred_or_asked_for():
     thinned = read(columns, resample="200Hz")
     assert (thinned.layout.period, thinned.values[:, 0].tolist()) == (0.005, A[::5].tolist())
     np.testing.assert_array_equal(read_like(thinned.layout, columns).values, thinned.values)
-    with pytest.raises(ElsewiseError, match="--time-unit"):
+    with pytest.raises(ElsewiseError, match="`time_unit`"):
         read({"time": 60 * K, "a": A}, resample="1Hz")
     with pytest.raises(ElsewiseError, match="not one of"):
         read(columns, time_unit="weeks")

@@ -29,12 +29,12 @@ def test_roles_match_in_any_case_and_states_keep_their_order():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"controls": "Fan"}, r"--controls names 'Fan', which .*flight\.csv lacks.*'fan_speed'"),
-        ({"controls": "x", "ignore": "X"}, "Both --controls and --ignore name 'x'"),
+        ({"controls": "Fan"}, r"`controls` names 'Fan', which .*flight\.csv lacks.*'fan_speed'"),
+        ({"controls": "x", "ignore": "X"}, "Both `controls` and `ignore` name 'x'"),
         ({"controls": "x,fan_speed"}, "left to be a state"),
         ({"time_column": "x,fan_speed"}, "Name one"),
-        ({"fps": 0}, "--fps must be"),
-        ({"fps": math.nan}, "--fps must be"),
+        ({"fps": 0}, "`fps` must be"),
+        ({"fps": math.nan}, "`fps` must be"),
         ({"resample": "fast", "fps": 1}, "not a rate"),
         ({"resample": -5, "fps": 1}, "not a rate"),
         ({"resample": "5Hz"}, "needs to know the recorded rate"),

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from elsewise.core.errors import ElsewiseError
-from elsewise.recordings import read, read_like, twins
+from elsewise.recordings import read, read_like
+from elsewise.recordings.video.experiments import paired
 
 # No reader would accept these bytes as a table, an array or a video.
 JUNK = b"\x00\xff"
@@ -30,7 +31,7 @@ def test_only_the_colour_videos_are_read(runs, shown):
     episodes = read(runs)
     assert episodes.ids == ("2/ab", "2/cd", "10/ab", "10/cd", "20/ab", "20/cd")
     assert [shown(footage)[0] for footage in episodes.footage] == [2, 3, 10, 11, 20, 21]
-    assert twins(episodes.ids) == [(0, 1), (2, 3), (4, 5)]
+    assert list(episodes.pairs) == [(0, 1), (2, 3), (4, 5)]
     assert episodes.layout.columns == episodes.warnings == ()
     assert episodes.layout.interval == pytest.approx(0.1)
 
@@ -60,7 +61,7 @@ def test_like_names_take_their_folders(runs, tmp_path):
     (tmp_path / "sets/train.txt").write_text("2\n")
     episodes = read(tmp_path / "sets")
     assert episodes.ids == ("test/2/ab", "test/2/cd", "train/2/ab", "train/2/cd")
-    assert twins(episodes.ids) == [(0, 1), (2, 3)]
+    assert list(episodes.pairs) == [(0, 1), (2, 3)]
     assert "skipped as not recordings: 'train.txt'" in episodes.warnings[0]
 
 
@@ -71,7 +72,7 @@ def test_a_users_own_runs_need_no_truth_and_no_set_names(clip, tmp_path):
     (tmp_path / "own/tall/ab/._a.mp4").write_bytes(JUNK)
     episodes = read(tmp_path / "own")
     assert episodes.ids == ("ab/ab", "ab/cd", "intro", "tall/ab", "tall/cd")
-    assert twins(episodes.ids) == [(0, 1), (3, 4)]
+    assert list(episodes.pairs) == [(0, 1), (3, 4)]
 
 
 def test_half_an_experiment_is_a_plain_clip(runs):
@@ -81,7 +82,7 @@ def test_half_an_experiment_is_a_plain_clip(runs):
             video.unlink()
     episodes = read(runs)
     assert episodes.ids == ("2/cd", "10/ab", "10/cd")
-    assert twins(episodes.ids) == [(1, 2)]
+    assert list(episodes.pairs) == [(1, 2)]
     (warning,) = episodes.warnings
     assert "plain clips" in warning and "'2/cd'" in warning
 
@@ -110,5 +111,5 @@ def test_a_cut_off_half_is_refused_by_name(runs):
 
 @given(st.permutations(["1/ab", "1/cd", "a/1/ab", "a/1/cd", "2/ab", "3/cd", "1", "1/abc"]))
 def test_twins_are_found_in_any_order(ids):
-    pairs = sorted((ids[observed], ids[changed]) for observed, changed in twins(ids))
+    pairs = sorted((ids[observed], ids[changed]) for observed, changed in paired(ids))
     assert pairs == [("1/ab", "1/cd"), ("a/1/ab", "a/1/cd")]

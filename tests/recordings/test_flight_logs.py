@@ -105,7 +105,7 @@ def test_a_long_log_is_judged_from_its_start(tmp_path, monkeypatch):
     assert (skimmed.values.tolist(), skimmed.warnings) == (whole.values.tolist(), whole.warnings)
     monkeypatch.setattr("elsewise.recordings.robots.logs.px4.FlightLog.complete", None)
     monkeypatch.setattr("elsewise.recordings.robots.logs.topics.MAX_CELLS", 1800)
-    with pytest.raises(ElsewiseError, match=r"about 2,\d+ cells.*--topics.*sensor_combined \(2 at"):
+    with pytest.raises(ElsewiseError, match=r"about 2,\d+ cells.*`topics`.*sensor_combined \(2 at"):
         read(path)
 
 

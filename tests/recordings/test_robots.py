@@ -14,10 +14,10 @@ from PIL import Image
 from elsewise import ElsewiseError, fit
 from elsewise.recordings import read
 from elsewise.recordings.robots.runs import checked_lengths
+from tests.outside import DATA
 
 ROOT = Path(__file__).parents[2]
-SHARED = ROOT.parent / "shared" / "data"
-outside = pytest.mark.skipif(not SHARED.is_dir(), reason="needs ../shared/data")
+outside = pytest.mark.skipif(not DATA.is_dir(), reason="needs ELSEWISE_DATA")
 
 
 @pytest.fixture
@@ -217,7 +217,7 @@ def test_causalverse(save, clip, shown, tmp_path):
     ],
 )
 def test_outside_recordings(name, episodes, rows, states, controls, size):
-    found = read(SHARED / name)
+    found = read(DATA / name)
     assert (len(found), len(found.values), found.after_pause.any()) == (episodes, rows, False)
     assert (len(found.layout.states), len(found.layout.controls)) == (states, controls)
     assert {footage.size for footage in found.footage} == ({size} if size else set())
@@ -228,7 +228,7 @@ def test_outside_recordings(name, episodes, rows, states, controls, size):
 
 @outside
 def test_the_pendulum_obeys_its_law_from_row_to_row():
-    episodes = read(SHARED / "robots/d4rl_like_pendulum")
+    episodes = read(DATA / "robots/d4rl_like_pendulum")
     _, sine, speed, torque = episodes.values.T
     expected = np.clip(speed + 0.75 * sine + 0.15 * torque, -8, 8)
     later = np.flatnonzero(episodes.run_lengths >= 2)
@@ -238,7 +238,7 @@ def test_the_pendulum_obeys_its_law_from_row_to_row():
 @outside
 def test_the_manuals_recipe_for_droid(monkeypatch):
     (recipe,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/robots.md").read_text(), re.DOTALL)
-    monkeypatch.chdir(SHARED / "robots")
+    monkeypatch.chdir(DATA / "robots")
     exec(recipe, scope := {})
     episodes = scope["episodes"]
     recorded = json.loads(Path("droid/annotation/train/2.json").read_text())

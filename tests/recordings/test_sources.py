@@ -1,7 +1,6 @@
 """Workbooks, Parquet, NPZ, folders, frames and arrays."""
 
 import datetime as dt
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,9 +10,9 @@ import xlsxwriter
 
 from elsewise.core.errors import ElsewiseError
 from elsewise.recordings import read
+from tests.outside import DATA
 
-OUTSIDE = Path(__file__).parents[2].parent / "shared" / "data"
-TABLES = sorted([*OUTSIDE.glob("graphs/**/data.csv"), *OUTSIDE.glob("systems/*/*.csv")])
+TABLES = sorted([*DATA.glob("graphs/**/data.csv"), *DATA.glob("systems/*/*.csv")])
 
 
 def workbook(path, sheets):
@@ -179,7 +178,7 @@ def test_refusals(source, message):
         read(source)
 
 
-@pytest.mark.skipif(not TABLES, reason="needs the outside data in ../shared/data")
+@pytest.mark.skipif(not TABLES, reason="needs ELSEWISE_DATA")
 def test_outside_tables_read_as_they_are():
     for path in TABLES:
         keys = ("episode", "time", "seconds")

@@ -167,7 +167,7 @@ def two_rates(ticks):
 )
 def test_sensors_at_two_rates(rate, step):
     columns = two_rates(np.arange(106))
-    with pytest.raises(ElsewiseError, match=r"'slow'.*--resample"):
+    with pytest.raises(ElsewiseError, match=r"'slow'.*`resample`"):
         read(columns)
     episodes = read(columns, resample=rate)
     assert episodes.layout.resampled and episodes.layout.interval == pytest.approx(step)
@@ -194,7 +194,7 @@ def test_files_of_one_run_are_joined(save, tmp_path):
     for run in ("a", "b"):
         save("time,x\n" + "".join(f"{k / 10},{k}\n" for k in range(41)), f"{run}/imu.csv")
         save("timestamp,y\n" + "".join(f"{k + 0.05},{k}\n" for k in range(4)), f"{run}/gps.csv")
-    with pytest.raises(ElsewiseError, match="--resample"):
+    with pytest.raises(ElsewiseError, match="`resample`"):
         read(tmp_path)
     episodes = read(tmp_path, resample=True)
     assert (episodes.ids, episodes.layout.states) == (("a", "b"), ["y", "x"])

@@ -11,11 +11,12 @@ import numpy as np
 import polars as pl
 import pytest
 
+from elsewise.model.world import read_states
 from elsewise.report import causes
 from elsewise.report.causes import gather_examples
-from elsewise.report.page import render_report
+from elsewise.report.page import make_report
 from elsewise.report.verdict import verdict
-from elsewise.storage.codecs import unpack_graph
+from elsewise.storage.codecs import decode, encode
 from tests.scenes import brief_causes
 from tests.systems import chain, drives
 
@@ -68,6 +69,11 @@ def test_a_response_curve_has_the_slope_of_the_mean_gain(browse, model):
     assert (top - bottom) / (right - left) == pytest.approx(1, abs=0.2)
 
 
+def page_of(model, manifest, episodes):
+    fitted = decode(manifest, encode(model.fitted))
+    return make_report(fitted, episodes, episodes, np.ones(len(episodes.values), bool)).html
+
+
 def test_hidden_causes_have_their_own_role_in_graph_files(model, tmp_path):
     for suffix in ("dot", "graphml", "svg"):
         model.graph(out=tmp_path / f"graph.{suffix}")
@@ -79,12 +85,12 @@ def test_hidden_causes_have_their_own_role_in_graph_files(model, tmp_path):
 
 def test_the_borrowed_value_is_the_farthest_and_its_command_gives_the_picture(model):
     frame = drives(episodes=20, windy=True).frame
-    examples = gather_examples(model, model._read(frame))
+    examples = gather_examples(model.fitted, read_states(model.fitted, frame))
     command = re.search(r"elsewise whatif (.*episode:.*)</pre>", model._report)[1]
     _, _, episode, _, start, _, steps, do = shlex.split(html.unescape(command))
     episode, do = episode.removeprefix("--episode="), do.removeprefix("--do=")
     answer = model.whatif(frame, int(start), steps=int(steps), episode=episode, do=do)
-    assert answer["mean"].to_numpy() == pytest.approx(examples.trial.reply.table["mean"], abs=1e-4)
+    assert answer["mean"].to_numpy() == pytest.approx(examples.trial.answer.table["mean"], abs=1e-4)
     values = dict(model.parameters(frame).table.rows())
     assert do.split(":")[1] == max(values, key=lambda other: abs(values[other] - values[episode]))
 
@@ -93,18 +99,18 @@ def test_a_long_episode_is_cut_and_keeps_its_step_numbers(model, monkeypatch):
     monkeypatch.setattr(causes, "MOST_EACH", 600)
     monkeypatch.setattr(causes, "MOST_ROWS", 1200)
     frame = drives(episodes=4, rows=700, windy=True).frame
-    examples = gather_examples(model, model._read(frame))
+    examples = gather_examples(model.fitted, read_states(model.fitted, frame))
     assert (len(examples.parameters), len(examples.online), examples.cut) == (2, 600, True)
     shown = examples.timeline.drop("strength").filter(step=300)
     assert shown.equals(model.graph(frame, episode=shown["episode"][0], step=300)[shown.columns])
 
 
 def test_names_and_labels_stay_text_and_a_label_that_do_cannot_spell_does_not_lend(model):
-    layout, name = model._manifest.layout, "<script>{{7*7}}"
+    layout, name = model.fitted.manifest.layout, "<script>{{7*7}}"
     layout = altered(layout, columns=tuple(altered(c, name=name + c.name) for c in layout.columns))
-    episodes = model._read(drives(episodes=3, windy=True).frame)
+    episodes = read_states(model.fitted, drives(episodes=3, windy=True).frame)
     episodes = replace(episodes, layout=layout, ids=("<script>=1", "<script>@2", "<script>='3"))
-    report = render_report(altered(model._manifest, layout=layout), model._arrays, None, episodes)
+    report = page_of(model, altered(model.fitted.manifest, layout=layout), episodes)
     assert "<script" not in report
     assert f"parameter_0 fixed {name}a" in words(report)
     assert "What if parameter_0+=1?" in words(report)
@@ -116,10 +122,10 @@ def test_without_parameters_the_context_is_borrowed(keeping_fit):
 
 
 def test_a_graph_alone_gets_no_what_if(model):
-    hidden = altered(model._hidden, error_ratio=None)
-    manifest = altered(model._manifest, dynamics=None, hidden=hidden)
-    episodes = model._read(drives(episodes=3, windy=True).frame)
-    text = words(render_report(manifest, model._arrays, None, episodes))
+    hidden = altered(model.fitted.manifest.hidden, error_ratio=None)
+    manifest = altered(model.fitted.manifest, dynamics=None, hidden=hidden)
+    episodes = read_states(model.fitted, drives(episodes=3, windy=True).frame)
+    text = words(page_of(model, manifest, episodes))
     assert "Only the graph and hidden causes were fitted" in text
     assert "When each edge is open" in text
     assert "What if" not in text
@@ -138,8 +144,8 @@ def test_a_model_that_dropped_them_all_says_so(quick_fit):
 def test_the_examples_avoid_empty_cells(model):
     frame = drives(episodes=3, windy=True).frame
     holed = frame.with_columns(a=pl.when(pl.int_range(120) % 40 != 25).then("a"))
-    trial = gather_examples(model, model._read(holed)).trial
-    assert np.isfinite(trial.reply.table["recorded"].to_numpy()).all()
+    trial = gather_examples(model.fitted, read_states(model.fitted, holed)).trial
+    assert np.isfinite(trial.answer.table["recorded"].to_numpy()).all()
     assert trial.start + trial.steps <= 25
 
 
@@ -149,19 +155,19 @@ def test_the_examples_avoid_empty_cells(model):
         ({}, "attention", "trust", "Identifiable: 2 of 2"),
         ({"entangled_globally": (1,)}, "attention", "trust", "Identifiable: 2 of 2"),
         ({"entangled_locally": (1,)}, "attention", "care", "mixtures of several quantities"),
-        ({"doubt": 0.9}, "attention", "care", "vague"),
-        ({}, "mechanisms", "care", "only when --do changes one"),
+        ({"std": 0.9}, "attention", "care", "vague"),
+        ({}, "mechanisms", "care", "only when `do` changes one"),
         ({"children": ()}, "mechanisms", "doubt", "Identifiable: 0 of 2"),
     ],
 )
 def test_the_finding_follows_the_criterion(model, cause, kind, level, said):
-    sound = {"doubt": 0.1, "children": (0,), "entangled_globally": (), "entangled_locally": ()}
-    both = tuple(altered(own, **sound | cause) for own in model._hidden.causes)
+    sound = {"std": 0.1, "children": (0,), "entangled_globally": (), "entangled_locally": ()}
+    both = tuple(altered(own, **sound | cause) for own in model.fitted.manifest.hidden.causes)
     manifest = altered(
-        model._manifest,
-        hidden=altered(model._hidden, causes=both, error_ratio=0.5),
-        dynamics=altered(model._dynamics, kind=kind),
+        model.fitted.manifest,
+        hidden=altered(model.fitted.manifest.hidden, causes=both, error_ratio=0.5),
+        dynamics=altered(model.fitted.dynamics, kind=kind),
     )
-    findings = {one.topic: one for one in verdict(manifest, unpack_graph(model._arrays), [])}
+    findings = {one.topic: one for one in verdict(manifest, model.fitted.graph, [])}
     assert findings["Hidden causes"].level == level
     assert said in findings["Hidden causes"].text

@@ -1,5 +1,6 @@
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import polars as pl
@@ -9,6 +10,7 @@ import elsewise
 from elsewise.sim.scoring import causes as cause_scoring
 from elsewise.sim.scoring import score as scoring
 from elsewise.sim.worlds import WORLDS, ParticleWorld, read_truth, to_frame
+from elsewise.storage.codecs import decode, encode
 
 EPISODES, ANSWERED = 24, 12
 
@@ -45,14 +47,12 @@ class Oracle:
         self.names = {n: f"{kind}_{k}" for kind in kept for k, n in enumerate(kept[kind])}
         own = [tuple(self.names[name] for name in names) for names in kept.values()]
         hidden = SimpleNamespace(parameters=own[0], context=own[1])
-        self._manifest = SimpleNamespace(hidden=hidden, dynamics=True)
+        self.fitted = SimpleNamespace(manifest=SimpleNamespace(hidden=hidden, dynamics=True))
         self.touching, self.online = self.causes.touching.copy(), self.causes.context_values.copy()
 
     def scores(self):
-        return {row[0]: row[1] for row in scoring._score_causes(self, self.truth, "")[0]}
-
-    def _read(self, data):
-        return self.run.episodes()
+        with mock.patch.object(scoring, "read_states", return_value=self.run.episodes()):
+            return {row[0]: row[1] for row in scoring._score_causes(self, self.truth, "")[0]}
 
     def parameters(self, data):
         names = [self.names.get(name, name) for name in self.world.parameters]
@@ -61,7 +61,7 @@ class Oracle:
 
     def context(self, data, online=False):
         wind = self.online if online else self.causes.context_values
-        return result(wind @ [[1, 1], [-1, 2]], self._manifest.hidden.context)
+        return result(wind @ [[1, 1], [-1, 2]], self.fitted.manifest.hidden.context)
 
     def graph(self, data=None, all=False):
         if data is None:
@@ -142,9 +142,8 @@ def plain(folders, quick_fit):
 
 
 def with_hidden(model, hidden):
-    model = elsewise.WorldModel(model._manifest, model._arrays)
-    model._manifest = model._manifest.model_copy(update={"hidden": hidden})
-    return model
+    manifest = model.fitted.manifest.model_copy(update={"hidden": hidden})
+    return elsewise.WorldModel(replace(model.fitted, manifest=manifest))
 
 
 def test_a_model_without_hidden_causes_is_scored_on_the_rest(folders, plain):
@@ -155,15 +154,18 @@ def test_a_model_without_hidden_causes_is_scored_on_the_rest(folders, plain):
     assert scores["whatif_error"] == pytest.approx([(2 * controls + states) / 3, 1])
     assert scores["forecast_error"][0] < scores["forecast_error"][1]
     assert "graph_f1" in scores and "parameter_mcc" not in scores
-    assert "--parameters" in scored.notes[-1]
+    assert "`parameters`" in scored.notes[-1]
 
 
 def test_hidden_causes_do_not_count_in_the_graph_of_recorded_variables(folders, plain):
     longer = {
         name: np.vstack([array, np.ones_like(array[:3])]) if name.startswith("graph.") else array
-        for name, array in plain._arrays.items()
+        for name, array in encode(plain.fitted).items()
     }
-    truth, model = read_truth(folders / "wind"), elsewise.WorldModel(plain._manifest, longer)
+    truth, model = (
+        read_truth(folders / "wind"),
+        elsewise.WorldModel(decode(plain.fitted.manifest, longer)),
+    )
     assert scoring._graph_scores(model, truth) == scoring._graph_scores(plain, truth)
 
 

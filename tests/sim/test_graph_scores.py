@@ -35,7 +35,7 @@ def test_average_precision_is_undefined_without_a_cross_edge():
 
 def test_precision_and_recall_leave_out_self_edges():
     found = metrics.precision_recall(graph("aa", "ab", "bc", "ua"), graph("aa", "bb", "ab", "cb"))
-    assert found == metrics.Selection(precision=1 / 2, recall=1 / 3, f1=2 / 5)
+    assert found == metrics.SelectionScores(precision=1 / 2, recall=1 / 3, f1=2 / 5)
 
 
 def test_selecting_nothing_is_right_only_if_there_is_nothing():

@@ -83,7 +83,7 @@ def test_an_overwrite_removes_our_stale_files_and_none_of_the_users(falls):
     own = {"videos/7.mp4": b"mine", "videos/holiday.mp4": b"mine", "truth/notes.txt": b"mine"}
     for name, content in own.items():
         (falls / name).write_bytes(content)
-    with pytest.raises(ElsewiseError, match="--overwrite"):
+    with pytest.raises(ElsewiseError, match="`overwrite=True`"):
         elsewise.simulate("fall", out=falls, episodes=1)
     with pytest.raises(ElsewiseError, match=r"7\.mp4 is not from an earlier simulation"):
         elsewise.simulate("fall", out=falls, episodes=8, overwrite=True)
@@ -133,10 +133,10 @@ def test_damaged_states_are_named(tmp_path, damage, message):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"steps": 25}, "--steps must be at most 24"),
-        ({"episodes": 0}, "--episodes must be at least 1"),
-        ({"episodes": 10**9}, "Lower --episodes"),
-        ({"seed": -1}, "--seed"),
+        ({"steps": 25}, "`steps` must be at most 24"),
+        ({"episodes": 0}, "`episodes` must be at least 1"),
+        ({"episodes": 10**9}, "Lower `episodes`"),
+        ({"seed": -1}, "`seed`"),
     ],
 )
 def test_impossible_sizes_are_refused_before_anything_is_written(

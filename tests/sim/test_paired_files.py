@@ -145,7 +145,7 @@ def test_workers_breaks_and_growth_do_not_change_the_result(opengl, tmp_path, mo
     kept = (out / "0/ab/rgb.mp4").stat().st_mtime_ns
     with monkeypatch.context() as patch:
         patch.setattr(writing, "write_video", fill_disk)
-        with pytest.raises(ElsewiseError, match=r"No space left.*--resume"):
+        with pytest.raises(ElsewiseError, match=r"No space left.*`resume=True`"):
             elsewise.simulate("collision", out=out, resume=True, **SMALL | {"episodes": 3})
     assert names(out) == ["0", "1", "truth"]
     (out / "1/cd/rgb.mp4").unlink()
@@ -159,19 +159,19 @@ def test_workers_breaks_and_growth_do_not_change_the_result(opengl, tmp_path, mo
     ("world", "options", "message"),
     [
         ("collision", {}, "already holds truth"),
-        ("collision", {"resume": True, "seed": 1}, r"started with --seed 0 \(not 1\)"),
-        ("collision", {"resume": True, "size": 32}, r"--size 16 \(not 32\)"),
-        ("collision", {"resume": True, "episodes": 1}, r"--episodes 2 \(not 1\)"),
+        ("collision", {"resume": True, "seed": 1}, r"started with `seed=0` \(not 1\)"),
+        ("collision", {"resume": True, "size": 32}, r"`size=16` \(not 32\)"),
+        ("collision", {"resume": True, "episodes": 1}, r"`episodes=2` \(not 1\)"),
         ("balls", {"resume": True}, r"the world collision \(not balls\)"),
         ("balls", {"resume": True, "overwrite": True}, "Pass one of them"),
-        ("balls", {"overwrite": True, "system_seed": 2}, "--system-seed has nothing to pick"),
-        ("balls", {"overwrite": True, "size": 33}, "--size must be even"),
-        ("balls", {"overwrite": True, "size": 10**5}, "--size must be at most 1,024"),
-        ("balls", {"overwrite": True, "steps": 1}, "--steps must be at least 2"),
-        ("balls", {"overwrite": True, "episodes": 10**9}, "--episodes must be at most"),
-        ("balls", {"overwrite": True, "seed": -1}, "--seed must be at least 0"),
-        ("fall", {"overwrite": True}, "--size serves only 'blocktower', 'balls', 'collision'"),
-        ("wind", {"resume": True, "size": None}, "--resume serves only"),
+        ("balls", {"overwrite": True, "system_seed": 2}, "`system_seed` has nothing to pick"),
+        ("balls", {"overwrite": True, "size": 33}, "`size` must be even"),
+        ("balls", {"overwrite": True, "size": 10**5}, "`size` must be at most 1,024"),
+        ("balls", {"overwrite": True, "steps": 1}, "`steps` must be at least 2"),
+        ("balls", {"overwrite": True, "episodes": 10**9}, "`episodes` must be at most"),
+        ("balls", {"overwrite": True, "seed": -1}, "`seed` must be at least 0"),
+        ("fall", {"overwrite": True}, "`size` serves only 'blocktower', 'balls', 'collision'"),
+        ("wind", {"resume": True, "size": None}, "`resume=True` serves only"),
     ],
 )
 def test_a_refusal_leaves_the_recording_alone(recorded, world, options, message):
@@ -217,7 +217,7 @@ def test_a_linked_experiment_is_not_followed(pairs, tmp_path):
 
 
 def test_a_short_recording_warns(mujoco, tmp_path):
-    with pytest.warns(ElsewiseWarning, match="Pass --steps 50 or more"):
+    with pytest.warns(ElsewiseWarning, match="Pass `steps=50` or more"):
         write_experiments(Collision(), tmp_path, 1, steps=10, filmed=False)
 
 

@@ -126,10 +126,10 @@ def test_learned_states_are_scored_beside_trivial_ones(mixture, unmixed):
 
 
 def test_a_model_and_a_world_that_do_not_fit_are_refused(mixture, unmixed, chain_model, tmp_path):
-    with pytest.raises(elsewise.ElsewiseError, match="--states 6"):
+    with pytest.raises(elsewise.ElsewiseError, match="`states=6`"):
         elsewise.score(chain_model, mixture / "test")
     with pytest.raises(elsewise.ElsewiseError, match="has one episode"):
         elsewise.score(unmixed, mixture / "single")
     elsewise.simulate("unrelated", out=tmp_path)
-    with pytest.raises(elsewise.ElsewiseError, match="without --states"):
+    with pytest.raises(elsewise.ElsewiseError, match="without `states`"):
         elsewise.score(unmixed, tmp_path)

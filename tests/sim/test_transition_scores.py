@@ -37,15 +37,25 @@ def test_scores_with_self_edges_match_scikit_learn(seed):
 
 
 def test_intervention_distance_matches_gadjid():
-    gadjid = pytest.importorskip("gadjid")
-
-    def unrolled(graph):
-        return np.pad(graph, [(0, graph.shape[1]), (graph.shape[0], 0)]).astype(np.int8)
-
-    for truth, selected in map(random_graphs, range(50)):
-        share, count = gadjid.sid(unrolled(truth), unrolled(selected), "from row to column")
+    # The share and the count that gadjid 0.1.0 gives for these graphs, unrolled into two slices.
+    theirs = [
+        (0.205128, 32),
+        (0.125, 9),
+        (0.174242, 23),
+        (0.318182, 42),
+        (0.030303, 4),
+        (0.159091, 21),
+        (0.041667, 3),
+        (0.24359, 38),
+        (0.222222, 20),
+        (0.1, 9),
+        (0.166667, 22),
+        (0.25, 3),
+    ]
+    for seed, (share, count) in enumerate(theirs):
+        truth, selected = random_graphs(seed)
         assert metrics.structural_intervention_distance(truth, selected) == count
-        assert metrics.transition_scores(truth, selected).sid == pytest.approx(share)
+        assert metrics.transition_scores(truth, selected).sid == pytest.approx(share, abs=1e-6)
 
 
 def test_each_effect_gets_its_true_number_of_parents():

@@ -107,19 +107,13 @@ def test_the_true_centres_in_any_order_track_perfectly(seed, order):
 
 
 def test_clear_mot_agrees_with_motmetrics():
-    motmetrics = pytest.importorskip("motmetrics")
     rng = np.random.default_rng(0)
     centres, places = rng.uniform(0, 9, (60, 3, 2)), rng.uniform(0, 9, (60, 4, 2))
     centres[rng.random((60, 3)) < 0.2], places[rng.random((60, 4)) < 0.2] = GONE, GONE
-    theirs = motmetrics.MOTAccumulator(auto_id=True)
-    for true, found, apart in zip(centres, places, metrics.distances(centres, places), strict=True):
-        objects, keypoints = (np.flatnonzero(np.isfinite(own[:, 0])) for own in (true, found))
-        theirs.update(
-            objects, keypoints, np.where(apart <= 4, apart, np.nan)[objects][:, keypoints]
-        )
-    expected = motmetrics.metrics.create().compute(theirs, metrics=["mota", "motp"])
+    # What motmetrics 1.4.0 gives for these.
+    expected = (-0.31292517, 2.27745609)
     ours = metrics.clear_mot(centres, places, reach=4)
-    assert (ours.mota, ours.motp) == pytest.approx(tuple(expected.iloc[0]))
+    assert (ours.mota, ours.motp) == pytest.approx(expected)
 
 
 @pytest.fixture

@@ -6,13 +6,12 @@ import pytest
 
 import elsewise
 from benchmarks.clips import write_frames
-from elsewise.model.keypoint_model import KeypointModel
 from elsewise.sim.scoring import videos as video_scoring
 from elsewise.sim.scoring.video_cases import copies
 from elsewise.sim.scoring.video_table import prediction_rows
 from elsewise.sim.scoring.videos import score_experiments
 from elsewise.sim.worlds import read_experiments
-from tests.sliders import Oracle, write_sliders
+from tests.sliders import Oracle, as_model, write_sliders
 
 CAP = 20 * np.log10(255)
 
@@ -32,7 +31,7 @@ def few(sliders, tmp_path):
 @pytest.fixture(scope="module")
 def perfect(sliders):
     with mock.patch.object(video_scoring, "_BATCH", 7):
-        return rows(score_experiments(Oracle(), sliders))
+        return rows(score_experiments(Oracle(), Oracle(), sliders))
 
 
 def rows(result):
@@ -79,7 +78,7 @@ def test_a_collapsed_encoder_has_no_keypoint_error_and_is_far_from_the_objects(f
         def track(self, frames, before=None):
             return np.zeros((len(frames), 3, 3), dtype=np.float32)
 
-    scores = rows(score_experiments(Collapsed(), few))
+    scores = rows(score_experiments(Collapsed(), Oracle(), few))
     assert (scores["keypoint_mse"]["value"], scores["keypoint_mse_ratio"]["value"]) == (0, None)
     assert scores["centre_distance_ratio"]["value"] > 3
     assert scores["mota"]["value"] == 0
@@ -87,22 +86,21 @@ def test_a_collapsed_encoder_has_no_keypoint_error_and_is_far_from_the_objects(f
 
 def test_without_truth_the_measures_on_centres_are_left_out(few, perfect):
     shutil.rmtree(few / "truth")
-    result = score_experiments(Oracle(), few)
+    result = score_experiments(Oracle(), Oracle(), few)
     kept = {name for name in perfect if "centre" not in name and "mot" not in name}
     assert set(rows(result)) == {name for name in kept if "remove" not in name}
     assert "no truth/" in result.notes[-1]
 
 
 def test_a_model_without_dynamics_is_scored_on_reconstruction(few):
-    with mock.patch.object(Oracle, "predicts", False):
-        result = score_experiments(Oracle(), few)
+    result = score_experiments(Oracle(), None, few)
     assert {name.partition("_")[0] for name in rows(result)} == {"reconstruction"}
-    assert "--graph-only" in result.notes[-1]
+    assert "`graph_only=True`" in result.notes[-1]
 
 
 def test_one_experiment_has_no_swap_and_no_standard_error(few):
     shutil.rmtree(few / "1")
-    scores = rows(score_experiments(Oracle(), few))
+    scores = rows(score_experiments(Oracle(), Oracle(), few))
     assert not any("swapped" in name for name in scores)
     assert scores["psnr"]["standard_error"] is None
 
@@ -132,13 +130,13 @@ def test_a_video_that_does_not_fit_is_named(few, shape, message):
     if shape:
         write_frames(video, np.zeros((*shape, 3), dtype=np.uint8), 25)
     with pytest.raises(elsewise.ElsewiseError, match=message):
-        score_experiments(Oracle(), few)
+        score_experiments(Oracle(), Oracle(), few)
 
 
 def test_keypoints_and_experiments_are_scored_only_together(chain_model, few):
-    with pytest.raises(elsewise.ElsewiseError, match="--perception keypoints"):
+    with pytest.raises(elsewise.ElsewiseError, match="`perception='keypoints'`"):
         elsewise.score(chain_model, few)
-    model = mock.Mock(KeypointModel, _restager=Oracle())
-    assert rows(elsewise.score(model, few))["mota"]["value"] == 1
+    with as_model(Oracle()) as model:
+        assert rows(elsewise.score(model, few))["mota"]["value"] == 1
     with pytest.raises(elsewise.ElsewiseError, match="holds no experiments"):
         elsewise.score(model, few / "truth")

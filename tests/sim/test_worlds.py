@@ -125,11 +125,11 @@ def test_unrelated_series_are_slow_and_heavy_tailed():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: Greenhouse().simulate(episodes=0), "--episodes must be at least 1"),
-        (lambda: Greenhouse().simulate(steps=10**7), "--steps must be at most"),
-        (lambda: Greenhouse().simulate(episodes=10**9), "Lower --episodes"),
-        (lambda: Greenhouse().simulate(seed=-1), "--seed"),
-        (lambda: Greenhouse(-1), "--system-seed"),
+        (lambda: Greenhouse().simulate(episodes=0), "`episodes` must be at least 1"),
+        (lambda: Greenhouse().simulate(steps=10**7), "`steps` must be at most"),
+        (lambda: Greenhouse().simulate(episodes=10**9), "Lower `episodes`"),
+        (lambda: Greenhouse().simulate(seed=-1), "`seed`"),
+        (lambda: Greenhouse(-1), "`system_seed`"),
         (lambda: Network(variables=2), "4 to"),
         (lambda: Unrelated(variables=1), "2 to"),
         (lambda: Thermostat(dither=-1), "dither"),

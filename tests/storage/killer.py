@@ -16,6 +16,7 @@ from pathlib import Path
 from unittest import mock
 
 import elsewise
+from elsewise.storage.codecs import encode
 from elsewise.storage.folder import read_model
 from tests.scenes import shortened
 
@@ -42,14 +43,16 @@ def run(work, *arguments, seconds=None, ready=None):
 
 def held(folder):
     """Name the model whose description, weights and report are all in `folder`."""
-    found = read_model(Path(folder))[::2]
-    return next(
-        (own for own in ("earlier", "unbroken") if found == read_model(Path(own))[::2]), None
-    )
+
+    def contents(place):
+        fitted, page = read_model(Path(place))
+        return fitted.manifest, {name: x.tobytes() for name, x in encode(fitted).items()}, page
+
+    return next((own for own in ("earlier", "unbroken") if contents(folder) == contents(own)), None)
 
 
 if __name__ == "__main__":
-    for module in "workflows.fitting", "workflows.learning", "report.page", "recordings.reading":
+    for module in "fitting.world", "fitting.mechanisms", "report.page", "report.exhibits":
         import_module(f"elsewise.{module}")
     import_module("torch._dynamo")
     warnings.simplefilter("ignore")

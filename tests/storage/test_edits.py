@@ -9,7 +9,8 @@ import pytest
 
 import elsewise
 from elsewise import ElsewiseError
-from elsewise.storage.consistency import misfits
+from elsewise.storage.codecs import decode, encode
+from elsewise.storage.legacy.consistency import misfits
 from tests.model.copies import FORMATS, STORED
 from tests.systems import chain
 
@@ -103,6 +104,9 @@ def test_an_edit_that_does_not_fit_is_refused(copy, name):
     path = copy(name) / "model.json"
     text, passed = path.read_text(), []
     for field, change in EDITS[name]:
+        if json.loads(text)["format_version"] == 7:
+            field = re.sub("^(perception|keypoints)", "observation", field)
+            change = (lambda _: {"kind": "columns"}) if field == "observation" else change
         path.write_text(edited(text, field, change))
         try:
             elsewise.load(path.parent)
@@ -117,8 +121,10 @@ def test_another_spelling_of_the_same_json_opens(copy, name):
     path = copy(name) / "model.json"
     text = json.dumps(json.loads(path.read_text()), indent=4, sort_keys=True)
     path.write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
-    opened, stored = (elsewise.load(folder)._manifest for folder in (path.parent, STORED / name))
-    assert opened.model_copy(update={"weights_sha256": stored.weights_sha256}) == stored
+    opened, stored = (
+        elsewise.load(folder).fitted.manifest for folder in (path.parent, STORED / name)
+    )
+    assert opened == stored
 
 
 def numbers_and_names(own, field=""):
@@ -145,15 +151,14 @@ def test_a_saved_model_names_whichever_field_was_changed(tmp_path, name):
 def test_a_backbones_folder_may_be_corrected(copy):
     path = copy("format-6") / "model.json"
     path.write_text(edited(path.read_text(), "backbone.source", lambda _: "/moved"))
-    assert elsewise.load(path.parent)._manifest.backbone.source == "/moved"
+    assert elsewise.load(path.parent).fitted.manifest.backbone.source == "/moved"
 
 
 def test_sizes_that_only_a_network_shows_are_refused_when_it_is_built():
     stored = elsewise.load(STORED / "format-5")
-    settings = stored._manifest.settings.model_copy(update={"units": 20})
-    planner = elsewise.Planner(
-        stored._manifest.model_copy(update={"settings": settings}), stored._arrays
-    )
+    settings = stored.fitted.manifest.settings.model_copy(update={"units": 20})
+    manifest = stored.fitted.manifest.model_copy(update={"settings": settings})
+    planner = elsewise.Planner(decode(manifest, encode(stored.fitted)))
     with pytest.raises(ElsewiseError, match="no longer fits its weights"):
         planner.act([100.0])
 
@@ -165,4 +170,6 @@ def test_gaps_and_fine_tuning_are_not_taken_for_edits(quick_fit):
     )
     model = quick_fit(holed.with_columns(still=3.0), controls="u,v", lags=3)
     tuned = quick_fit(chain(seed=1, gain=2.0, rows=150).with_columns(still=3.0), init=model)
-    assert [[*misfits(own._manifest, own._arrays)] for own in (model, tuned)] == [[], []]
+    for own in model.fitted, tuned.fitted:
+        arrays = {name.removeprefix("mechanisms."): x for name, x in encode(own).items()}
+        assert [*misfits(own.manifest, arrays)] == []

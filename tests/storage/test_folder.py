@@ -2,17 +2,20 @@ import json
 import shutil
 import subprocess
 import sys
-from pathlib import Path
+from dataclasses import replace
 from unittest import mock
 
+import numpy as np
 import pytest
 
 import elsewise
 from elsewise import ElsewiseError
+from elsewise.storage.codecs import encode
+from elsewise.storage.legacy.upgrade import upgrade
+from tests.model.copies import FORMATS, STORED
 from tests.systems import chain
 
 NEW = chain(seed=1, rows=60, episodes=2)
-STORED = Path(__file__).parents[1] / "model/stored"
 
 
 def answers(model):
@@ -36,15 +39,31 @@ def test_saving_and_loading_changes_no_answer(chain_model, saved):
     assert sorted(file.suffix for file in saved.iterdir()) == [".html", ".json", ".safetensors"]
 
 
-def test_a_model_of_columns_is_still_written_as_format_1(saved):
-    new, old = (json.loads((f / "model.json").read_bytes()) for f in (saved, STORED / "format-1"))
-    assert new["format_version"] == 1
-    assert (new.keys(), new["layout"].keys()) == (old.keys(), old["layout"].keys())
+@pytest.mark.parametrize("name", FORMATS)
+def test_every_model_is_written_as_format_7(name, tmp_path):
+    elsewise.load(STORED / name).save(tmp_path)
+    assert json.loads((tmp_path / "model.json").read_bytes())["format_version"] == 7
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_the_parts_hold_every_stored_array(name):
+    stored = elsewise.load(STORED / name).fitted
+    arrays, again = encode(stored), encode(replace(stored, build=lambda: stored.parts))
+    assert again.keys() == arrays.keys()
+    for key, array in arrays.items():
+        np.testing.assert_array_equal(np.ravel(again[key]), array.ravel(), key)
+
+
+def test_the_upgrade_changes_nothing_that_it_is_given():
+    text = (STORED / "format-4/model.json").read_bytes()
+    manifest, arrays = json.loads(text), {"cody.weight": np.ones(2)}
+    assert upgrade(manifest, arrays)[1]["objects.network.weight"] is arrays["cody.weight"]
+    assert manifest == json.loads(text) and list(arrays) == ["cody.weight"]
 
 
 def test_an_earlier_model_is_only_replaced_on_request(chain_model, saved, quick_fit):
     (saved / "notes.txt").write_text("mine")
-    with pytest.raises(ElsewiseError, match="--overwrite"):
+    with pytest.raises(ElsewiseError, match="`overwrite=True`"):
         elsewise.fit(chain(), out=saved)
     with pytest.raises(ElsewiseError, match="lacks"):
         elsewise.fit(chain(), out=saved, controls="w", overwrite=True)
@@ -88,7 +107,7 @@ def test_a_damaged_or_newer_folder_gets_a_message(saved, damage, message):
 
 
 def test_a_graph_only_model_refuses_queries():
-    with pytest.raises(ElsewiseError, match="--graph-only"):
+    with pytest.raises(ElsewiseError, match="`graph_only=True`"):
         elsewise.fit(chain(), graph_only=True).forecast(NEW, 20)
 
 

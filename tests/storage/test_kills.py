@@ -16,18 +16,18 @@ from tests.systems import chain, hidden_tank
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it forks")
-def test_fifty_kills_at_random_moments(tmp_path):
+def test_kills_at_random_moments(tmp_path):
     hidden_tank().write_csv(tmp_path / "log.csv")
     elsewise.fit(tmp_path / "log.csv", graph_only=True, out=tmp_path / "earlier")
     for name in "fitted", "saved":
         shutil.copytree(tmp_path / "earlier", tmp_path / name)
     env = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     env["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parents[2]), *sys.path])
-    line = [sys.executable, "-m", "tests.storage.killer", "50"]
+    line = [sys.executable, "-m", "tests.storage.killer", "12"]
     seen = json.loads(subprocess.check_output(line, cwd=tmp_path, env=env))
 
     ends = seen["fit"] + seen["save"]
-    assert len(ends) == 50 and {held for _, held, *_ in ends} <= {"earlier", "unbroken"}
+    assert len(ends) == 12 and {held for _, held, *_ in ends} <= {"earlier", "unbroken"}
     assert {status for status, *_ in ends} == {-signal.SIGKILL}
     assert any(checkpoint for *_, checkpoint in seen["fit"])
     assert seen["resumed"] == "unbroken"

@@ -161,9 +161,9 @@ def test_a_fit_keeps_the_users_files_and_resumes_beside_them(checkpoint):
     for name, content in mine.items():
         Path("model", name).write_bytes(content)
     log = chain(rows=100)
-    with pytest.raises(ElsewiseError, match="--overwrite"):
+    with pytest.raises(ElsewiseError, match="`overwrite=True`"):
         elsewise.fit(log, out="model", resume=True)
-    with mock.patch("elsewise.fitting.pipeline._render", return_value=None):
+    with mock.patch("elsewise.fitting.world.page_of", return_value=None):
         elsewise.fit(log, lags=1, minutes=1e-9, out="model", overwrite=True)
         assert Path("model/checkpoint-elsewise-1.safetensors").exists()
         elsewise.fit(log, lags=1, minutes=1e-9, out="model", resume=True)

@@ -5,41 +5,35 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack, redirect_stderr, redirect_stdout
 
 from cyclopts import App, CycloptsError, Parameter
 
-from elsewise.cli import actions, fitting, planner, queries, worlds
+from elsewise.cli.adapter import derive
+from elsewise.cli.commands import COMMANDS, GROUPS
 from elsewise.cli.printing import tell
 from elsewise.core.errors import ElsewiseError, ElsewiseWarning
 
-app = App(
-    name="elsewise",
-    help="Causal world models from recordings: graphs, forecasts and what-if answers.",
-    default_parameter=Parameter(negative=()),
-    result_action="return_value",
-)
-_COMMANDS: list[Callable[..., None]] = [
-    worlds.demo,
-    fitting.inspect,
-    fitting.fit,
-    queries.encode,
-    fitting.name,
-    queries.graph,
-    queries.parameters,
-    queries.context,
-    queries.forecast,
-    queries.whatif,
-    queries.check,
-    worlds.simulate,
-    worlds.score,
-]
-for order, command in enumerate(_COMMANDS):
-    app.command(command, sort_key=order)
-app.command(actions.app)
-app.command(planner.app)
-_SHARED = (fitting.fit, actions.fit, planner.fit, worlds.simulate)
+
+def build_app(wanted: Collection[str] = COMMANDS) -> App:
+    """Only the `wanted` commands are derived, which imports them. The others are just listed."""
+    app = App(
+        name="elsewise",
+        help="Causal world models from recordings: graphs, forecasts and what-if answers.",
+        default_parameter=Parameter(negative=()),
+        result_action="return_value",
+    )
+    for name, summary in GROUPS.items():
+        app.command(App(name=name, help=summary))
+    for order, (path, command) in enumerate(COMMANDS.items()):
+        group, _, name = path.rpartition(" ")
+        home = app[group] if group else app
+        if path in wanted:
+            home.command(derive(command), name=name, sort_key=order)
+        else:
+            home.command(App(name=name, help=command.summary, sort_key=order))
+    return app
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -67,14 +61,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 def _run(words: list[str]) -> None:
     """Under torchrun, all processes share a fit or a simulation, and the first does the rest."""
-    command, given, _ = app.parse_args(words, exit_on_error=False, print_error=False)
+    first = [word for word in words if not word.startswith("-")][:2]
+    named = [path for path in COMMANDS if path.split() in (first, first[:1])]
+    command, given, _ = build_app(named).parse_args(words, exit_on_error=False, print_error=False)
     if "WORLD_SIZE" not in os.environ:
         command(*given.args, **given.kwargs)
         return
     from elsewise.training.process_group import distributed, launched
 
-    is_main, shared = launched()[0] == 0, command in _SHARED
-    on_cpu = command is worlds.simulate or given.kwargs.get("device") == "cpu"
+    is_main, shared = launched()[0] == 0, any(COMMANDS[path].shared for path in named)
+    on_cpu = named == ["simulate"] or given.kwargs.get("device") == "cpu"
     with ExitStack() as stack:
         if shared:
             stack.enter_context(distributed(on_cpu))

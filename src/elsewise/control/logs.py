@@ -15,7 +15,7 @@ from elsewise.control.context.likelihood import Steps
 from elsewise.control.scaling import PlannerScaling
 from elsewise.control.settings import PlannerSettings
 from elsewise.core.episodes import Episodes
-from elsewise.training.windows import hold_out
+from elsewise.core.split import hold_out
 
 Rows = Int[np.ndarray, " batch"]
 

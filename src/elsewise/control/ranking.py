@@ -11,17 +11,17 @@ from elsewise.control.context.likelihood import Steps
 from elsewise.control.diffusion.network import Situation
 from elsewise.control.diffusion.noise import Plans
 from elsewise.control.diffusion.policy import DiffusionPolicy
-from elsewise.dynamics.rollout import free_run, recorded_noise
-from elsewise.model.world import WorldModel
+from elsewise.core.system import System
+from elsewise.dynamics.rollout import recorded_noise, rollout
 
 # The model's mean error over this many rows is taken to last, as that of an unknown wind does.
 _RECENT = 5
 
 
 class Ranker:
-    def __init__(self, policy: DiffusionPolicy, world: WorldModel) -> None:
+    def __init__(self, policy: DiffusionPolicy, system: System) -> None:
         self.policy, self.networks, self.units = policy, policy.networks, policy.networks.units
-        self.dynamics, self.scaling = world._answerer.causal, world._manifest.scaling
+        self.dynamics, self.scaling = system.causal, system.scaling
         self.n_states = self.scaling.n_states
         # Standardised as the world model has them, with angles unwrapped.
         self.rows: deque[np.ndarray] = deque(maxlen=self.dynamics.history + _RECENT)
@@ -72,15 +72,15 @@ class Ranker:
         rows = torch.tensor(np.stack(padded, axis=1))
         lasting = rows.new_zeros(len(rows), 1, split)
         if recent:
-            errors = recorded_noise(self.dynamics, rows[:, :length], rows[:, length:], split)
+            errors = recorded_noise(self.dynamics, rows[:, :length], rows[:, length:])
             lasting = errors.mean(dim=1, keepdim=True)
         each, controls = len(commands) // len(rows), torch.tensor(self._controls(commands))
         history = rows[:, -length:].repeat_interleave(each, dim=0)
         history[:, -1, split:] = controls[:, 0]
         later = torch.cat([controls[:, 1:], controls[:, -1:]], dim=1)
         noise = lasting.repeat_interleave(each, dim=0).expand(-1, later.shape[1], -1)
-        run = free_run(self.dynamics, history, later, noise).numpy()
-        return self.units.states(run * self.scaling.scale[:split] + self.scaling.centre[:split])
+        run = rollout(self.dynamics, history, later, noise=noise).states.numpy()
+        return self.units.states(self.scaling.restore(run))
 
     def _controls(self, commands: np.ndarray) -> np.ndarray:
         split = self.n_states

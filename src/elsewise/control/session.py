@@ -14,24 +14,33 @@ from elsewise.control.diffusion.network import Situation
 from elsewise.control.diffusion.policy import DiffusionPolicy
 from elsewise.control.diffusion.sampling import Drawn, sample
 from elsewise.control.ranking import Ranker
+from elsewise.core.errors import ElsewiseError, listing, warn
+from elsewise.core.observation import Observation
+from elsewise.core.system import System
 from elsewise.inference.variational.drift import FactorSums
 from elsewise.inference.variational.posterior import Factors
 from elsewise.training.threads import one_thread
 
+# An observation that passes the logs' range by this many times its width gets a warning.
+_STRANGE = 1.0
 Commands = Float[np.ndarray, "episode control"]
 
 
-class Pilot:
-    """Its numbers are in the user's units, and already checked."""
+class PlannerSession:
+    """Episodes in progress. What it is shown is in the user's units, and already checked."""
 
     def __init__(
         self,
         policy: DiffusionPolicy,
         seeds: Sequence[int],
-        ranker: Ranker | None = None,
+        observation: Observation,
+        system: System | None = None,
         bounds: tuple[np.ndarray, np.ndarray] | None = None,
     ) -> None:
-        self.policy, self.ranker, self.networks = policy, ranker, policy.networks
+        """A `system` ranks the plans."""
+        self.policy, self.networks = policy, policy.networks
+        self.ranker = Ranker(policy, system) if system else None
+        self.streams = [observation.stream() for _ in seeds]
         self.settings, self.units = policy.networks.settings, policy.networks.units
         self.bounds = bounds or (self.units.low, self.units.high)
         self.rngs = [np.random.default_rng([seed, 7]) for seed in seeds]
@@ -40,15 +49,17 @@ class Pilot:
         self.belief = self.hindsight = ContextBelief(*torch.zeros(2, len(seeds), 0))
         self.last: tuple[Tensor, Tensor] | None = None
         self.drawn: Drawn | None = None
-        self.age = 0
+        self.age, self.warned, self.names = 0, False, observation.layout.states
 
     def act(
         self,
-        values: Float[np.ndarray, "episode state"],
+        seen: Sequence[np.ndarray],
         rewards: Float[np.ndarray, " episode"],
         goals: Float[np.ndarray, "episode state"],
     ) -> Commands:
         """`rewards` are those of the last actions, and are not read before the first."""
+        values = np.stack([see(own) for see, own in zip(self.streams, seen, strict=True)])
+        self._note_strange(values)
         with torch.inference_mode(), one_thread():
             states = self.units.states(values)
             self._learn_from(states, rewards)
@@ -64,7 +75,29 @@ class Pilot:
                 self.ranker.do(commands)
             self.drawn = self.drawn.moved_on()
             self.last, self.age = (states, self.units.actions(commands)), self.age + 1
+        if not np.isfinite(commands).all():
+            raise ElsewiseError("The planner's networks give no finite action. Fit it again.")
         return commands
+
+    def _note_strange(self, states: np.ndarray) -> None:
+        if self.warned:
+            return
+        scales = zip(self.names, self.units.interface.scaling.variables, strict=False)
+        strange = [
+            name
+            for (name, own), values in zip(scales, states.T, strict=True)
+            if own.turn_rate is None
+            and np.maximum(own.low - values, values - own.high).max()
+            > _STRANGE * (own.high - own.low) + 1e-6 * (1 + abs(own.high))
+        ]
+        if strange:
+            self.warned = True
+            warn(
+                [
+                    f"These are far outside the logs' range, so the actions are guesses: "
+                    f"{listing(strange)}. Check the order and the units of the observation."
+                ]
+            )
 
     def _learn_from(self, states: Tensor, rewards: np.ndarray) -> None:
         """Update `belief`, and `hindsight`: the last row's context, given its outcome."""

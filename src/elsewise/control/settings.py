@@ -5,30 +5,38 @@ from typing import Literal
 from pydantic import Field
 
 from elsewise.core.channels import Scaling
-from elsewise.core.episodes import Record
 from elsewise.core.limits import MAX_CONTEXT, MAX_HISTORY, MAX_HORIZON
-from elsewise.core.settings import Flags
+from elsewise.core.options import Seeded
+from elsewise.core.record import Record
 
 Mode = Literal["plan", "states", "policy"]
 
 
-class PlannerSettings(Flags):
+class PlanOptions(Seeded):
+    context: int = Field(default=4, ge=0, le=MAX_CONTEXT)
+    """Infer up to this many hidden quantities while acting."""
+    history: int = Field(default=0, ge=0, le=MAX_HISTORY)
+    """Also read this many earlier rows, where one row does not show the whole state."""
+    horizon: int = Field(default=6, ge=1, le=MAX_HORIZON)
+    """The steps in a plan."""
+    chunk: int = Field(default=1, ge=1, le=MAX_HORIZON)
+    """The actions to take from one plan before making the next."""
+    denoiser: Literal["transformer", "unet"] = "transformer"
+    """transformer or unet."""
+    discount: float = Field(default=0.95, gt=0, lt=1)
+    """How much less a reward counts for each row that it is later."""
+    # Plans after an episode's first start warm, and take one fewer.
+    passes: int = Field(default=3, ge=1, le=200)
+    """Denoising passes for a plan. More are slower, and keep apart distinct ways to act."""
+
+
+class PlannerSettings(PlanOptions):
     # A plan holds actions and their outcomes, the outcomes alone, or the actions alone.
     mode: Mode = "plan"
     goal: tuple[str, ...] = ()
-    context: int = Field(4, ge=0, le=MAX_CONTEXT)
-    history: int = Field(0, ge=0, le=MAX_HISTORY)
-    horizon: int = Field(6, ge=1, le=MAX_HORIZON)
-    # The actions taken from one plan.
-    chunk: int = Field(1, ge=1, le=MAX_HORIZON)
-    denoiser: Literal["transformer", "unet"] = "transformer"
-    discount: float = Field(0.95, gt=0, lt=1)
-    # Denoising passes for an episode's first plan. Later ones start warm, and take one fewer.
-    passes: int = Field(3, ge=1, le=200)
-    candidates: int = Field(1, ge=1, le=1024)
-    seed: int = Field(0, ge=0, lt=2**63)
+    candidates: int = Field(default=1, ge=1, le=1024)
 
-    # The rest are no flags: --large and the benchmark's baselines change them.
+    # The rest are no options: --large and the benchmark's baselines change them.
     # At 0, the size of the logs decides.
     steps: int = 0
     batch: int = 128
@@ -40,13 +48,13 @@ class PlannerSettings(Flags):
     zigzag: bool = True
     warm: bool = True
     # The share of the logs' stretches that a plan is asked to outdo. At 0 it only imitates.
-    ambition: float = 0.98
+    target_quantile: float = 0.98
     # Scales the noise that a plan starts from.
     temperature: float = 0.2
 
 
 # Demonstrations often take distinct ways, and cool noise would settle between them.
-IMITATING = {"mode": "policy", "ambition": 0, "temperature": 1.0}
+IMITATING = {"mode": "policy", "target_quantile": 0, "temperature": 1.0}
 LARGE = {"steps": 100_000, "batch": 256, "units": 512, "width": 256, "layers": 4}
 
 
@@ -71,7 +79,7 @@ class PlannerTraining(Record):
     longest: int
     # How many contexts were kept.
     context: int
-    # The merit that plans are asked for.
-    aim: float
+    # How well plans are asked to do, from 0 to 1, beside stretches that began alike.
+    target_value: float
     # The held-out squared error of a plan's first action, over that of the mean action.
     action_error: float = 1.0

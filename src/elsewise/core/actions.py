@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from elsewise.core.episodes import Record
-from elsewise.core.settings import Flags
+from elsewise.core.options import Seeded
+from elsewise.core.record import Record
 
 # The answer when nothing was done. Every model knows it.
 NONE = "none"
@@ -16,16 +16,24 @@ def label_key(label: str) -> str:
     return "".join(label.casefold().split())
 
 
-class ActionSettings(Flags):
+class ActionOptions(Seeded):
     pooling: Literal["patches", "global"] = "patches"
-    patches: int = Field(16, ge=1, le=256)
-    contrast: float = Field(2.0, ge=0, le=1000)
-    sparsity: float = Field(1.0, ge=0, le=1000)
-    # How many of the backbone's blocks are trained.
-    finetune: int = Field(0, ge=0)
-    size: int | None = Field(None, ge=16, le=448)
+    """patches (those that changed most) or global (the whole picture)."""
+    size: int | None = Field(default=None, ge=16, le=448)
+    """The side that pictures are brought to, in pixels. The default is 8 patches."""
+    contrast: float = Field(default=2.0, ge=0, le=1000)
+    """The weight of the loss that draws each action's embeddings together."""
+    sparsity: float = Field(default=1.0, ge=0, le=1000)
+    """The weight of the L1 loss on the embeddings."""
     split: Literal["none", "systematic", "compositional"] = "none"
-    seed: int = Field(0, ge=0, lt=2**63)
+    """Leave out, and test on, whole objects (systematic) or some of their actions (compositional).
+    Either needs a column called object."""
+
+
+class ActionSettings(ActionOptions):
+    patches: int = Field(default=16, ge=1, le=256)
+    # How many of the backbone's blocks are trained.
+    finetune: int = Field(default=0, ge=0)
 
 
 class ActionScores(Record):

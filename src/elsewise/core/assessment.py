@@ -2,7 +2,8 @@
 
 import math
 
-from elsewise.core.episodes import Record
+from elsewise.core.errors import listing
+from elsewise.core.record import Record
 
 
 class StateFit(Record):
@@ -14,20 +15,30 @@ class StateFit(Record):
     coverage: float
     # The mean size of the one-step noise, and that figure's relative standard error.
     noise: float
-    noise_doubt: float
+    noise_error: float
     # The share of the noise that other variables still predict, where that is beyond chance.
     pattern: float
 
     def changed_from(self, reference: "StateFit") -> bool:
         """Say whether the mechanism fits clearly worse here than on the `reference` rows."""
-        doubt = (self.noise_doubt**2 + reference.noise_doubt**2) ** 0.5
-        larger = self.noise > reference.noise * (1.15 + 3 * doubt)
+        error = (self.noise_error**2 + reference.noise_error**2) ** 0.5
+        larger = self.noise > reference.noise * (1.15 + 3 * error)
         return larger or self.pattern > 0.02 + 3 * reference.pattern
 
 
 class Assessment(Record):
     horizon: int
     states: tuple[StateFit, ...]
+
+    def changes_from(self, reference: "Assessment", names: list[str]) -> tuple[str, ...]:
+        """Warn of the states whose mechanism fits clearly worse than on the `reference` rows."""
+        fits = zip(names, self.states, reference.states, strict=True)
+        if not (changed := [name for name, new, old in fits if new.changed_from(old)]):
+            return ()
+        return (
+            f"The mechanism of {listing(changed)} has changed: it fits these recordings "
+            "clearly worse than the held-out ones. Fit again, or fine-tune with `init`.",
+        )
 
     def error_beside(self, other: "Assessment") -> float:
         """Return the geometric mean over states of the forecast error, as a share of `other`'s."""

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from elsewise.core.episodes import Episodes, Record
+from elsewise.core.episodes import Episodes
+from elsewise.core.record import Record
 
 
 class VariableScale(Record):
@@ -94,6 +95,11 @@ class Scaling(Record):
 
     def standardise(self, values: Float[np.ndarray, "... variable"]) -> np.ndarray:
         return np.divide(centred := values - self.centre, self.scale, out=centred)
+
+    def restore(self, values: Float[np.ndarray, "... column"], first: int = 0) -> np.ndarray:
+        """Undo `standardise` for the variables from `first` on, as many as are given."""
+        columns = slice(first, first + values.shape[-1])
+        return values * self.scale[columns] + self.centre[columns]
 
     def channels(self, row: Any, previous: Any, xp: Any = np) -> Any:
         """Turn standardised rows (..., variable) into (..., channel), in NumPy or torch (`xp`)."""

@@ -8,6 +8,8 @@ if TYPE_CHECKING:
     from jaxtyping import Float, Int
     from torch import Tensor
 
+    from elsewise.core.channels import Scaling
+
 # No rollout leaves this many standard deviations, so none overflows.
 FAR = 1e4
 
@@ -17,6 +19,14 @@ class Dynamics(Protocol):
 
     A carry and a prediction mean something only to the dynamics that made them.
     """
+
+    @property
+    def scaling(self) -> Scaling:
+        """What the rows are standardised by."""
+
+    @property
+    def feedthrough(self) -> bool:
+        """Whether a control acts on its own row, and not only on later ones."""
 
     @property
     def warmup(self) -> int:
@@ -49,6 +59,15 @@ class Dynamics(Protocol):
         `control` belongs to that next row, and `hidden` (parameters, then context) to the latest.
         Without `hidden`, the hidden causes are at their mean.
         """
+
+    def with_control(self, carry: Any, control: Float[Tensor, "batch control"]) -> Any:
+        """Replace the control of the latest row, which a policy picks only after seeing it."""
+
+    def flatten(self, carry: Any) -> Float[Tensor, "batch carry"]:
+        """Return all that a carry holds of the past, for a filter or a linearisation."""
+
+    def unflatten(self, vector: Float[Tensor, "batch carry"], like: Any) -> Any:
+        """Undo `flatten`. `like` gives the shapes and the variant."""
 
     def settle(
         self,

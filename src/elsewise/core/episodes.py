@@ -8,23 +8,12 @@ from typing import Any, Literal
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from pydantic import BaseModel, ConfigDict, Field
 
 from elsewise.core.errors import match_name
 from elsewise.core.footage import Footage
+from elsewise.core.record import Record
 
 Role = Literal["state", "control", "auxiliary"]
-
-
-class Record(BaseModel):
-    """Validated, immutable data that a model folder stores as JSON."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", ser_json_inf_nan="strings")
-
-
-def _optional(default: Any) -> Any:
-    """Declare a field that is stored only where it is set."""
-    return Field(default=default, exclude_if=lambda value: value == default)
 
 
 class Column(Record):
@@ -37,11 +26,11 @@ class Column(Record):
     # A text column is held as positions in this list.
     categories: tuple[str, ...] = ()
     # What the header or the cells give as the unit, beyond the name.
-    unit: str = _optional("")
+    unit: str = ""
     # Numbers that stand for no reading.
-    codes: tuple[float, ...] = _optional(())
+    codes: tuple[float, ...] = ()
     # Logged rarely or only on change, so that a value holds until the next.
-    held: bool = _optional(False)
+    held: bool = False
 
     @property
     def caption(self) -> str:
@@ -91,12 +80,12 @@ class Layout(Record):
     # The same in seconds, where --fps gave the true rate.
     seconds: float | None = None
     # The seconds in the time column's unit, where that is known.
-    time_unit: float | None = _optional(None)
+    time_unit: float | None = None
     resampled: bool = False
     # The cameras whose frames go with the rows, from left to right.
-    cameras: tuple[str, ...] = _optional(())
-    quaternions: tuple[Quaternion, ...] = _optional(())
-    spelling: Spelling = _optional(Spelling())
+    cameras: tuple[str, ...] = ()
+    quaternions: tuple[Quaternion, ...] = ()
+    spelling: Spelling = Spelling()
 
     def names(self, *roles: Role) -> list[str]:
         """Return the names of the columns that have one of `roles`."""
@@ -145,6 +134,8 @@ class Episodes:
     # Whether each episode reached an end of its own, or was cut short. None if nothing says.
     terminated: Bool[np.ndarray, " episode"] | None = None
     truncated: Bool[np.ndarray, " episode"] | None = None
+    # The positions of each experiment's observed run and its changed one.
+    pairs: tuple[tuple[int, int], ...] = ()
     # The files and folders that were read, which no result may replace.
     sources: tuple[Path, ...] = ()
 
@@ -168,8 +159,10 @@ class Episodes:
     def select(self, episodes: Sequence[int]) -> "Episodes":
         """Keep the episodes at these positions in `ids`."""
         rows = np.concatenate([np.arange(*self.bounds[k : k + 2]) for k in episodes])
+        place = {old: new for new, old in enumerate(episodes)}
         return replace(
             self,
+            pairs=tuple((place[a], place[b]) for a, b in self.pairs if {a, b} <= place.keys()),
             values=self.values[rows],
             ids=tuple(self.ids[k] for k in episodes),
             bounds=np.concatenate([[0], np.cumsum(np.diff(self.bounds)[list(episodes)])]),

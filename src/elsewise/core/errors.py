@@ -1,8 +1,16 @@
 """What a user's mistake, and a doubt about an answer, look like."""
 
 import difflib
+import inspect
+import re
+import shlex
+import traceback
 import warnings
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
+from itertools import takewhile
+
+# Messages name an argument in backquotes. What stands in quotes is the user's own text.
+_ARGUMENT, _QUOTE = re.compile(r"(?<![\w'/])`([a-z_]+)(?:=([^`]+))?`(?![\w'/])"), "'"
 
 
 class ElsewiseError(ValueError):
@@ -18,9 +26,28 @@ class ElsewiseWarning(UserWarning):
 
 
 def warn(messages: Iterable[str]) -> None:
-    """Issue each message as an `ElsewiseWarning`."""
+    """Issue each message as an `ElsewiseWarning`, at the line that called into the library."""
+    callers = (
+        frame.f_globals.get("__name__", "")
+        for frame, _ in traceback.walk_stack(inspect.currentframe())
+    )
+    ours = len([*takewhile(lambda name: name.startswith("elsewise."), callers)])
     for message in messages:
-        warnings.warn(message, ElsewiseWarning, stacklevel=3)
+        warnings.warn(message, ElsewiseWarning, stacklevel=ours + 1)
+
+
+def as_flags(message: str, only: Container[str] | None = None) -> str:
+    """Respell Python's arguments for a terminal: `from_=3` as --from 3, `large=True` as --large."""
+
+    def flag(found: re.Match[str]) -> str:
+        if only is not None and found[1] not in only:
+            return found[0]
+        name, value = "--" + found[1].strip("_").replace("_", "-"), found[2]
+        if value in (None, "True"):
+            return name
+        return f"{name} {shlex.quote(value[1:-1]) if value[0] == value[-1] == _QUOTE else value}"
+
+    return _ARGUMENT.sub(flag, message)
 
 
 def counted(count: int, noun: str) -> str:

@@ -6,7 +6,7 @@ from enum import IntEnum
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from elsewise.core.episodes import Record
+from elsewise.core.record import Record
 
 
 class Kind(IntEnum):

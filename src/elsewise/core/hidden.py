@@ -1,8 +1,11 @@
 """What a model says of its hidden causes."""
 
-from elsewise.core.episodes import Column, Record
+from typing import Literal
+
+from elsewise.core.episodes import Column
 from elsewise.core.errors import ElsewiseError, counted, listing
 from elsewise.core.limits import MAX_ATTENDED_VARIABLES, MAX_OBJECTS
+from elsewise.core.record import Record
 from elsewise.core.settings import Settings
 
 # With fewer episodes for each parameter, they may only tell the runs apart.
@@ -16,7 +19,7 @@ class Cause(Record):
     low: float
     high: float
     # The usual standard deviation of its posterior.
-    doubt: float
+    std: float
     # The states that it drives, and the share of rows in which it drives any.
     children: tuple[int, ...]
     active_share: float
@@ -28,6 +31,7 @@ class Cause(Record):
 class HiddenSummary(Record):
     """Parameters come first, then context. Those that were dropped are not listed."""
 
+    estimator: Literal["variational", "confounders"]
     causes: tuple[Cause, ...]
     n_parameters: int
     # The context's correlation between rows, and the rows in one step of its prior.
@@ -70,23 +74,23 @@ def hidden_names(parameters: int, context: int) -> list[str]:
 
 
 def hidden_flag(settings: Settings) -> str:
-    """Return the flag that asked for hidden causes, for a message."""
+    """Return the option that asked for hidden causes, for a message."""
     kind = "parameters" if settings.parameters else "context"
-    return f"--{kind} {getattr(settings, kind)}"
+    return f"`{kind}={getattr(settings, kind)}`"
 
 
 def require_attendable(settings: Settings, variables: int) -> None:
     if variables > MAX_ATTENDED_VARIABLES:
         raise ElsewiseError(
             f"{hidden_flag(settings)} takes at most {MAX_ATTENDED_VARIABLES} variables, and these "
-            f"recordings have {variables}. Leave some out with --ignore, or learn fewer "
-            "with --states."
+            f"recordings have {variables}. Leave some out with `ignore`, or learn fewer "
+            "with `states`."
         )
 
 
 def require_objects(count: int) -> None:
     if count == 1 or count > MAX_OBJECTS:
         raise ElsewiseError(
-            f"--objects names {counted(count, 'object')}. Give it once for each of 2 to "
-            f"{MAX_OBJECTS} objects, as in --objects x1,vx1 --objects x2,vx2."
+            f"`objects` names {counted(count, 'object')}. Give it once for each of 2 to "
+            f"{MAX_OBJECTS} objects, as in `objects` x1,vx1 `objects` x2,vx2."
         )

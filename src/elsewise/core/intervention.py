@@ -50,18 +50,18 @@ class Intervention:
                 return cls(column.name, "=", float(spelt.index(text.strip())))
         form = _FORM.fullmatch(text.strip())
         if form is None:
-            raise ElsewiseError(f"--do '{text}' is not a change. {_EXAMPLES}")
+            raise ElsewiseError(f"`do='{text}'` is not a change. {_EXAMPLES}")
         by_name = {column.name: column for column in columns}
         name, sign = form["name"], ""
         # A column may itself end in a sign, as Na+ does.
         if name[-1] in "+-*" and name not in by_name:
             name, sign = name[:-1], name[-1]
-        column = by_name[match_name(name.strip(), by_name, "--do", "the model")]
+        column = by_name[match_name(name.strip(), by_name, "`do`", "the model")]
         word, (first, stop) = form["value"].strip(), _steps(form["steps"], text)
         lent = _LENDER.fullmatch(word)
         if lent and word.casefold() not in map(str.casefold, column.categories):
             if sign:
-                raise ElsewiseError(f"--do '{text}' can only set a borrowed value. Use = alone.")
+                raise ElsewiseError(f"`do='{text}'` can only set a borrowed value. Use = alone.")
             return cls(column.name, "=", math.nan, first, stop, lent["label"])
         value = _value(word, column, sign, text)
         operation: Operation = "=" if not sign else "*=" if sign == "*" else "+="
@@ -82,17 +82,17 @@ def _value(word: str, column: Column, sign: str, text: str) -> float:
     if column.categories:
         if sign:
             raise ElsewiseError(
-                f"--do '{text}' shifts or scales a text column. "
+                f"`do='{text}'` shifts or scales a text column. "
                 f"Set it to one of {listing(column.categories)}."
             )
-        category = match_name(word, column.categories, "--do", f"'{column.name}'")
+        category = match_name(word, column.categories, "`do`", f"'{column.name}'")
         return float(column.categories.index(category))
     try:
         value = float(SWITCH_WORDS.get(word.lower(), word.removesuffix(column.unit)))
     except ValueError:
         value = math.nan
     if not math.isfinite(value):
-        raise ElsewiseError(f"--do '{text}' needs a finite number, not '{word}'. {_EXAMPLES}")
+        raise ElsewiseError(f"`do='{text}'` needs a finite number, not '{word}'. {_EXAMPLES}")
     return value
 
 
@@ -101,11 +101,11 @@ def _steps(words: str | None, text: str) -> tuple[int | None, int | None]:
         return None, None
     steps = _STEPS.fullmatch(words)
     if steps is None or not (steps[1] or steps[3]) or (steps[3] and not steps[2]):
-        raise ElsewiseError(f"--do '{text}' has no range of steps after '@'. {_EXAMPLES}")
+        raise ElsewiseError(f"`do='{text}'` has no range of steps after '@'. {_EXAMPLES}")
     first = int(steps[1]) if steps[1] else None
     stop = int(steps[3]) if steps[3] else None
     if first is not None and not steps[2]:
         stop = first + 1
     if stop is not None and stop <= (first or 0):
-        raise ElsewiseError(f"--do '{text}' covers no step: @10:20 means steps 10 to 19.")
+        raise ElsewiseError(f"`do='{text}'` covers no step: @10:20 means steps 10 to 19.")
     return first, stop

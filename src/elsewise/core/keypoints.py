@@ -1,12 +1,14 @@
 """What a model says of its keypoints, and the sizes of the networks behind them."""
 
+from typing import Literal
+
 import numpy as np
 from jaxtyping import Float
 from pydantic import Field
 
-from elsewise.core.episodes import Layout, Record
-from elsewise.core.hidden import HiddenSummary
+from elsewise.core.episodes import Layout
 from elsewise.core.limits import MAX_KEYPOINTS
+from elsewise.core.record import Record
 
 # A keypoint's numbers are x and y, its presence, and then its shape coefficients.
 PRESENCE, SHAPE = 2, 3
@@ -76,6 +78,7 @@ class OutcomeErrors(Record):
 
 
 class Keypoints(Record):
+    kind: Literal["keypoints"] = "keypoints"
     # How recordings are read.
     source: Layout
     # Of the fitted frames, in whose pixels the states are, and of those that the networks see.
@@ -86,10 +89,6 @@ class Keypoints(Record):
     # Held-out PSNR of frames drawn from their keypoints, and of the empty scene.
     psnr: float
     empty_psnr: float
-    # The rest is None after --graph-only.
-    paired: bool | None = None
-    hidden: HiddenSummary | None = None
-    outcomes: OutcomeErrors | None = None
 
     @property
     def kind_of(self) -> list[int]:

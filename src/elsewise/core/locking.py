@@ -30,7 +30,7 @@ def claim(folder: Path) -> Iterator[None]:
         except Timeout:
             raise ElsewiseError(
                 f"Another fit, save or simulation is writing {folder}. Wait for it, or pick "
-                "another --out."
+                "another `out`."
             ) from None
     try:
         yield

@@ -1,12 +1,9 @@
-"""The choices behind a fit, validated once."""
+"""The choices behind a world model."""
 
-from operator import not_
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
-from pydantic import Field, ValidationError
+from pydantic import Field, field_validator
 
-from elsewise.core.episodes import Record
-from elsewise.core.errors import ElsewiseError
 from elsewise.core.limits import (
     MAX_CONTEXT,
     MAX_KEYPOINTS,
@@ -14,54 +11,63 @@ from elsewise.core.limits import (
     MAX_LEARNED_STATES,
     MAX_PARAMETERS,
 )
-from elsewise.observation.learned.identification import Objective
+from elsewise.core.options import Options, Seeded
+
+Objective = Literal["tcl", "gcl", "infonce"]
 
 
-class Flags(Record):
-    """Each field is the flag of the same name."""
+class Settings(Seeded):
+    """Of the graph and the dynamics."""
 
-    @property
-    def identity(self) -> str:
-        """Text for a fingerprint. Later flags show only if set, so older checkpoints resume."""
-        later = [name for name, field in type(self).model_fields.items() if not field.repr]
-        return repr(self) + "".join(f" {n}={getattr(self, n)}" for n in later if getattr(self, n))
-
-    @classmethod
-    def checked(cls, **values: Any) -> Self:
-        """Create settings, or name the flag that is wrong."""
-        try:
-            return cls(**values)
-        except ValidationError as error:
-            problem = error.errors()[0]
-            flag = "--" + str(problem["loc"][0]).replace("_", "-")
-            rule = problem["msg"].removeprefix("Input ")
-            raise ElsewiseError(f"{flag} {rule}, not {problem['input']!r}.") from None
-
-
-class Settings(Flags):
-    lags: int | None = Field(None, ge=1, le=MAX_LAGS)
-    false_discovery_rate: float = Field(0.05, gt=0, le=0.5)
+    parameters: int = Field(default=0, ge=0, le=MAX_PARAMETERS)
+    """Learn up to this many hidden quantities that differ between episodes."""
+    context: int = Field(default=0, ge=0, le=MAX_CONTEXT)
+    """Learn up to this many hidden quantities that drift within an episode."""
+    objects: tuple[str, ...] = ()
+    """The columns of one of several like objects, as x1,vx1. Give each object's."""
+    lags: int | None = Field(default=None, ge=1, le=MAX_LAGS)
+    """The longest delay to consider, in rows. By default the data choose, up to 19."""
+    false_discovery_rate: float = Field(default=0.05, gt=0, le=0.5)
+    """The share of selected edges that may be chance."""
     forbid: tuple[str, ...] = ()
+    """An edge to rule out, as 'cause->effect'. A star stands for all other columns."""
     require: tuple[str, ...] = ()
+    """An edge to keep whatever the test says, as 'cause->effect'."""
     graph_only: bool = False
-    seed: int = Field(0, ge=0, lt=2**63)
-    # Format 3. Left out where unused, so that earlier releases can open the model.
-    parameters: int = Field(0, ge=0, le=MAX_PARAMETERS, exclude_if=not_, repr=False)
-    context: int = Field(0, ge=0, le=MAX_CONTEXT, exclude_if=not_, repr=False)
-    objects: tuple[str, ...] = Field((), exclude_if=not_, repr=False)
+    """Find the graph, and skip the dynamics."""
+
+    @field_validator("parameters", "context", mode="before")
+    @classmethod
+    def _count(cls, given: Any) -> Any:
+        return given or 0
+
+    @field_validator("objects", "forbid", "require", mode="before")
+    @classmethod
+    def _texts(cls, given: Any) -> Any:
+        """One may be given alone, and an object's columns as a list."""
+        if not isinstance(given, list | tuple):
+            return [given] if isinstance(given, str) else given
+        return [",".join(own) if isinstance(own, list | tuple) else own for own in given]
 
     @property
     def hidden(self) -> bool:
         return bool(self.parameters or self.context)
 
 
-class StateSettings(Flags):
+class StateSettings(Options):
     """Where the states come from, and how they are learned."""
 
+    states: int | None = Field(default=None, ge=1, le=MAX_LEARNED_STATES)
+    """Learn this many states from the frames, or else from the columns."""
     perception: Literal["auto", "none", "channels", "video", "keypoints"] = "auto"
-    states: int | None = Field(None, ge=1, le=MAX_LEARNED_STATES)
+    """The states' source: auto, video, keypoints, channels or none (the columns)."""
     backbone: str | None = None
+    """For frames: colours, flow, pixels, diffusion, dinov2, a hub name or a folder."""
     objective: Objective = "gcl"
+    """The contrast that aligns learned states: gcl, tcl or infonce."""
     plain: bool = False
-    keypoints: int | None = Field(None, ge=1, le=MAX_KEYPOINTS, repr=False)
-    large: bool = Field(False, repr=False)
+    """Learn states by contrast alone, without the help of their dynamics."""
+    keypoints: int | None = Field(default=None, ge=1, le=MAX_KEYPOINTS)
+    """How many keypoints follow objects. By default there is one for each."""
+    large: bool = False
+    """With keypoints, train at the paper's scale. That takes a GPU, or days."""

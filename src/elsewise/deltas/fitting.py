@@ -76,7 +76,7 @@ class PairDataset:
         trainer.train(DeltaStage(name, network, read, labels, rows, self.settings), _adam)
         return DeltaClassifier(self.backbone, network)
 
-    def finetune(self, reader: DeltaClassifier, chosen: np.ndarray, trainer: Trainer) -> None:
+    def finetune(self, classifier: DeltaClassifier, chosen: np.ndarray, trainer: Trainer) -> None:
         """Go on with the backbone's last blocks free too. They change in place."""
         tuned = {
             name: x.requires_grad_()
@@ -85,30 +85,32 @@ class PairDataset:
         rows, labels = np.flatnonzero(chosen[self.origin]), torch.tensor(self.labels)
 
         def read(rows: Tensor) -> PatchChanges:
-            return reader.network.select(self._fresh_tokens(rows))
+            return classifier.network.select(self._fresh_tokens(rows))
 
-        stage = DeltaStage("fine-tuning", reader.network, read, labels, rows, self.settings, tuned)
+        stage = DeltaStage(
+            "fine-tuning", classifier.network, read, labels, rows, self.settings, tuned
+        )
         trainer.train(stage, _adam)
         self.backbone.blocks.requires_grad_(False)
 
-    def read(self, reader: DeltaClassifier, rows: np.ndarray, tuned: bool) -> Classification:
+    def read(self, classifier: DeltaClassifier, rows: np.ndarray, tuned: bool) -> Classification:
         """Read these rows from the cache, or with a `tuned` backbone from their pictures."""
         readings = []
         for part in torch.tensor(rows).split(32):
             if tuned:
-                changes = reader.network.select(self._fresh_tokens(part))
+                changes = classifier.network.select(self._fresh_tokens(part))
             else:
-                changes = self.changes.take(part).to(reader.network.centre.device)
-            readings.append(reader.read(changes))
+                changes = self.changes.take(part).to(classifier.network.centre.device)
+            readings.append(classifier.read(changes))
         return joined(readings)
 
     @torch.no_grad()
-    def read_afresh(self, reader: DeltaClassifier, rows: np.ndarray) -> Classification:
+    def read_afresh(self, classifier: DeltaClassifier, rows: np.ndarray) -> Classification:
         """Read a few of the user's pairs from their files."""
         pictures = np.stack([*PairFootage(self.pairs.select(rows)).frames(self.backbone.size)])
         tokens = self.backbone.tokens(torch.from_numpy(pictures)).unflatten(0, (-1, 2))
-        tokens = tokens.to(reader.network.centre.device)
-        return reader.read(reader.network.select(tokens), tokens)
+        tokens = tokens.to(classifier.network.centre.device)
+        return classifier.read(classifier.network.select(tokens), tokens)
 
     def _network(self, trainer: Trainer) -> DeltaNetwork:
         with seeded(trainer.seed):
@@ -119,10 +121,10 @@ class PairDataset:
 
     def _select(self, trainer: Trainer) -> PatchChanges:
         """Hold what the network reads of every row, in half precision."""
-        reader, held, done = DeltaClassifier(self.backbone, self._network(trainer)), None, 0
+        classifier, held, done = DeltaClassifier(self.backbone, self._network(trainer)), None, 0
         for features in self.sources:
-            for part in reader.tokens(features, in_twos(len(features) // 2)):
-                tokens, patches, sizes = reader.network.select(part)
+            for part in classifier.tokens(features, in_twos(len(features) // 2)):
+                tokens, patches, sizes = classifier.network.select(part)
                 held = held or PatchChanges(
                     torch.empty(len(self.origin), *tokens.shape[1:], dtype=torch.half),
                     torch.empty(len(self.origin), patches.shape[1], dtype=torch.long),
@@ -145,7 +147,7 @@ class PairDataset:
 
 
 def tuned_parameters(backbone: PatchBackbone, settings: ActionSettings) -> dict[str, Tensor]:
-    """Return the parameters of the blocks that --finetune frees."""
+    """Return the parameters of the blocks that `finetune` frees."""
     blocks = list(enumerate(backbone.blocks))[len(backbone.blocks) - settings.finetune :]
     return {f"{k}.{name}": x for k, block in blocks for name, x in block.named_parameters()}
 

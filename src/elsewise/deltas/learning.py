@@ -15,65 +15,67 @@ _MOST_TESTED = 1000
 
 
 class LearnedActions(NamedTuple):
-    reader: DeltaClassifier
+    classifier: DeltaClassifier
     training: ActionTraining
     # The pairs that the network did not train on, or all if there are none.
     unseen: np.ndarray
 
 
-def learn(course: PairDataset, held: splits.Held, trainer: Trainer) -> LearnedActions:
-    """`held` is what --split leaves out."""
-    settings, pairs, usable = course.settings, course.pairs, ~held[0]
-    labels, tuned = course.labels[course.real], bool(settings.finetune)
+def learn(dataset: PairDataset, held: splits.Held, trainer: Trainer) -> LearnedActions:
+    """`held` is what `split` leaves out."""
+    settings, pairs, usable = dataset.settings, dataset.pairs, ~held[0]
+    labels, tuned = dataset.labels[dataset.real], bool(settings.finetune)
     folds = [
         np.isin(np.arange(len(pairs)), np.flatnonzero(usable)[fold])
         for fold in splits.folds(labels[usable], pairs.groups[usable], settings.seed, once=tuned)
     ]
     trained = usable & ~folds[0] if len(folds) == 1 else usable
     # Under a cap, the network that is kept comes first.
-    reader = course.train("actions", trained, trainer)
+    classifier = dataset.train("actions", trained, trainer)
     if tuned:
-        course.finetune(reader, trained, trainer)
+        dataset.finetune(classifier, trained, trainer)
     commonest = int(np.bincount(labels[trained]).argmax())
 
     def trial(
         judged: DeltaClassifier, tested: splits.Held, temperature: float, tuned: bool
     ) -> ActionScores:
-        rows = np.flatnonzero(tested[0][course.origin])
+        rows = np.flatnonzero(tested[0][dataset.origin])
         rows = rows[:: -(-len(rows) // _MOST_TESTED)]
-        reading = course.read(judged, rows, tuned)
-        truth = course.labels[rows], course.real[rows]
+        reading = dataset.read(judged, rows, tuned)
+        truth = dataset.labels[rows], dataset.real[rows]
         return judge(reading, *truth, temperature, commonest, tested[1])
 
     others = [
-        course.train(f"check {k + 1}", usable & ~fold, trainer)
+        dataset.train(f"check {k + 1}", usable & ~fold, trainer)
         for k, fold in enumerate(folds * (len(folds) > 1))
     ]
     objects = pairs.table["object"].to_list()
     probed, probe = splits.systematic(objects), None
     if folds and not held[1] and probed[1]:
-        probe = course.train("unseen objects", trained & ~probed[0], trainer)
+        probe = dataset.train("unseen objects", trained & ~probed[0], trainer)
     # A network that the cap cut off says nothing of the one that is kept.
     if trainer.cut_short:
         probe, folds = None, folds * (len(folds) == 1)
 
     temperature, familiar, unfamiliar = 1.0, None, None
     if folds:
-        parts = [np.flatnonzero(fold[course.origin]) for fold in folds]
-        readers = zip(others or [reader], parts, strict=True)
-        reading = joined([course.read(own, rows, tuned) for own, rows in readers])
+        parts = [np.flatnonzero(fold[dataset.origin]) for fold in folds]
+        readers = zip(others or [classifier], parts, strict=True)
+        reading = joined([dataset.read(own, rows, tuned) for own, rows in readers])
         rows = np.concatenate(parts)
-        temperature = fit_temperature(reading.logits, course.labels[rows])
-        familiar = judge(reading, course.labels[rows], course.real[rows], temperature, commonest)
+        temperature = fit_temperature(reading.logits, dataset.labels[rows])
+        familiar = judge(reading, dataset.labels[rows], dataset.real[rows], temperature, commonest)
     if held[1]:
-        unfamiliar = trial(reader, held, temperature, tuned)
+        unfamiliar = trial(classifier, held, temperature, tuned)
     elif probe:
         unfamiliar = trial(probe, probed, temperature, False)
     training = ActionTraining(
         pairs=len(pairs),
-        commonest=course.actions[commonest],
+        commonest=dataset.actions[commonest],
         temperature=temperature,
         familiar=familiar,
         unfamiliar=unfamiliar,
     )
-    return LearnedActions(reader, training, np.flatnonzero(trained if trained.all() else ~trained))
+    return LearnedActions(
+        classifier, training, np.flatnonzero(trained if trained.all() else ~trained)
+    )

@@ -1,57 +1,98 @@
-"""Running any dynamics forward, freely or along a recording."""
+"""The one loop over steps. It runs any dynamics, and gradients pass through it."""
 
-import numpy as np
+from collections.abc import Callable, Iterable, Iterator
+from itertools import count, islice, repeat
+from typing import Any, NamedTuple
+
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
 from elsewise.core.dynamics import Dynamics
-from elsewise.dynamics.mechanisms.model import Mechanisms
-from elsewise.training.windows import Windows
+from elsewise.core.errors import ElsewiseError
+
+# Given the step and the latest state, it picks that row's control, which moves the next row.
+Policy = Callable[[int, Float[Tensor, "batch state"]], Float[Tensor, "batch control"]]
+# A tensor whose second axis is the step, or each step's value as it is needed.
+PerStep = Tensor | Iterable[Tensor | None] | None
 
 
-def free_run(
+class Transition(NamedTuple):
+    state: Float[Tensor, "batch state"]
+    control: Float[Tensor, "batch control"]
+    prediction: Any
+
+
+class Trajectory(NamedTuple):
+    states: Float[Tensor, "batch step state"]
+    # As they were given, or as a policy picked them: each for the row before its state.
+    controls: Float[Tensor, "batch step control"]
+
+
+def unroll(
     dynamics: Dynamics,
     history: Float[Tensor, "batch history variable"],
-    controls: Float[Tensor, "batch step control"],
-    noise: Float[Tensor, "batch step state"] | None = None,
+    controls: Tensor | Iterable[Tensor] | Policy,
+    *,
+    noise: PerStep = None,
+    hidden: PerStep = None,
+    forced: PerStep = None,
     variant: Int[Tensor, " batch"] | None = None,
-    forced: Float[Tensor, "batch step state"] | None = None,
-) -> Float[Tensor, "batch step state"]:
-    """Feed the dynamics its own predictions. `forced` is NaN where a state is free."""
-    carry = dynamics.start(history, variant)
-    states = [history[:, -1, : history.shape[2] - controls.shape[2]]]
-    for step, control in enumerate(controls.unbind(1)):
-        carry, prediction = dynamics.step(carry, states[-1], control)
-        given = (None if values is None else values[:, step] for values in (noise, forced))
-        states.append(dynamics.settle(prediction, *given))
-    return torch.stack(states[1:], dim=1)
+) -> Iterator[Transition]:
+    """Feed the dynamics its own states, one step at a time, until an input ends.
+
+    Recorded `controls` belong to the predicted rows. `forced` is NaN where a state is free.
+    """
+    n_states, policy = dynamics.scaling.n_states, controls if callable(controls) else None
+    if policy and dynamics.feedthrough:
+        raise ElsewiseError(
+            "A control of this model acts within its own row, so a policy that reads that row "
+            "would form a loop. Log each control in the row whose states it answered."
+        )
+    state, carry = history[:, -1, :n_states], None
+    given = map(_each_step, (None if callable(controls) else controls, noise, hidden, forced))
+    for step, control, shock, causes, fixed in zip(count(), *given):
+        if policy:
+            control = policy(step, state)
+        if carry is not None:
+            carry = dynamics.with_control(carry, control) if policy else carry
+        elif policy:
+            latest = torch.cat([state, control], dim=1)[:, None]
+            carry = dynamics.start(torch.cat([history[:, :-1], latest], dim=1), variant)
+        else:
+            carry = dynamics.start(history, variant)
+        carry, prediction = dynamics.step(carry, state, control, causes)
+        state = dynamics.settle(prediction, shock, fixed)
+        yield Transition(state, control, prediction)
+
+
+def rollout(
+    dynamics: Dynamics,
+    history: Float[Tensor, "batch history variable"],
+    controls: Float[Tensor, "batch step control"] | Policy,
+    steps: int | None = None,
+    **given: Any,
+) -> Trajectory:
+    """Collect `unroll`, which takes the other arguments. A policy needs the number of `steps`."""
+    if steps is None and callable(controls):
+        raise ValueError("A policy never ends by itself: give the number of steps.")
+    run = [own[:2] for own in islice(unroll(dynamics, history, controls, **given), steps)]
+    return Trajectory(*(torch.stack(part, dim=1) for part in zip(*run, strict=True)))
 
 
 def recorded_noise(
     dynamics: Dynamics,
     history: Float[Tensor, "batch history variable"],
     future: Float[Tensor, "batch step variable"],
-    n_states: int,
-    hidden: Float[Tensor, "batch step cause"] | None = None,
+    hidden: PerStep = None,
 ) -> Float[Tensor, "batch step state"]:
     """Return the noise that turns the dynamics' predictions into the recording."""
-    carry, state, noise = dynamics.start(history), history[:, -1, :n_states], []
-    for step, row in enumerate(future.unbind(1)):
-        given = None if hidden is None else hidden[:, step]
-        carry, prediction = dynamics.step(carry, state, row[:, n_states:], given)
-        state = row[:, :n_states]
-        noise.append(dynamics.abduct(prediction, state))
-    return torch.stack(noise, dim=1)
+    states, controls = future.tensor_split([dynamics.scaling.n_states], dim=2)
+    run = unroll(dynamics, history, controls, hidden=hidden, forced=states)
+    return torch.stack([dynamics.abduct(own.prediction, own.state) for own in run], dim=1)
 
 
-def one_step(
-    mechanisms: Mechanisms, windows: Windows, starts: Int[np.ndarray, " sample"]
-) -> tuple[Float[Tensor, "state feature sample"], Float[Tensor, "sample state"]]:
-    """Return the features and the noise of single steps."""
-    history, future = windows.cut(starts, 1)
-    n_states = mechanisms.scaling.n_states
-    _, prediction = mechanisms.step(
-        mechanisms.start(history), history[:, -1, :n_states], future[:, 0, n_states:]
-    )
-    return prediction.features, mechanisms.abduct(prediction, future[:, 0, :n_states])
+def _each_step(values: PerStep) -> Iterable[Any]:
+    if values is None:
+        return repeat(None)
+    return values.unbind(1) if isinstance(values, Tensor) else values

@@ -9,7 +9,7 @@ import numpy as np
 
 from elsewise.core.errors import ElsewiseError, counted, listing
 from elsewise.core.extras import import_extra
-from elsewise.model.planner import Flight, Planner
+from elsewise.model.planner import Planner, act_in, goal_row, start_session
 
 
 @dataclass
@@ -38,25 +38,25 @@ class EnvAdapter:
         self.actions, space = env.action_space, env.observation_space
         keys = list(space) if isinstance(space, self.spaces.Dict) else []
         self.has_goal = {"observation", "desired_goal"} <= set(keys)
-        frame_size = planner._manifest.frame_size
+        frame_size = planner.fitted.manifest.frame_size
         self.rendered = frame_size is not None and space.shape != (*frame_size, 3)
         self.parts = [] if frame_size else self._parts(space)
         self.bounds = self._bounds()
-        if (goal := planner._manifest.settings.goal) and not self.has_goal:
+        if (goal := planner.fitted.manifest.settings.goal) and not self.has_goal:
             raise ElsewiseError(
                 f"The planner needs a goal for {listing(goal)}, and '{name}' has no desired_goal. "
                 "Use an environment that has, or your own loop with reset(goal=...)."
             )
 
     def observation(self, env: Any, seen: Any) -> Any:
-        if self.planner._manifest.frame_size:
+        if self.planner.fitted.manifest.frame_size:
             return frame_of(env, self.name) if self.rendered else seen
         leaves = _leaves(seen)
         return np.concatenate([np.ravel(leaves[part]) for part in self.parts])
 
     def goal(self, seen: Any) -> np.ndarray:
-        wanted = self.planner._manifest.settings.goal
-        return self.planner._goal(seen["desired_goal"] if wanted else None)
+        wanted = self.planner.fitted.manifest.settings.goal
+        return goal_row(self.planner.fitted.manifest, seen["desired_goal"] if wanted else None)
 
     def action(self, command: np.ndarray) -> Any:
         whole = np.issubdtype(self.actions.dtype, np.integer)
@@ -76,7 +76,7 @@ class EnvAdapter:
         raise ElsewiseError(
             f"'{self.name}' shows {counted(sum(sizes.values()), 'number')}, but the planner "
             f"observes {len(columns)}: {listing(columns)}. Use the environment that the logs "
-            "came from, or fit again with --ignore for columns that it does not show."
+            "came from, or fit again with `ignore` for columns that it does not show."
         )
 
     def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
@@ -99,7 +99,7 @@ class EnvAdapter:
                 f"'{self.name}' takes {counted(len(low), 'number')} as an action, but the planner "
                 f"gives {len(names)}: {listing(names)}. Use the logs' own environment."
             )
-        logged = self.planner._manifest.interface.scaling.variables[-len(names) :]
+        logged = self.planner.fitted.manifest.interface.scaling.variables[-len(names) :]
         for name, own, least, most in zip(names, logged, low, high, strict=True):
             # Logs often hold a command as it was before clipping, which is a little outside.
             spread = 0 if own.constant else own.scale
@@ -112,32 +112,35 @@ class EnvAdapter:
 
 
 def play(
-    coupling: EnvAdapter,
+    adapter: EnvAdapter,
     envs: Sequence[Any],
     seeds: Sequence[int],
     steps: int,
     after_step: Callable[[bool], None] = lambda first_moved: None,
 ) -> list[Played]:
     """Play one episode in each environment. One that has ended keeps showing its last row."""
-    flight = Flight(coupling.planner, seeds, coupling.bounds)
+    fitted = adapter.planner.fitted
+    session = start_session(fitted, seeds, adapter.bounds)
     starts = [env.reset(seed=seed) for env, seed in zip(envs, seeds, strict=True)]
     seen, infos = map(list, zip(*starts, strict=True))
     played, running = [Played() for _ in envs], [True] * len(envs)
-    shown = [coupling.observation(*pair) for pair in zip(envs, seen, strict=True)]
+    shown = [adapter.observation(*pair) for pair in zip(envs, seen, strict=True)]
     rewards: list[float | None] = [None] * len(envs)
     after_step(True)
     for step in range(steps):
-        commands = flight.act(shown, rewards, np.stack([coupling.goal(own) for own in seen]))
+        commands = act_in(
+            session, fitted.manifest, shown, rewards, np.stack([adapter.goal(own) for own in seen])
+        )
         for k in np.flatnonzero(running).tolist():
             env, own = envs[k], played[k]
             if "context" in infos[k]:
                 own.true.append(np.ravel(infos[k]["context"]))
-            own.online.append(flight.pilot.belief.mean[k].numpy())
+            own.online.append(session.belief.mean[k].numpy())
             if step:
-                own.hindsight.append(flight.pilot.hindsight.mean[k].numpy())
-            seen[k], reward, ended, cut, infos[k] = env.step(coupling.action(commands[k]))
+                own.hindsight.append(session.hindsight.mean[k].numpy())
+            seen[k], reward, ended, cut, infos[k] = env.step(adapter.action(commands[k]))
             own.note(reward, infos[k])
-            shown[k], rewards[k] = coupling.observation(env, seen[k]), reward
+            shown[k], rewards[k] = adapter.observation(env, seen[k]), reward
             running[k] = not (ended or cut)
         after_step(played[0].steps > step)
         if not any(running):

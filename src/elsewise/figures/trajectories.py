@@ -48,7 +48,10 @@ def draw_held_out(
     first, last = forecasts[0]["step"][0], forecasts[-1]["step"][-1]
     steps = np.arange(max(0, first - 10), last + 1)
     figure, grid = panels(min(len(names), MOST_PANELS))
-    for axes, name, series in zip(grid, names, recorded.T, strict=False):
+    # Of many states, those that stand still in this stretch come last.
+    still = np.nanmax(recorded[steps], axis=0) == np.nanmin(recorded[steps], axis=0)
+    shown = np.sort(np.argsort(still, kind="stable")[:MOST_PANELS])
+    for axes, name, series in zip(grid, names.gather(shown), recorded.T[shown], strict=False):
         axes.plot(steps, series[steps], color=INK, linewidth=1.1, label="recorded")
         for table in forecasts:
             rows = table.filter(variable=name)

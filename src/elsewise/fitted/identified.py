@@ -4,7 +4,8 @@ import numpy as np
 from jaxtyping import Float
 
 from elsewise.core.errors import counted, listing
-from elsewise.fitted.manifest import Perception, WorldManifest
+from elsewise.fitted.manifest import WorldManifest
+from elsewise.observation.learned.identification import Perception
 
 # Recordings are unfamiliar if this share of their rows pass a state's range by this share of it.
 _MANY, _SLACK = 0.05, 0.25
@@ -47,6 +48,8 @@ def doubts(perception: Perception, names: list[str], among: list[str]) -> list[s
 
 def unfamiliar(states: Float[np.ndarray, "row state"], manifest: WorldManifest) -> tuple[str, ...]:
     """Warn of recordings that the states were not learned for, such as those of another scene."""
+    if manifest.observation.kind == "columns":
+        return ()
     low, high = np.array([(v.low, v.high) for v in manifest.scaling.variables[: states.shape[1]]]).T
     share = (np.maximum(low - states, states - high) > _SLACK * (high - low)).any(axis=1).mean()
     if share <= _MANY:
@@ -69,5 +72,5 @@ def on_auxiliaries(perception: Perception) -> str:
     rest = "" if perception.plain else ", so the rest depends on the dynamics and the noise's shape"
     return (
         f"{text}and contrast alone needs {need}{rest}. Recording under conditions that shake the "
-        "states differently, named with --auxiliary, would help."
+        "states differently, named with `auxiliary`, would help."
     )

@@ -1,4 +1,4 @@
-"""What `model.json` holds."""
+"""What is known of a fitted model besides its arrays. `model.json` holds just this."""
 
 from typing import Literal
 
@@ -8,79 +8,73 @@ from elsewise.control.settings import Interface, PlannerSettings, PlannerTrainin
 from elsewise.core.actions import ActionSettings, ActionTraining
 from elsewise.core.assessment import Assessment, StateFit
 from elsewise.core.channels import Scaling
-from elsewise.core.episodes import Layout, Record
+from elsewise.core.episodes import Layout
 from elsewise.core.graph import ControlUse
 from elsewise.core.hidden import HiddenSummary
-from elsewise.core.keypoints import PRESENCE, Keypoints
+from elsewise.core.keypoints import PRESENCE, Keypoints, OutcomeErrors
+from elsewise.core.observation import ColumnsSpec
+from elsewise.core.record import Record
 from elsewise.core.settings import Settings
 from elsewise.observation.backbones.spec import BackboneSpec
-from elsewise.observation.learned.identification import Identification, Objective
+from elsewise.observation.learned.identification import Perception
 
-# Format 2 adds `perception`, 3 `hidden`, 4 `keypoints`, 5 planners, and 6 models of actions.
-# A model is written in the earliest that holds it.
-FORMAT_VERSION = 6
-NO_DYNAMICS = (
-    "This model was fitted with --graph-only, so it has no dynamics. "
-    "Fit it again without that flag."
-)
+Family = Literal["mechanisms", "attention", "objects"]
 
 
 class DynamicsSummary(Record):
-    """What the arrays of the dynamics do not say themselves."""
+    """Of the dynamics that answer."""
 
-    kind: Literal["mechanisms", "attention", "objects"] = "mechanisms"
+    kind: Family
+    # The rows that they were given before a held-out window, and the fewest that they need.
     slots: int
     warmup: int
-    # What held-out free runs kept on top of linear equations.
+    # In words: what held-out free runs kept on top of linear equations.
     parts: tuple[str, ...]
+    on_free_runs: bool = False
     held_out: Assessment
+    # Of what-ifs from another first frame, where the states are keypoints.
+    outcomes: OutcomeErrors | None = None
     # Training stopped at the --minutes cap.
     cut_short: bool = False
 
     @property
     def description(self) -> str:
-        return ", ".join([*["linear equations"] * (self.kind != "objects"), *self.parts])
-
-
-class Perception(Record):
-    """How learned states come from frames or channels."""
-
-    # How recordings are read. Its states are the channels, if any.
-    source: Layout
-    backbone: BackboneSpec | None
-    frame_size: tuple[int, int] | None
-    objective: Objective
-    plain: bool
-    identification: Identification
-
-    @property
-    def need_two_rows(self) -> list[int]:
-        """The positions of the states that an episode's first frame cannot show."""
-        if self.backbone and (self.plain or self.backbone.kind == "flow"):
-            return list(range(len(self.identification.states)))
-        return list(self.identification.rates.values())
+        first = ["linear equations"] * (self.kind != "objects")
+        return ", ".join([*first, *self.parts, *["training on free runs"] * self.on_free_runs])
 
 
 class WorldManifest(Record):
-    format_version: Literal[1, 2, 3, 4] = 1
     kind: Literal["world-model"] = "world-model"
     settings: Settings
+    # Of the states, the controls and the auxiliaries.
     layout: Layout
     scaling: Scaling
     episodes: int
     rows: int
     controls: tuple[ControlUse, ...]
     warnings: tuple[str, ...]
+    observation: ColumnsSpec | Perception | Keypoints = Field(discriminator="kind")
     # None after --graph-only.
-    dynamics: DynamicsSummary | None = None
-    # None where the columns are the states.
-    perception: Perception | None = Field(default=None, exclude_if=lambda value: value is None)
-    # None without --parameters and --context.
-    hidden: HiddenSummary | None = Field(default=None, exclude_if=lambda value: value is None)
-    # None without --perception keypoints, which leaves the last two None.
-    keypoints: Keypoints | None = Field(default=None, exclude_if=lambda value: value is None)
-    # Names the file of arrays, and shows whether that is whole.
-    weights_sha256: str = Field(default="", pattern="^[0-9a-f]*$")
+    dynamics: DynamicsSummary | None
+    hidden: HiddenSummary | None
+
+    @property
+    def source(self) -> Layout:
+        """How recordings are read."""
+        return self.layout if isinstance(self.observation, ColumnsSpec) else self.observation.source
+
+    @property
+    def perception(self) -> Perception | None:
+        return self.observation if isinstance(self.observation, Perception) else None
+
+    @property
+    def keypoints(self) -> Keypoints | None:
+        return self.observation if isinstance(self.observation, Keypoints) else None
+
+    @property
+    def variational(self) -> HiddenSummary | None:
+        """The hidden causes, unless they are confounders, which have no spread and no tests."""
+        return self.hidden if self.hidden and self.hidden.estimator == "variational" else None
 
     @property
     def forecast_fits(self) -> dict[str, StateFit]:
@@ -96,12 +90,11 @@ class WorldManifest(Record):
 
     @property
     def causes(self) -> list[str]:
-        """The names of a graph's rows: the variables, then any hidden causes."""
-        return [*self.layout.variables, *(self.hidden.names if self.hidden else ())]
+        """The names of the graph's rows: the variables, then any hidden causes that were tested."""
+        return [*self.layout.variables, *(self.variational.names if self.variational else ())]
 
 
 class PlannerManifest(Record):
-    format_version: Literal[5] = 5
     kind: Literal["planner"] = "planner"
     settings: PlannerSettings
     # Its states and controls, and as its one auxiliary any reward.
@@ -112,11 +105,14 @@ class PlannerManifest(Record):
     # With --world: the model whose states it plans on, and the size of any frames that it sees.
     world: WorldManifest | None = None
     frame_size: tuple[int, int] | None = None
-    weights_sha256: str = Field(default="", pattern="^[0-9a-f]*$")
+
+    @property
+    def observed(self) -> list[str]:
+        """The columns of an observation. There are none if it is a frame."""
+        return [] if self.frame_size else (self.world.source if self.world else self.layout).states
 
 
 class ActionManifest(Record):
-    format_version: Literal[6] = 6
     kind: Literal["actions"] = "actions"
     settings: ActionSettings
     backbone: BackboneSpec
@@ -124,8 +120,6 @@ class ActionManifest(Record):
     actions: tuple[str, ...] = Field(min_length=2)
     training: ActionTraining
     warnings: tuple[str, ...]
-    weights_sha256: str = Field(default="", pattern="^[0-9a-f]*$")
 
 
 AnyManifest = WorldManifest | PlannerManifest | ActionManifest
-KINDS: dict[str, type[AnyManifest]] = {"planner": PlannerManifest, "actions": ActionManifest}

@@ -29,7 +29,7 @@ def summarise(manifest: WorldManifest, graph: Graph) -> str:
             f"states     {counted(len(keypoints.kind_of), 'keypoint')} of {keypoints.numbers} "
             f"numbers; they redraw held-out frames at {keypoints.psnr:.1f} dB",
         )
-    if hidden := manifest.hidden:
+    if hidden := manifest.variational:
         lines += _on_hidden(hidden, layout.variables)
     if dynamics := manifest.dynamics:
         ratios = [fit.error / fit.baseline_error for fit in manifest.forecast_fits.values()] or [0]
@@ -38,7 +38,7 @@ def summarise(manifest: WorldManifest, graph: Graph) -> str:
             f"held out   over {dynamics.held_out.horizon} steps, the median state's error is "
             f"{np.median(ratios):.0%} of that of repeating its last value",
         ]
-    if keypoints and (outcomes := keypoints.outcomes):
+    if dynamics and (outcomes := dynamics.outcomes):
         lines.append(
             f"what-ifs   over {outcomes.steps} steps, the keypoints' squared error is "
             f"{outcomes.ratio:.0%} of that of copying"

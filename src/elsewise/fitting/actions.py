@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from elsewise.core.actions import NONE, ActionSettings
+from elsewise.core.actions import NONE, ActionOptions, ActionSettings
 from elsewise.core.errors import ElsewiseError, counted, listing, warn
 from elsewise.core.inputs import inputs_of
 from elsewise.core.limits import MAX_ACTIONS
+from elsewise.core.options import RunOptions, flat
 from elsewise.core.storage import PathLike
 from elsewise.deltas import splits
 from elsewise.fitted.manifest import ActionManifest
+from elsewise.fitted.models import FittedActions
 from elsewise.fitting.placement import require_device
-from elsewise.fitting.training import Training, deadline_after
-from elsewise.model.actions import ActionModel
-from elsewise.storage.destination import model_destination
-from elsewise.training.progress import progress_bar
+from elsewise.fitting.run import Run, running
+from elsewise.model.actions import ActionModel, name_actions
 
 if TYPE_CHECKING:
     from elsewise.deltas.classifier import DeltaClassifier
@@ -25,91 +25,62 @@ if TYPE_CHECKING:
     from elsewise.observation.backbones.patches import PatchBackbone
     from elsewise.recordings.pairs import Pairs
     from elsewise.report.actions import Example
-    from elsewise.training.loop import Trainer
 
 _FEW_PAIRS = 10
 _MOST_SHOWN = 16
 
 
+@flat
 def fit(
     pairs: Any,
     *,
     out: PathLike | None = None,
     backbone: str = "auto",
-    pooling: str = "patches",
     patches: int | None = None,
     finetune: int | str = 0,
-    size: int | None = None,
-    contrast: float = 2.0,
-    sparsity: float = 1.0,
-    split: str = "none",
-    seed: int = 0,
-    minutes: float | None = None,
-    device: str = "auto",
-    resume: bool = False,
-    overwrite: bool = False,
+    asked: ActionOptions,
+    options: RunOptions,
 ) -> ActionModel:
     """Learn what each action looks like as a change, from pictures before and after it.
 
     Args:
-        pairs: A table with the columns before, after and action, a data frame, or a folder.
-        out: The model folder to write, with `report.html`.
+        pairs: A table with the columns before, after and action, or a folder of Causal Triplet's.
+        out: The model folder to write, with report.html.
         backbone: dinov2, mae, clip, pixels, a hub name or a folder. auto is dinov2, or pixels
             where that cannot be had.
-        pooling: patches (those that changed most) or global (the whole picture).
         patches: How many patches are read. The default is 16, of about 64.
         finetune: Also train this many of the backbone's last blocks, or all.
-        size: The side that pictures are brought to, in pixels. The default is 8 patches.
-        contrast: The weight of the loss that draws each action's embeddings together.
-        sparsity: The weight of the L1 loss on the embeddings.
-        split: Leave out, and test on, whole objects (systematic) or some of their actions
-            (compositional). Either needs a column called object.
-        seed: The same seed gives the same model.
-        minutes: Stop training after about this long, and keep the best model so far.
-        device: Where to work: auto, cpu, cuda or mps.
-        resume: Go on from the checkpoint that a cut-off fit left in `out`.
-        overwrite: Replace the model in `out`.
     """
     from elsewise.observation.backbones.registry import backbone_folder
     from elsewise.recordings.pairs import PairFootage, read_pairs
 
-    deadline, every_block = deadline_after(minutes), str(finetune).strip().casefold() == "all"
-    if patches is not None and pooling == "global":
-        raise ElsewiseError("--pooling global reads the whole picture. Leave --patches out.")
+    every_block = str(finetune).strip().casefold() == "all"
+    if patches is not None and asked.pooling == "global":
+        raise ElsewiseError("`pooling='global'` reads the whole picture. Leave `patches` out.")
     settings = ActionSettings.checked(
-        pooling=pooling,
-        contrast=contrast,
-        sparsity=sparsity,
+        **dict(asked),
         finetune=1 if every_block else finetune,
-        size=size,
-        split=split,
-        seed=seed,
         **({} if patches is None else {"patches": patches}),
     )
-    require_device(device)
-    inputs = inputs_of(pairs, backbone_folder(backbone))
-    with model_destination(out, resume, overwrite, inputs) as destination:
+    require_device(options.device)
+    with running(options, asked.seed, out, inputs_of(pairs, backbone_folder(backbone))) as run:
         known = read_pairs(pairs, labelled=True)
         held = _held_out(known, settings)
         actions, warnings = _actions(known, ~held[0])
-        frozen, remarks = _backbone(backbone, known, settings, device)
+        patcher, remarks = _backbone(backbone, known, settings, run.device)
         if every_block:
-            settings = settings.model_copy(update={"finetune": len(frozen.blocks)})
-        if settings.finetune > len(frozen.blocks):
+            settings = settings.model_copy(update={"finetune": len(patcher.blocks)})
+        if settings.finetune > len(patcher.blocks):
             raise ElsewiseError(
-                f"--finetune {settings.finetune}: only {counted(len(frozen.blocks), 'block')} of "
+                f"`finetune={settings.finetune}`: only {counted(len(patcher.blocks), 'block')} of "
                 "this backbone are read. Ask for fewer, or for all."
             )
-        asked = settings.identity, frozen.spec, PairFootage(known).identity, known.table.rows()
-        with progress_bar() as progress:
-            training = Training(
-                seed, device, deadline, destination, progress, heavy=True, doubles=False
-            )
-            trainer = training.trainer_for(hashlib.sha256(ascii(asked).encode()).hexdigest())
-            warnings = (*known.notes, *warnings, *remarks)
-            model = _train(known, actions, frozen, settings, held, trainer, warnings)
-        training.finish(model)
-    warn(model._manifest.warnings)
+        identity = ascii((settings, patcher.spec, PairFootage(known).identity, known.table.rows()))
+        run.prepare(hashlib.sha256(identity.encode()).hexdigest, run.device, True, False)
+        warnings = (*known.notes, *warnings, *remarks)
+        fitted, page = _train(known, actions, patcher, settings, held, run, warnings)
+        model = run.finish(ActionModel, fitted, page)
+    warn(fitted.manifest.warnings)
     return model
 
 
@@ -124,7 +95,7 @@ def _held_out(pairs: "Pairs", settings: ActionSettings) -> splits.Held:
         need = "objects that share actions, and that have several each"
     if not held[1]:
         raise ElsewiseError(
-            f"--split {settings.split} finds nothing to hold out of {pairs.name}. It needs a "
+            f"`split='{settings.split}'` finds nothing to hold out of {pairs.name}. It needs a "
             f"column called object, with {need}."
         )
     return held
@@ -160,8 +131,8 @@ def _backbone(
             name, remarks = "pixels", (f"Read as plain pixels, which does worse. {error}",)
     backbone = create_patches(name, shape, settings.size, device)
     if settings.finetune and not backbone.blocks:
-        raise ElsewiseError("--backbone pixels has nothing to fine-tune. Leave --finetune out.")
-    # Training needs no more precision. Answers get it all, so that they agree between machines.
+        raise ElsewiseError("`backbone='pixels'` has nothing to fine-tune. Leave `finetune` out.")
+    # Training needs no more precision.
     backbone.hasten(True)
     return backbone, remarks
 
@@ -172,46 +143,55 @@ def _train(
     backbone: "PatchBackbone",
     settings: ActionSettings,
     held: splits.Held,
-    trainer: "Trainer",
+    run: Run,
     warnings: tuple[str, ...],
-) -> ActionModel:
+) -> tuple[FittedActions, str]:
+    from elsewise.deltas.classifier import DeltaClassifier
     from elsewise.deltas.fitting import PairDataset, tuned_parameters
     from elsewise.deltas.learning import learn
     from elsewise.report.actions import render_actions
-    from elsewise.training.networks import pack_network
+    from elsewise.training.networks import frozen
 
-    course = PairDataset(pairs, actions, backbone, settings, trainer, ~held[0])
-    reader, found, unseen = learn(course, held, trainer)
+    dataset = PairDataset(pairs, actions, backbone, settings, run.trainer, ~held[0])
+    classifier, found, unseen = learn(dataset, held, run.trainer)
     if found.familiar is None:
-        lack = "cap left no time" if trainer.cut_short else "pairs are too few"
+        lack = "cap left no time" if run.cut_short else "pairs are too few"
         warnings += (f"The {lack} to hold any out, so confidence is not calibrated.",)
     manifest = ActionManifest(
         settings=settings,
         backbone=backbone.spec,
         actions=tuple(actions),
         training=found,
-        warnings=warnings + trainer.pause_if_late(),
+        warnings=warnings + run.pause_if_late(),
     )
-    tuned = tuned_parameters(backbone, settings)
-    arrays = pack_network("deltas", reader.network)
-    arrays |= {f"tuned.{name}": x.numpy(force=True).copy() for name, x in tuned.items()}
-    examples = _examples(ActionModel(manifest, arrays), course, reader, unseen)
-    return ActionModel(manifest, arrays, render_actions(manifest, examples))
+    shown = render_actions(manifest, _examples(manifest, dataset, classifier, unseen))
+    # Answers get all precision, so that they agree between machines.
+    backbone.hasten(False)
+    backbone.retune(
+        {k: x.numpy(force=True) for k, x in tuned_parameters(backbone, settings).items()}
+    )
+    final = DeltaClassifier(backbone, frozen(classifier.network))
+    return FittedActions(manifest, lambda: final), shown
 
 
 def _examples(
-    model: ActionModel, course: "PairDataset", reader: "DeltaClassifier", rows: np.ndarray
+    manifest: ActionManifest,
+    dataset: "PairDataset",
+    classifier: "DeltaClassifier",
+    rows: np.ndarray,
 ) -> list["Example"]:
     """Take the first two of each action among the `rows`."""
     from elsewise.recordings import resized
     from elsewise.report.actions import Example
 
-    pairs, labels, size = course.pairs, course.labels[rows], reader.backbone.size
+    pairs, labels, size = dataset.pairs, dataset.labels[rows], classifier.backbone.size
     ranks = pl.DataFrame({"label": labels}).select(pl.int_range(pl.len()).over("label")).to_series()
     chosen = np.lexsort((labels, ranks))[: min(int((ranks < 2).sum()), _MOST_SHOWN)]
     rows = rows[sorted(chosen, key=labels.__getitem__)]
-    reading = course.read_afresh(reader, rows)
-    answers = zip(rows.tolist(), model._named(reading.logits).rows(), reading.evidence, strict=True)
+    reading = dataset.read_afresh(classifier, rows)
+    answers = zip(
+        rows.tolist(), name_actions(manifest, reading.logits).rows(), reading.evidence, strict=True
+    )
     return [
         Example(
             pairs.table["after"][row],

@@ -1,89 +1,63 @@
-"""The second half of a fit: the dynamics, their noise, and how they do on held-out rows."""
+"""The family of mechanisms: one for each state, which reads only its parents."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from elsewise.core.episodes import Episodes
 from elsewise.core.graph import Graph, Kind
+from elsewise.core.system import System
 from elsewise.dynamics.mechanisms.fitting import Candidate, MechanismFit
 from elsewise.dynamics.mechanisms.jacobian_screening import screen_edges
 from elsewise.dynamics.mechanisms.model import Mechanisms
 from elsewise.dynamics.mechanisms.starts import closed_form_starts
 from elsewise.dynamics.mechanisms.uncertainty import with_variants
-from elsewise.fitted.manifest import DynamicsSummary, WorldManifest
-from elsewise.fitting.structure import Structure, select
-from elsewise.model.world import WorldModel
-from elsewise.queries.assessment import assess
-from elsewise.queries.calibration import calibrate, noise_stretches, window_spread
-from elsewise.report.exhibits import ReportData, gather_exhibits
-from elsewise.storage.codecs import has_part, pack, unpack_answerer, unpack_mechanisms
-from elsewise.storage.folder import Arrays
+from elsewise.fitting.problem import FamilyFit, Problem
 from elsewise.training.loop import Trainer
 from elsewise.training.windows import Split, Windows
 
-LEAST_HORIZON = 25
-_FREE_RUNS = "training on free runs"
 
-
-def learn_dynamics(
-    manifest: WorldManifest,
-    episodes: Episodes,
-    structure: Structure,
-    split: Split,
-    trainer: Trainer,
-) -> tuple[WorldManifest, Arrays, ReportData]:
-    """Return the manifest and arrays of the whole model, and what its report shows."""
-    seed = trainer.seed
-    graph, starts = _starts(manifest, structure, split, trainer)
-    fit = MechanismFit(starts, split, trainer)
-    fit.learn()
-    dynamics = with_variants(fit.on_all_rows(fit.best), split.everything, seed)
+def fit(problem: Problem, trainer: Trainer) -> FamilyFit:
+    split, seed = Split.of(problem.series, problem.max_lag, problem.held), trainer.seed
+    graph, starts = _starts(problem, split, trainer)
+    search = MechanismFit(starts, split, trainer)
+    search.learn()
+    best = search.best
+    dynamics = with_variants(search.on_all_rows(best), split.everything, seed)
     single_step = None
-    if fit.best.on_free_runs and any(control.reacts for control in manifest.controls):
-        first, source = replace(fit.first, on_free_runs=False), structure.source
-        if isinstance(source, WorldModel) and has_part(source._arrays, "single_step"):
-            first = Candidate(unpack_mechanisms(source._manifest, source._arrays, "single_step"))
-        single_step = with_variants(fit.on_all_rows(first), split.everything, seed)
+    if best.on_free_runs and any(control.reacts for control in problem.controls):
+        first = replace(search.first, on_free_runs=False)
+        if problem.init and isinstance(kept := problem.init.system().single_step, Mechanisms):
+            first = Candidate(kept)
+        single_step = with_variants(search.on_all_rows(first), split.everything, seed)
     graph = _as_used(graph, single_step or dynamics, split.everything)
-    graph = replace(graph, used=graph.used | dynamics.reads() | fit.best.mechanisms.reads())
-
-    # All that claims to be held out comes from the mechanisms that never saw those rows.
-    trainer.progress("bands", 0, 1)
-    tested = with_variants(fit.best.mechanisms, split.training, seed)
-    stretches = noise_stretches(tested, split.everything)
-    horizon = min(max(fit.horizon, LEAST_HORIZON), split.held_out.longest())
-    spread, actual = window_spread(tested, stretches, split.held_out, horizon)
-    noise = calibrate(stretches, spread, actual, len(split.held_out.rows))
-    summary = DynamicsSummary(
-        slots=dynamics.slots,
-        warmup=max(one.warmup for one in (dynamics, tested, single_step) if one is not None),
-        parts=(*dynamics.parts(), *[_FREE_RUNS] * fit.best.on_free_runs),
-        held_out=assess(tested, graph, split.held_out, spread.band(noise), actual),
-        cut_short=trainer.cut_short,
+    graph = replace(graph, used=graph.used | dynamics.reads() | best.mechanisms.reads())
+    rival = with_variants(best.mechanisms, split.training, seed)
+    # One question goes to all of them.
+    warmup = max(own.warmup for own in (dynamics, rival, single_step) if own is not None)
+    system = System(
+        problem.observation,
+        graph,
+        problem.controls,
+        replace(dynamics, warmup=warmup),
+        replace(rival, warmup=warmup),
+        refitted=True,
+        single_step=single_step and replace(single_step, warmup=warmup),
     )
-    warnings = tuple(dict.fromkeys(manifest.warnings + trainer.pause_if_late()))
-    manifest = manifest.model_copy(update={"dynamics": summary, "warnings": warnings})
-    earlier = replace(tested, head_shifts=tested.head_shifts[..., :1])
-    arrays = pack(
-        graph=graph, dynamics=dynamics, earlier=earlier, single_step=single_step, noise=noise
+    parts = tuple(dynamics.parts())
+    return FamilyFit(
+        "mechanisms", system, problem.max_lag, parts, search.horizon, best.on_free_runs
     )
-    final = unpack_answerer(manifest, arrays)
-    exhibits = gather_exhibits(final, replace(final, dynamics=tested), episodes, split, horizon)
-    return manifest, arrays, exhibits
 
 
-def _starts(
-    manifest: WorldManifest, structure: Structure, split: Split, trainer: Trainer
-) -> tuple[Graph, list[Candidate]]:
+def _starts(problem: Problem, split: Split, trainer: Trainer) -> tuple[Graph, list[Candidate]]:
     """Return the final graph, and what training may start from."""
-    source = structure.source
-    if isinstance(source, WorldModel):
-        mechanisms = unpack_mechanisms(source._manifest, source._arrays)
-        return structure.graph, [Candidate(mechanisms, _FREE_RUNS in source._dynamics.parts)]
-    evidence = screen_edges(*source, split, trainer)
-    selection = select(evidence, manifest.layout, manifest.settings, manifest.perception)
-    starts = closed_form_starts(split, evidence, selection, trainer)
+    if problem.init is not None:
+        mechanisms = problem.init.system().dynamics
+        assert isinstance(mechanisms, Mechanisms)
+        return problem.graph, [Candidate(mechanisms, problem.init.dynamics.on_free_runs)]
+    assert problem.tests is not None
+    tests = screen_edges(problem.tests, problem.select(problem.tests), split, trainer)
+    starts = closed_form_starts(split, tests, selection := problem.select(tests), trainer)
     return selection.graph, [Candidate(start.mechanisms, start=start) for start in starts]
 
 

@@ -2,24 +2,31 @@
 
 import re
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Float
 from scipy.optimize import linear_sum_assignment
 
-from elsewise.core.episodes import Column, Layout
+from elsewise.core.episodes import Column, Episodes, Layout
 from elsewise.core.errors import ElsewiseError, listing, match_name, warn
 from elsewise.core.inputs import inputs_of
+from elsewise.core.observation import Observation
+from elsewise.core.options import RunOptions
 from elsewise.core.settings import Settings
 from elsewise.core.storage import PathLike, real
+from elsewise.fitted.manifest import WorldManifest
+from elsewise.fitting.pipeline import fit_systems
+from elsewise.fitting.run import Run, running
+from elsewise.fitting.structure import find_structure
+from elsewise.fitting.world import page_of
 from elsewise.graph.knowledge import Knowledge
 from elsewise.model.loading import load_world
-from elsewise.model.perceiver import Perceiver
-from elsewise.model.world import WorldModel
-from elsewise.storage.codecs import pack, unpack_recordings
-from elsewise.storage.destination import model_destination
-from elsewise.training.progress import progress_bar
+from elsewise.model.stored import inputs_for
+from elsewise.model.world import WorldModel, read_states
+
+if TYPE_CHECKING:
+    from elsewise.observation.learned.observation import LearnedStates
 
 _UNIT = re.compile(r"(?P<name>.+?)\s*[\[(\uff08](?P<unit>[^\[\]()]+)[\])\uff09]")
 _LEAST = 3
@@ -48,37 +55,44 @@ def name(
         measurements: A table with episode, step, and a column for each quantity: 'height [m]'.
         data: The recordings that were measured, if not those that were fitted.
         state: The state that a single quantity names, where the measurements leave it open.
-        out: The model folder to write.
+        out: The model folder to write. On the command line, the model is replaced by default.
         overwrite: Replace the model in `out`.
     """
     model = load_world(model)
-    if model._manifest.keypoints:
+    if model.fitted.manifest.keypoints:
         raise ElsewiseError("This model's states are keypoints, in pixels. They take no names.")
-    if not isinstance(perceiver := model._perceiver, Perceiver):
+    if not model.fitted.manifest.perception:
         raise ElsewiseError("This model's states are columns. Rename those, and fit it again.")
     # A model may replace itself here: nothing of it is lost.
     inputs = tuple(
         path
-        for path in model._inputs(measurements, data)
-        if not (out is not None and path in model._home and real(path) == real(out))
+        for path in inputs_for(model, measurements, data)
+        if not (out is not None and path in model.home and real(path) == real(out))
     )
-    with model_destination(out, False, overwrite, inputs) as destination:
-        named, warnings = _named(model, perceiver, measurements, data, state)
-        destination.save(named)
-    named._fitted_on = inputs_of(measurements, data)
+    earlier = model.fitted
+    with running(
+        RunOptions(overwrite=overwrite), earlier.manifest.settings.seed, out, inputs
+    ) as run:
+        observation, episodes, warnings = _named(model, measurements, data, state)
+        settings, seen = _with_new_names(earlier.manifest, observation.layout), earlier.seen
+        held = seen.unseen(np.arange(len(episodes)), episodes.bounds) if len(seen.keys) else None
+        problem = find_structure(observation, episodes, held, settings, progress=run.progress)
+        run.inputs = inputs_of(measurements, data)
+        found = fit_systems(problem, seen, Run(run.seed, progress=run.progress))
+        named = run.finish(WorldModel, found.fitted, page_of(found, episodes))
     warn(warnings)
     return named
 
 
 def _named(
-    model: WorldModel, perceiver: Perceiver, measurements: Any, data: Any, state: str | None
-) -> tuple[WorldModel, list[str]]:
-    from elsewise.fitting.pipeline import build_model
+    model: WorldModel, measurements: Any, data: Any, state: str | None
+) -> tuple[Observation, Episodes, list[str]]:
+    """Return the observation model and the fitted states in their new names, and warnings."""
     from elsewise.recordings.measurements import read_measurements
-    from elsewise.training.loop import Trainer
 
-    fitted = unpack_recordings(model._manifest, model._arrays)
-    seen = fitted if data is None else model._read(data)
+    observation: Any = model.fitted.parts.observation
+    fitted = observation.fitted
+    seen = fitted if data is None else read_states(model.fitted, data)
     rows, measured = read_measurements(measurements, seen)
     states = seen.values[rows, : len(model.states)]
     lines, warnings = {}, []
@@ -91,17 +105,13 @@ def _named(
                 f"'{heading}' follows {model.states[position]} only roughly (correlation "
                 f"{fit:.2f}), so values in its unit are rough too."
             )
-    perceiver, gain, offset = _renamed(perceiver, lines)
+    observation, gain, offset = _renamed(observation, lines)
     values = fitted.values.copy()
     values[:, : len(gain)] = values[:, : len(gain)] * gain + offset
     episodes = replace(
-        fitted, layout=perceiver.layout, values=values, warnings=(*fitted.warnings, *warnings)
+        fitted, layout=observation.layout, values=values, warnings=(*fitted.warnings, *warnings)
     )
-    settings = _with_new_names(model, perceiver.layout)
-    with progress_bar() as progress:
-        trainer = Trainer(settings.seed, progress=progress)
-        named = build_model(episodes, settings, perceiver, None, lambda _: trainer, progress)
-    return named, warnings
+    return observation.fitted_to(episodes), episodes, warnings
 
 
 def _partners(
@@ -112,7 +122,7 @@ def _partners(
 ) -> dict[str, int]:
     """Return the position of the state that each quantity names."""
     if state is not None and len(measured) > 1:
-        raise ElsewiseError(f"--state is for one quantity, and these are {listing(measured)}.")
+        raise ElsewiseError(f"`state` is for one quantity, and these are {listing(measured)}.")
     if len(measured) > len(names):
         raise ElsewiseError(f"The model has fewer states than {listing(measured)}. Measure fewer.")
     for heading, values in measured.items():
@@ -121,20 +131,20 @@ def _partners(
     fits = np.array([[_correlation(v, column) for column in states.T] for v in measured.values()])
     chosen = linear_sum_assignment(-fits)[1].tolist()
     if state is not None:
-        chosen = [names.index(match_name(state, names, "--state", "the model"))]
+        chosen = [names.index(match_name(state, names, "`state`", "the model"))]
     for heading, fit, position in zip(measured, fits, chosen, strict=True):
         if fit[position] < _FAIR:
             raise ElsewiseError(
                 f"'{heading}' does not follow {names[position]}{'' if state else ' or another'} "
                 f"(correlation {fit[position]:.2f}). Check the episodes and steps, or fit with "
-                "more --states."
+                "more `states`."
             )
         error = 1 - fit**2 + 1e-6
         near = [k for k in np.flatnonzero(error < _CLEARLY * error[position]) if k not in chosen]
         if near and state is None:
             raise ElsewiseError(
                 f"'{heading}' follows {listing(names[k] for k in [position, *near])} alike. "
-                "Add measurements, or choose with --state."
+                "Add measurements, or choose with `state`."
             )
     return dict(zip(measured, chosen, strict=True))
 
@@ -147,10 +157,10 @@ def _correlation(measured: np.ndarray, state: np.ndarray) -> float:
 
 
 def _renamed(
-    perceiver: Perceiver, lines: dict[int, tuple[str, float, float]]
-) -> tuple[Perceiver, np.ndarray, np.ndarray]:
-    """Return the perceiver in the new names and units, and each state's slope and intercept."""
-    layout, encoder, perception = perceiver.layout, perceiver.encoder, perceiver.perception
+    observation: "LearnedStates", lines: dict[int, tuple[str, float, float]]
+) -> tuple["LearnedStates", np.ndarray, np.ndarray]:
+    """Return the model in the new names and units, and each state's slope and intercept."""
+    layout, encoder, perception = observation.layout, observation.encoder, observation.spec
     names, checks = layout.states, list(perception.identification.states)
     gain, offset = np.ones(len(names)), np.zeros(len(names))
     seconds = layout.period
@@ -170,32 +180,32 @@ def _renamed(
     if twice := [label for label in dict.fromkeys(names) if every.count(label.casefold()) > 1]:
         raise ElsewiseError(f"The model already uses {listing(twice)}. Pick another heading.")
     identification = perception.identification.model_copy(update={"states": tuple(checks)})
-    parts: dict[str, Any] = {
-        "encoder": replace(encoder, gain=encoder.gain * gain, offset=encoder.offset * gain + offset)
-    }
-    if decoder := perceiver.decoder:
+    encoder = replace(encoder, gain=encoder.gain * gain, offset=encoder.offset * gain + offset)
+    if decoder := observation.decoder:
         shown = slice(len(decoder.centre))
         centre, spread = decoder.centre * gain[shown] + offset[shown], decoder.spread * gain[shown]
-        parts["painter"] = replace(decoder, centre=centre, spread=spread)
+        decoder = replace(decoder, centre=centre, spread=spread)
     columns = (*(Column(name=label, role="state") for label in names), *others)
-    renamed = Perceiver(
-        perception.model_copy(update={"identification": identification}),
-        layout.model_copy(update={"columns": columns}),
-        perceiver.arrays | pack(**parts),
+    renamed = replace(
+        observation,
+        spec=perception.model_copy(update={"identification": identification}),
+        layout=layout.model_copy(update={"columns": columns}),
+        encoder=encoder,
+        decoder=decoder,
     )
     return renamed, gain, offset
 
 
-def _with_new_names(model: WorldModel, layout: Layout) -> Settings:
+def _with_new_names(manifest: WorldManifest, layout: Layout) -> Settings:
     """Return the model's settings, with its edges and objects in the new names."""
     from elsewise.dynamics.attention.objects import parse_objects
 
-    settings, new = model._manifest.settings, layout.variables
-    known = Knowledge.parse(model._manifest.layout, settings.forbid, settings.require)
+    settings, new = manifest.settings, layout.variables
+    known = Knowledge.parse(manifest.layout, settings.forbid, settings.require)
     forbid, require = (
         tuple(f"{new[cause]}->{new[effect]}" for cause, effect in np.argwhere(edges))
         for edges in (known.forbidden, known.required)
     )
-    groups = parse_objects(settings.objects, model._manifest.layout, model._manifest.scaling)
+    groups = parse_objects(settings.objects, manifest.layout, manifest.scaling)
     objects = tuple(",".join(new[variable] for variable in group) for group in groups)
     return settings.model_copy(update={"forbid": forbid, "require": require, "objects": objects})

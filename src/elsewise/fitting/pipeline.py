@@ -1,121 +1,95 @@
-"""From episodes whose columns are the states to a model and its report."""
+"""The one way from recordings to a world model. What trains is imported as it is needed."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib import import_module
+from typing import NamedTuple
 
-from elsewise.core.channels import Scaling, Series
 from elsewise.core.episodes import Episodes
-from elsewise.core.errors import ElsewiseError, listing
+from elsewise.core.observation import Columns, Observation
 from elsewise.core.settings import Settings
-from elsewise.fitted.manifest import WorldManifest
-from elsewise.fitting.structure import Structure, find_structure, keep_structure
-from elsewise.fitting.training import fingerprint
-from elsewise.model.perceiver import PARTS, Perceiver
-from elsewise.model.world import WorldModel
-from elsewise.storage.codecs import pack, pack_recordings
-from elsewise.storage.folder import Arrays
-from elsewise.training.progress import Progress
+from elsewise.core.split import FittedRows, Mask
+from elsewise.fitted.models import FittedWorld
+from elsewise.fitting.problem import FamilyFit, Problem
+from elsewise.fitting.run import Run
+from elsewise.fitting.selection import choose
+from elsewise.fitting.source import Source
+from elsewise.fitting.structure import find_structure
 
-if TYPE_CHECKING:
-    from elsewise.report.exhibits import ReportData
-    from elsewise.training.loop import Trainer
-
-_HIDDEN_SHARE = 0.7
+_LEAST_HORIZON = 25
 
 
-def build_model(
-    episodes: Episodes,
+class Fit(NamedTuple):
+    fitted: FittedWorld
+    # The states of the recordings, and the rows that were held out.
+    episodes: Episodes
+    held: Mask
+
+
+def fit_world(
+    recordings: Episodes, source: Source, settings: Settings, run: Run, init: FittedWorld | None
+) -> Fit:
+    held = None
+    if source.kind == "keypoints":
+        from elsewise.fitting.keypoints import held_rows
+
+        held = held_rows(recordings)
+    observation, episodes = _observe(recordings, held, source, settings, run, init)
+    problem = find_structure(observation, episodes, held, settings, init, run.progress)
+    return fit_systems(problem, FittedRows.of(recordings, problem.held), run)
+
+
+def fit_systems(problem: Problem, seen: FittedRows, run: Run) -> Fit:
+    fits = [_fit_family(family, problem, run) for family in problem.families]
+    if not problem.settings.graph_only:
+        fits = _calibrated(fits, problem, run)
+    return Fit(choose(problem, fits, seen, run), problem.episodes, problem.held)
+
+
+def _observe(
+    recordings: Episodes,
+    held: Mask | None,
+    source: Source,
     settings: Settings,
-    perceiver: Perceiver | None,
-    earlier: WorldModel | None,
-    trainer_for: Callable[[str], "Trainer"],
-    progress: Progress,
-) -> WorldModel:
-    """Find or keep the graph, and fit the dynamics. `trainer_for` is given a fingerprint."""
-    progress("graph", 0, 1)
-    perception = perceiver.perception if perceiver else None
-    series = (
-        _series(episodes) if earlier is None else Series.of(episodes, earlier._manifest.scaling)
-    )
-    if settings.hidden:
-        from elsewise.fitting.attention import check_recordings
+    run: Run,
+    init: FittedWorld | None,
+) -> tuple[Observation, Episodes]:
+    """Return the observation model, and the recordings as its states."""
+    if source.kind == "none":
+        return Columns(recordings.layout), recordings
+    if source.kind == "keypoints":
+        from elsewise.fitting.keypoints import follow_objects
 
-        check_recordings(episodes, series, settings)
-    if earlier is None:
-        structure = find_structure(series, episodes, settings, perception, progress=progress)
-    else:
-        structure = keep_structure(series, episodes, earlier)
-    manifest = WorldManifest(
-        format_version=3 if settings.hidden else 2 if perception else 1,
-        settings=settings,
-        layout=episodes.layout,
-        scaling=series.scaling,
-        episodes=len(episodes),
-        rows=len(episodes.values),
-        controls=structure.controls,
-        warnings=(*episodes.warnings, *structure.warnings),
-        perception=perception,
-    )
-    arrays, exhibits = pack(graph=structure.graph), None
-    if settings.hidden or not settings.graph_only:
-        description = manifest.model_dump_json(exclude={"warnings"})
-        trainer = trainer_for(fingerprint(description, episodes, earlier))
-        manifest, arrays, exhibits = _train(manifest, arrays, episodes, structure, trainer)
-    if perceiver is not None:
-        arrays |= {k: array for k, array in perceiver.arrays.items() if k.split(".")[0] in PARTS}
-        arrays |= pack_recordings(episodes)
-    if not settings.hidden and (exhibits is None or perceiver is None):
-        # Such a page needs no recordings, so it can wait until the model is saved.
-        return WorldModel(manifest, arrays, partial(_render, manifest, arrays, exhibits, None))
-    progress("report", 0, 1)
-    return WorldModel(manifest, arrays, _render(manifest, arrays, exhibits, episodes))
+        assert held is not None
+        earlier = init.parts.observation if init else None
+        return follow_objects(recordings, held, source.settings, settings, run.trainer, earlier)
+    if init is None:
+        from elsewise.fitting.states import learn_states
+
+        return learn_states(recordings, source, run, drawn=not settings.graph_only)
+    episodes = init.encode(recordings, run.device)
+    return init.parts.observation.fitted_to(episodes), episodes
 
 
-def _render(*parts: Any) -> str:
-    from elsewise.report.page import render_report
+def _fit_family(family: str, problem: Problem, run: Run) -> FamilyFit:
+    from elsewise.training.threads import one_thread
 
-    return render_report(*parts)
+    with one_thread():
+        return import_module(f"elsewise.fitting.{family}").fit(problem, run.trainer)
 
 
-def _train(
-    manifest: WorldManifest,
-    arrays: Arrays,
-    episodes: Episodes,
-    structure: Structure,
-    trainer: "Trainer",
-) -> tuple[WorldManifest, Arrays, "ReportData | None"]:
-    from elsewise.fitting.attention import find_causes, with_causes
-    from elsewise.fitting.mechanisms import learn_dynamics
+def _calibrated(fits: Sequence[FamilyFit], problem: Problem, run: Run) -> list[FamilyFit]:
+    """All are measured over the same steps, so that their errors compare."""
+    from elsewise.queries.calibration import calibrate
     from elsewise.training.threads import one_thread
     from elsewise.training.windows import Split
 
-    settings, source = manifest.settings, structure.source
-    split = Split.of(structure.series, episodes.bounds, structure.max_lag)
-    inputs = manifest, episodes, structure, split, trainer
-    attending = isinstance(source, WorldModel) and source._dynamics.kind == "attention"
-    with one_thread():
-        # Under a cap, the plain mechanisms keep some time: they may be the ones to answer.
-        hurried = trainer if settings.graph_only or attending else trainer.sooner(_HIDDEN_SHARE)
-        learned = find_causes(*inputs[:-1], hurried) if settings.hidden else None
-        plain = (
-            (manifest, arrays, None)
-            if settings.graph_only or attending
-            else learn_dynamics(*inputs)
-        )
-        trainer.cut_short |= hurried.cut_short
-        return with_causes(learned, plain, episodes, split, trainer) if learned else plain
-
-
-def _series(episodes: Episodes) -> Series:
-    if not (episodes.run_lengths >= 2).any():
-        raise ElsewiseError(
-            "No episode has two complete rows in a row. Check the episode column, "
-            "or leave out columns with many empty cells with --ignore."
-        )
-    scaling = Scaling.of(episodes)
-    if all(variable.constant for variable in scaling.variables[: scaling.n_states]):
-        raise ElsewiseError(
-            f"No state varies ({listing(episodes.layout.states)}), so there is nothing to explain."
-        )
-    return Series.of(episodes, scaling)
+    run.progress("bands", 0, 1)
+    done, wanted = [], max(_LEAST_HORIZON, *(own.horizon for own in fits))
+    for own in fits:
+        split = Split.of(problem.series, own.max_lag, problem.held)
+        with one_thread():
+            horizon = min(wanted, split.held_out.longest())
+            system, held_out = calibrate(own.system, problem.episodes, split, horizon)
+        done.append(replace(own, system=system, held_out=held_out))
+    return done

@@ -122,14 +122,14 @@ def suggest_hidden_causes(
 def describe_hints(hints: Hints, states: Sequence[str]) -> tuple[str, ...]:
     """Word each kind of hidden cause that is suggested as one sentence, with its remedy."""
     kinds = (
-        (hints.parameters, "differs between episodes", "--parameters"),
-        (hints.context, "drifts over time", "--context"),
+        (hints.parameters, "differs between episodes", "parameters"),
+        (hints.context, "drifts over time", "context"),
     )
     return tuple(
         f"Something unrecorded that {how} seems to act on "
         f"{listing((states[state] for state in hint.states), most=4)}: "
-        f"try {flag} {hint.count} or more."
-        for hint, how, flag in kinds
+        f"try `{option}={hint.count}` or more."
+        for hint, how, option in kinds
         if hint.states
     )
 

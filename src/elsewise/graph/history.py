@@ -15,7 +15,7 @@ def choose_max_lag(series: Series, lags: int | None) -> int:
     needed = max(_LEAST_ROWS, 2 * channels + 5)
     available = len(series.rows_after(lags or 1))
     if available < needed:
-        remedy = "lower --lags" if (lags or 1) > 1 else "leave out columns with --ignore"
+        remedy = "lower `lags`" if (lags or 1) > 1 else "leave out columns with `ignore`"
         raise ElsewiseError(
             f"Only {available} rows follow {counted(lags or 1, 'complete row')} of their episode, "
             f"and {len(series.scaling.variables)} variables need at least {needed}. "

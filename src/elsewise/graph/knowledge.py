@@ -18,7 +18,7 @@ class Knowledge:
     @classmethod
     def parse(cls, layout: Layout, forbid: Sequence[str], require: Sequence[str]) -> "Knowledge":
         """Read edges written `cause->effect`, where `*` stands for every other column."""
-        known = cls(_edges(layout, forbid, "--forbid"), _edges(layout, require, "--require"))
+        known = cls(_edges(layout, forbid, "`forbid`"), _edges(layout, require, "`require`"))
         for cause, effect in np.argwhere(known.forbidden & known.required)[:1]:
             edge = f"{layout.variables[cause]}->{layout.states[effect]}"
             raise ElsewiseError(f"'{edge}' is both forbidden and required. Drop one of the two.")
@@ -39,7 +39,7 @@ def _edges(layout: Layout, texts: Sequence[str], flag: str) -> Bool[np.ndarray, 
         if isinstance(effect, int) and effect >= len(layout.states):
             raise ElsewiseError(
                 f"{flag} '{text}' ends at a control, and controls have no causes here. "
-                f"Leave '{names[effect]}' out of --controls to model it as a state."
+                f"Leave '{names[effect]}' out of `controls` to model it as a state."
             )
         named = np.zeros_like(edges)
         named[cause, effect] = True

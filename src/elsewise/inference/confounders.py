@@ -6,14 +6,16 @@ from itertools import repeat
 
 import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from torch import Tensor
 
 from elsewise.core.channels import Series
+from elsewise.core.estimator import Bounds, Gaussian, Paths, Posterior, Rows, certain
+from elsewise.core.graph import Graph
+from elsewise.core.hidden import HiddenSummary
 from elsewise.dynamics.objects.model import KeypointScaling
 from elsewise.dynamics.objects.network import Cody
 from elsewise.dynamics.objects.runs import LEAST_OBSERVED, Runs, Spans
-from elsewise.inference.variational.estimator import Gaussian, Paths, Rows
 
 _BATCH = 64
 # Of a long run, this many evenly spread pieces are read.
@@ -44,41 +46,39 @@ class ConfounderEstimator:
     network: Cody
     units: KeypointScaling
 
-    def infer(
-        self, series: Series, bounds: Int[np.ndarray, " episode_and_one"]
-    ) -> "ConfounderPosterior":
+    def infer(self, series: Series, bounds: Bounds) -> "ConfounderPosterior":
         return ConfounderPosterior(self, series, bounds)
 
 
-class ConfounderPosterior:
-    """The estimator gives one value and no doubt, so all runs of a query share it."""
+class ConfounderPosterior(Posterior):
+    """The estimator gives one value and no spread, so all runs of a query share it."""
 
-    def __init__(
-        self,
-        encoder: ConfounderEstimator,
-        series: Series,
-        bounds: Int[np.ndarray, " episode_and_one"],
-    ) -> None:
-        self.encoder, self.spans = encoder, np.stack([bounds[:-1], bounds[1:]], axis=1)
-        self.episode = np.repeat(np.arange(len(self.spans)), np.diff(bounds))
+    def __init__(self, estimator: ConfounderEstimator, series: Series, bounds: Bounds) -> None:
+        super().__init__(bounds)
+        self.estimator = estimator
         # Keypoints are never empty. A control that is counts as its mean.
         rows = torch.as_tensor(series.values).nan_to_num()
         controls = rows[:, series.scaling.n_states :].float()
-        self.runs = Runs.of(encoder.units.points(rows), controls, self.spans, ())
+        self.runs = Runs.of(estimator.units.points(rows), controls, self.spans, ())
 
     @cached_property
     def parameters(self) -> Gaussian:
-        mean = self._of(self.spans)
-        return Gaussian(mean, mean.new_zeros(*mean.shape, 0))
-
-    def smoothed(self, last: Rows, runs: int) -> Paths:
-        return repeat(self.parameters.mean[self.episode[last], None].repeat(1, runs, 1))
+        return certain(self._of(self.spans))
 
     def predicted(self, last: Rows, runs: int) -> Paths:
         spans = np.stack([self.spans[self.episode[last], 0], last + 1], axis=1)
         return repeat(self._of(spans)[:, None].repeat(1, runs, 1))
 
     def _of(self, spans: Spans) -> Float[Tensor, "span parameter"]:
-        network, units = self.encoder.network, self.encoder.units
+        network, units = self.estimator.network, self.estimator.units
         longest = units.keypoints.recipe.longest_run
         return units.parameters(infer_confounders(network, self.runs, spans, longest))
+
+
+def with_parameters(graph: Graph, hidden: HiddenSummary) -> Graph:
+    """Add a row for each parameter. No test is run on those: they are used, or not."""
+    used = np.zeros((len(hidden.causes), graph.used.shape[1]), bool)
+    for row, cause in zip(used, hidden.causes, strict=True):
+        row[list(cause.children)] = True
+    longer = {name: np.pad(x, [(0, len(used)), (0, 0)]) for name, x in vars(graph).items()}
+    return Graph(**longer | {"used": np.vstack([graph.used, used]), "correlated": graph.correlated})

@@ -1,8 +1,7 @@
 """A fitted model of actions. It names them, and never trains."""
 
 import math
-from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
@@ -12,52 +11,29 @@ import polars as pl
 from elsewise.core.actions import NONE
 from elsewise.core.errors import ElsewiseError, counted, listing, warn
 from elsewise.core.inputs import Inputs
-from elsewise.core.storage import PathLike, under
+from elsewise.core.storage import PathLike
 from elsewise.fitted.manifest import ActionManifest
-from elsewise.model.results import Result
-from elsewise.model.stored import StoredModel
-from elsewise.storage.folder import Arrays
+from elsewise.fitted.models import FittedActions
+from elsewise.model.stored import StoredModel, inputs_for
+from elsewise.results.results import Result, Scan, check_out, deliver
 from elsewise.training.progress import progress_bar
 
 if TYPE_CHECKING:
-    from elsewise.deltas.classifier import Classification, DeltaClassifier
+    from elsewise.deltas.classifier import Classification
     from elsewise.recordings.pairs import Pairs
 
 _EVENT = {"episode": pl.String, "start": pl.Float64, "end": pl.Float64}
 _NAMED = {"action": pl.String, "confidence": pl.Float64}
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Scan(Result):
-    """The action at every frame. It prints its `events`."""
-
-    events: pl.DataFrame | None = None
-
-    def _text(self, rows: int) -> str:
-        return Result(self.table if self.events is None else self.events)._text(rows)
-
-    @property
-    def _printed_rows(self) -> int:
-        return len(self.table if self.events is None else self.events)
-
-
-class ActionModel(StoredModel):
+class ActionModel(StoredModel[FittedActions]):
     """What `elsewise.actions.fit` returns, and `elsewise.load` of its folder.
 
-    `pairs` is a table with the columns before and after, a folder, or a data frame.
+    `pairs` may also be a data frame.
     """
 
-    _manifest: ActionManifest
-
-    def __init__(self, manifest: ActionManifest, arrays: Arrays, report: str | None = None) -> None:
-        self._manifest, self._arrays, self._page = manifest, arrays, report
-
-    @property
-    def _report(self) -> str | None:
-        return self._page
-
     def __repr__(self) -> str:
-        manifest, found = self._manifest, self._manifest.training
+        manifest, found = self.fitted.manifest, self.fitted.manifest.training
         backbone = manifest.backbone.source or "pixels"
         lines = [
             f"data       {counted(found.pairs, 'pair')}, read by {backbone}",
@@ -75,32 +51,39 @@ class ActionModel(StoredModel):
     @property
     def actions(self) -> list[str]:
         """What the model can answer. The last is 'none'."""
-        return list(self._manifest.actions)
+        return list(self.fitted.manifest.actions)
 
     def predict(self, pairs: Any, *, where: bool = False, out: PathLike | None = None) -> Result:
         """Name each pair's action, with the chance that this is right.
 
         Args:
+            pairs: A table with the columns before and after, or its folder.
             where: Add x and y, the place of the change, as shares of the width and height.
+            out: Write csv, tsv, parquet or json.
         """
         from elsewise.deltas.classifier import peaks
 
         known, inputs = self._open(pairs, out)
-        table, reading = self._read(known)
-        table = table.hstack(self._named(reading.logits))
+        table, reading = classify(self.fitted, known)
+        table = table.hstack(name_actions(self.fitted.manifest, reading.logits))
         if where:
             places = pl.DataFrame(peaks(reading.evidence), ["x", "y"], orient="row")
             table = table.hstack(places).with_columns(
                 pl.when(pl.col("action") != NONE).then(pl.col("x", "y"))
             )
-        return Result(table)._delivered(inputs, out)
+        return deliver(Result(table), inputs, out)
 
     def embed(self, pairs: Any, *, out: PathLike | None = None) -> Result:
-        """Give each pair's delta embedding. Swapping its pictures changes the sign."""
+        """Give each pair's delta embedding. Swapping its pictures changes the sign.
+
+        Args:
+            pairs: A table with the columns before and after, or its folder.
+            out: Write csv, tsv, parquet or json.
+        """
         known, inputs = self._open(pairs, out)
-        table, reading = self._read(known)
+        table, reading = classify(self.fitted, known)
         columns = {f"delta_{k}": own.astype(float) for k, own in enumerate(reading.embeddings.T)}
-        return Result(table.with_columns(**columns))._delivered(inputs, out)
+        return deliver(Result(table.with_columns(**columns)), inputs, out)
 
     def similar(
         self,
@@ -111,23 +94,31 @@ class ActionModel(StoredModel):
         top: int = 10,
         out: PathLike | None = None,
     ) -> Result:
-        """List the `top` pairs whose change is most like that from `before` to `after`."""
+        """List the pairs whose change is most like that between two pictures.
+
+        Args:
+            pairs: A table with the columns before and after, or its folder.
+            before: The picture before the change to look for.
+            after: The picture after it.
+            top: How many pairs to list.
+            out: Write csv, tsv, parquet or json.
+        """
         from elsewise.deltas.scores import directions
         from elsewise.recordings.pairs import lone_pair
 
         if not isinstance(top, Integral) or top < 1:
-            raise ElsewiseError(f"--top should be a whole number from 1 on, not {top!r}.")
+            raise ElsewiseError(f"`top` should be a whole number from 1 on, not {top!r}.")
         known, inputs = self._open(pairs, out, before, after)
-        _, wanted = self._read(lone_pair(before, after))
-        if self._named(wanted.logits)["action"][0] == NONE:
+        _, wanted = classify(self.fitted, lone_pair(before, after))
+        if name_actions(self.fitted.manifest, wanted.logits)["action"][0] == NONE:
             warn([f"Nothing seems to change from {before} to {after}, so the order means little."])
-        table, reading = self._read(known)
+        table, reading = classify(self.fitted, known)
         cosines = directions(reading.embeddings) @ directions(wanted.embeddings)[0]
-        table = table.hstack(self._named(reading.logits)).with_columns(
+        table = table.hstack(name_actions(self.fitted.manifest, reading.logits)).with_columns(
             similarity=cosines.astype(float).clip(-1, 1)
         )
         ranked = table.sort("similarity", descending=True, maintain_order=True)
-        return Result(ranked.head(top))._delivered(inputs, out)
+        return deliver(Result(ranked.head(top)), inputs, out)
 
     def scan(
         self,
@@ -139,24 +130,25 @@ class ActionModel(StoredModel):
         events: bool = False,
         out: PathLike | None = None,
     ) -> Scan:
-        """Find when which action happened. `fit` takes the table with `controls="action"`.
+        """Find when which action happened. A fit takes the table, with action as a control.
 
         Args:
-            video: A video, a folder of videos or of pictures, or an array of frames.
+            video: A video, or a folder of videos or of pictures. In Python, also an array.
             window: About how many seconds an action takes; frames, where there is no rate.
             fps: The true number of frames per second.
             camera: The camera to use, where there are several.
             events: Make the table one row for each action, not for each frame.
+            out: Write csv, tsv, parquet or json.
         """
         from elsewise.recordings import read
 
         if not isinstance(window, Real) or not 0 < float(window) < math.inf:
-            raise ElsewiseError(f"--window should be a number above 0, not {window!r}.")
-        Scan._check(out, inputs := self._inputs(video))
+            raise ElsewiseError(f"`window` should be a number above 0, not {window!r}.")
+        check_out(Scan, out, inputs := inputs_for(self, video))
         episodes = read(video, fps=fps, camera=camera or ())
         if len(cameras := episodes.layout.cameras) != 1:
             raise ElsewiseError(
-                f"There are several cameras: {listing(cameras)}. Choose one with --camera."
+                f"There are several cameras: {listing(cameras)}. Choose one with `camera`."
                 if cameras
                 else "These recordings have no frames to scan. Give a video."
             )
@@ -170,10 +162,9 @@ class ActionModel(StoredModel):
             times = np.arange(len(footage)) * period
             frames.append(pl.DataFrame({"episode": label, "time": times, "action": list(actions)}))
         listed = pl.DataFrame(found, _EVENT | _NAMED, orient="row")
-        warn(episodes.warnings)
-        notes = () if episodes.layout.period else ("Without --fps, times count frames.",)
+        notes = () if episodes.layout.period else ("Without `fps`, times count frames.",)
         table = listed if events else pl.concat(frames)
-        return Scan(table, episodes.warnings, notes, listed)._delivered(inputs, out)
+        return deliver(Scan(table, episodes.warnings, notes, listed), inputs, out)
 
     def _events(self, footage: Any, window: float) -> list[tuple[int, int, str, float]]:
         from elsewise.deltas.scanning import LOOKS, find_events
@@ -182,10 +173,14 @@ class ActionModel(StoredModel):
         stride = max(1, round(min(window / LOOKS, len(footage))))
         looks = np.unique([*range(0, len(footage), stride), len(footage) - 1])
         with progress_bar() as progress:
-            features = extract(self._reader.backbone, [footage.pick(looks)], progress)
+            features = extract(self.fitted.parts.backbone, [footage.pick(looks)], progress)
         return [
-            (looks[event.start], looks[event.end], *self._named(event.logits[None]).row(0))
-            for event in find_events(partial(self._reader.compare, features), len(looks))
+            (
+                looks[event.start],
+                looks[event.end],
+                *name_actions(self.fitted.manifest, event.logits[None]).row(0),
+            )
+            for event in find_events(partial(self.fitted.parts.compare, features), len(looks))
         ]
 
     def _open(
@@ -194,38 +189,27 @@ class ActionModel(StoredModel):
         """Return the pairs, and all that a question about them reads, which `out` must spare."""
         from elsewise.recordings.pairs import read_pairs
 
-        Result._check(out, self._inputs(source, *pictures))
+        check_out(Result, out, inputs_for(self, source, *pictures))
         pairs = read_pairs(source, labelled=False)
-        Result._check(out, inputs := self._inputs(source, *pictures, pairs.files))
+        check_out(Result, out, inputs := inputs_for(self, source, *pictures, pairs.files))
         return pairs, inputs
 
-    def _read(self, source: Any) -> tuple[pl.DataFrame, "Classification"]:
-        from elsewise.deltas.classifier import in_twos, pair_features
-        from elsewise.recordings.pairs import SIDES, read_pairs
 
-        pairs = read_pairs(source, labelled=False)
-        warn(pairs.notes)
-        with progress_bar() as progress:
-            features = pair_features(self._reader.backbone, pairs, progress)
-        return pairs.table.select(SIDES), self._reader.compare(features, in_twos(len(pairs)))
+def classify(fitted: FittedActions, source: Any) -> tuple[pl.DataFrame, "Classification"]:
+    """Return the names of each pair's pictures, and what the classifier makes of them."""
+    from elsewise.deltas.classifier import in_twos, pair_features
+    from elsewise.recordings.pairs import SIDES, read_pairs
 
-    def _named(self, logits: np.ndarray) -> pl.DataFrame:
-        from scipy.special import softmax
+    pairs = read_pairs(source, labelled=False)
+    warn(pairs.notes)
+    with progress_bar() as progress:
+        features = pair_features(fitted.parts.backbone, pairs, progress)
+    return pairs.table.select(SIDES), fitted.parts.compare(features, in_twos(len(pairs)))
 
-        chances = softmax(logits.astype(float) / self._manifest.training.temperature, axis=1)
-        actions = [self._manifest.actions[k] for k in chances.argmax(1)]
-        return pl.DataFrame({"action": actions, "confidence": chances.max(1)}, _NAMED)
 
-    @cached_property
-    def _reader(self) -> "DeltaClassifier":
-        from elsewise.deltas.classifier import DeltaClassifier
-        from elsewise.deltas.network import DeltaNetwork
-        from elsewise.observation.backbones.registry import restore_patches
-        from elsewise.training.networks import load_weights
+def name_actions(manifest: ActionManifest, logits: np.ndarray) -> pl.DataFrame:
+    from scipy.special import softmax
 
-        manifest = self._manifest
-        backbone = restore_patches(manifest.backbone, under("tuned.", self._arrays))
-        sizes = backbone.grid, len(self._arrays["deltas.centre"]), len(manifest.actions)
-        return DeltaClassifier(
-            backbone, load_weights(DeltaNetwork(manifest.settings, *sizes), "deltas", self._arrays)
-        )
+    chances = softmax(logits.astype(float) / manifest.training.temperature, axis=1)
+    actions = [manifest.actions[k] for k in chances.argmax(1)]
+    return pl.DataFrame({"action": actions, "confidence": chances.max(1)}, _NAMED)

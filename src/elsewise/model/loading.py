@@ -6,11 +6,8 @@ from typing import Any, TypeVar
 from elsewise.core.errors import ElsewiseError
 from elsewise.core.inputs import inputs_of
 from elsewise.core.storage import PathLike
-from elsewise.fitted.manifest import ActionManifest, PlannerManifest
 from elsewise.model.actions import ActionModel
-from elsewise.model.keypoint_model import world_model_of
 from elsewise.model.planner import Planner
-from elsewise.model.stored import StoredModel
 from elsewise.model.world import WorldModel
 from elsewise.storage.folder import read_model
 
@@ -24,17 +21,14 @@ _KINDS = {
 
 
 def load(folder: PathLike) -> Any:
-    """Open a saved `WorldModel`, `Planner` or `ActionModel`. Nothing in it is run as code."""
-    manifest, arrays, report = read_model(Path(folder))
-    model: StoredModel
-    if isinstance(manifest, PlannerManifest):
-        model = Planner(manifest, arrays)
-    elif isinstance(manifest, ActionManifest):
-        model = ActionModel(manifest, arrays, report)
-    else:
-        model = world_model_of(manifest, arrays, report)
-    model._home = inputs_of(folder)
-    return model
+    """Open a saved `WorldModel`, `Planner` or `ActionModel`. Nothing in it is run as code.
+
+    Args:
+        folder: What a fit wrote as `out`, with this release or any earlier one.
+    """
+    fitted, report = read_model(Path(folder))
+    kind: Any = {"planner": Planner, "actions": ActionModel}.get(fitted.manifest.kind, WorldModel)
+    return kind(fitted, report, home=inputs_of(folder))
 
 
 def opened(model: Any) -> Any:

@@ -1,77 +1,60 @@
-"""A fitted model. It holds the parts and answers questions, and never trains."""
+"""The public face of a fitted world model. It answers questions, and never trains."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
+from typing import Any, overload
 
+import numpy as np
 import polars as pl
 
-from elsewise.core.channels import Series
-from elsewise.core.episodes import Column, Episodes
-from elsewise.core.errors import ElsewiseError, counted, listing, warn
+from elsewise.core.episodes import Episodes
+from elsewise.core.errors import ElsewiseError, counted
 from elsewise.core.hidden import HiddenSummary
-from elsewise.core.inputs import Inputs
 from elsewise.core.intervention import Intervention
 from elsewise.core.limits import MAX_RESTAGED_FRAMES
-from elsewise.core.storage import PathLike
+from elsewise.core.storage import PathLike, format_of
+from elsewise.core.system import NO_DYNAMICS
 from elsewise.fitted.identified import doubts, unfamiliar
-from elsewise.fitted.manifest import NO_DYNAMICS, DynamicsSummary, WorldManifest
+from elsewise.fitted.models import FittedWorld
 from elsewise.fitted.summary import summarise
-from elsewise.model.causes import context_table, parameter_table, vague_parameters, without_spread
-from elsewise.model.perceiver import Perceiver
-from elsewise.model.results import Answer, Causes, Check, Edges, LocalEdges, Outcome, Result
-from elsewise.model.stored import StoredModel
-from elsewise.model.tables import check_table, edge_table, state_table
-from elsewise.model.video import VideoAnswer, decoded_size
+from elsewise.model.stored import StoredModel, inputs_for
 from elsewise.queries.request import Request, require_steps
-from elsewise.storage.codecs import unpack_answerer, unpack_encoder, unpack_graph
-from elsewise.storage.folder import Arrays
+from elsewise.results.causes import context_table, parameter_table, vague_parameters, without_spread
+from elsewise.results.results import (
+    Answer,
+    Causes,
+    Check,
+    Edges,
+    LocalEdges,
+    Outcome,
+    Report,
+    Result,
+    check_out,
+    deliver,
+    require_frames,
+)
+from elsewise.results.tables import check_table, edge_table, state_table
+from elsewise.results.video import VIDEOS
 
-if TYPE_CHECKING:
-    from elsewise.inference.variational.estimator import (
-        Posterior,
-        VariationalEstimator,
-        VariationalPosterior,
-    )
-    from elsewise.model.restager import Restager
-    from elsewise.queries.answering import Answerer
 
-AnyResult = TypeVar("AnyResult", bound=Result)
-
-
-class WorldModel(StoredModel):
+class WorldModel(StoredModel[FittedWorld]):
     """What `elsewise.fit` and `elsewise.load` return.
 
     `data` is whatever `elsewise.read` takes, and is read the way the fitted data were.
-    `out` also saves a result, in the format that its suffix names.
     """
 
-    _manifest: WorldManifest
-    # Where a backbone runs.
-    _device = "auto"
-
-    def __init__(
-        self, manifest: WorldManifest, arrays: Arrays, report: str | Callable[[], str] | None = None
-    ) -> None:
-        self._manifest, self._arrays, self._page = manifest, arrays, report
-
-    @cached_property
-    def _report(self) -> str | None:
-        return self._page() if callable(self._page) else self._page
-
     def __repr__(self) -> str:
-        return summarise(self._manifest, unpack_graph(self._arrays))
+        return summarise(self.fitted.manifest, self.fitted.graph)
 
     @property
     def states(self) -> list[str]:
         """The names of the variables that the model explains."""
-        return self._manifest.layout.states
+        return self.fitted.manifest.layout.states
 
     @property
     def controls(self) -> list[str]:
         """The names of the variables that are set from outside."""
-        return self._manifest.layout.controls
+        return self.fitted.manifest.layout.controls
 
     @overload
     def graph(self, *, all: bool = False, out: PathLike | None = None) -> Edges: ...
@@ -96,59 +79,80 @@ class WorldModel(StoredModel):
         step: int | None = None,
         out: PathLike | None = None,
     ) -> Edges | LocalEdges:
-        """Return the selected edges, or with `all` every cause against every state.
+        """List the selected edges, or the edges that are open at each step of recordings.
 
-        With `data`, return the local graphs: the edges that are open as each step moves the next.
+        Args:
+            data: Recordings whose local graphs to list.
+            all: List every cause against every state.
+            episode: With recordings, this episode only.
+            step: With recordings, only the edges by which this step moves the next.
+            out: Write csv, tsv, parquet, json, png, svg, dot or graphml.
         """
         if data is not None:
             if all:
-                raise ElsewiseError("A local graph lists only the open edges. Drop --all or DATA.")
+                raise ElsewiseError(
+                    "A local graph lists only the open edges. Drop `all=True` or the data."
+                )
             return self._local_graph(data, episode, step, out)
         if episode is not None or step is not None:
-            raise ElsewiseError("--episode and --step need recordings: graph MODEL DATA.")
-        causes = self._manifest.causes
-        table = edge_table(unpack_graph(self._arrays), causes)
+            raise ElsewiseError("`episode` and `step` need recordings. Give the data too.")
+        manifest = self.fitted.manifest
+        table = edge_table(self.fitted.graph, manifest.causes)
         notes: tuple[str, ...] = ()
         if not all:
             if extra := table.filter(pl.col("used") & ~pl.col("selected")).height:
-                notes = (f"Answers also use {counted(extra, 'unselected edge')}; see --all.",)
+                notes = (f"Answers also use {counted(extra, 'unselected edge')}; see `all=True`.",)
             table = table.filter("selected")
-        roles = self.states, self.controls, causes[len(self._manifest.layout.variables) :]
-        return _deliver(Edges(table, (), notes, *map(tuple, roles)), self._inputs(), out)
+        roles = self.states, self.controls, manifest.causes[len(manifest.layout.variables) :]
+        return deliver(Edges(table, (), notes, *map(tuple, roles)), inputs_for(self), out)
 
     def parameters(self, data: Any, *, spread: bool = False, out: PathLike | None = None) -> Causes:
-        """Return each episode's hidden parameters. `spread` adds their standard deviations."""
-        Causes._check(out, inputs := self._inputs(data))
-        hidden, episodes = self._asked_for("parameters", spread), self._read(data)
-        table = parameter_table(self._inferred(episodes), hidden, episodes)
+        """List the hidden parameters of every episode.
+
+        Args:
+            data: Recordings like those that were fitted.
+            spread: Add their standard deviations.
+            out: Write csv, tsv, parquet, json, png or svg.
+        """
+        check_out(Causes, out, inputs := inputs_for(self, data))
+        hidden, episodes = self._hidden("parameters", spread), read_states(self.fitted, data)
+        table = parameter_table(self.fitted.system(hidden=True).infer(episodes), hidden, episodes)
         warnings = episodes.warnings + _all_dropped("parameters", hidden.parameters)
         warnings += vague_parameters(table, hidden)
-        return _deliver(Causes(table if spread else without_spread(table), warnings), inputs, out)
+        return deliver(Causes(table if spread else without_spread(table), warnings), inputs, out)
 
     def context(
         self, data: Any, *, online: bool = False, spread: bool = False, out: PathLike | None = None
     ) -> Causes:
-        """Return each row's hidden context, which moves the next row.
+        """List the hidden context of every row, which moves the next row.
 
-        It is read from the rows on both sides, or with `online` from that row and earlier ones.
+        Args:
+            data: Recordings like those that were fitted.
+            online: Read no later rows, as a forecast would.
+            spread: Add its standard deviations.
+            out: Write csv, tsv, parquet, json, png or svg.
         """
-        Causes._check(out, inputs := self._inputs(data))
-        hidden, episodes = self._asked_for("context", spread), self._read(data)
-        table = context_table(self._infer(episodes), hidden, episodes, online)
+        check_out(Causes, out, inputs := inputs_for(self, data))
+        hidden, episodes = self._hidden("context", spread), read_states(self.fitted, data)
+        posterior = self.fitted.system(hidden=True).infer(episodes)
+        table = context_table(posterior, hidden, episodes, online)
         warnings = episodes.warnings + _all_dropped("context", hidden.context)
-        return _deliver(Causes(table if spread else without_spread(table), warnings), inputs, out)
+        return deliver(Causes(table if spread else without_spread(table), warnings), inputs, out)
 
     def encode(self, data: Any, *, out: PathLike | None = None) -> Result:
-        """Return the states of every row or frame, each from that one and the one before."""
+        """List the states of every row or frame, each from that one and earlier ones.
+
+        Args:
+            data: Recordings like those that were fitted. They need no controls.
+            out: Write csv, tsv, parquet or json.
+        """
         from elsewise.recordings import read_like
 
-        Result._check(out, inputs := self._inputs(data))
-        perceiver = self._perceiver
-        layout = perceiver.source if perceiver else self._manifest.layout
-        episodes = read_like(layout, data, need_controls=False)
-        states = perceiver.encode(episodes) if perceiver else episodes.values[:, : len(self.states)]
-        warnings = episodes.warnings + (unfamiliar(states, self._manifest) if perceiver else ())
-        return _deliver(Result(state_table(states, self.states, episodes), warnings), inputs, out)
+        check_out(Result, out, inputs := inputs_for(self, data))
+        episodes = read_like(self.fitted.manifest.source, data, need_controls=False)
+        states = self.fitted.parts.observation.states(episodes)
+        warnings = episodes.warnings + unfamiliar(states, self.fitted.manifest)
+        return deliver(Result(state_table(states, self.states, episodes), warnings), inputs, out)
 
     def forecast(
         self,
@@ -160,7 +164,16 @@ class WorldModel(StoredModel):
         episode: str | int | None = None,
         out: PathLike | None = None,
     ) -> Answer:
-        """Predict the states from step `from_` on, from earlier states and the controls."""
+        """Predict the states from a step on, with a 90% band.
+
+        Args:
+            data: Recordings like those that were fitted. Earlier states and the controls are read.
+            from_: The first step to answer for. Each episode's rows count from 0.
+            steps: How many steps. By default, up to the episode's end.
+            do: Changes, as for a what-if.
+            episode: Answer for this episode only.
+            out: Write csv, tsv, parquet, json, png, svg, mp4 or gif.
+        """
         return self._answer(data, from_, steps, do, episode, out, forecast=True)
 
     @overload
@@ -198,160 +211,111 @@ class WorldModel(StoredModel):
         episode: str | int | None = None,
         out: PathLike | None = None,
     ) -> Answer | Outcome:
-        """Replay the recordings from step `from_` on, with their own noise and the changes `do`.
+        """Replay recordings with their own noise and something changed.
 
-        Or, for a model of keypoints, predict the video that would have followed another first
-        frame. `start` is a picture, an array of RGB bytes, or a video that begins with it.
+        Args:
+            data: Recordings like those that were fitted.
+            from_: The first step to answer for. Each episode's rows count from 0.
+            start: Or, for a model of keypoints, another first frame: a picture, or a video that
+                begins with it. In Python, also an array of RGB bytes.
+            do: One change or several: `fan=0.8`, `fan+=0.1`, `fan*=2`, or for steps 10 to 19 only,
+                `fan=0.8@10:20`. `parameter_0=episode:7` borrows another episode's value.
+            steps: How many steps. By default, up to the episode's end.
+            episode: Answer for this episode only.
+            out: Write csv, tsv, parquet, json, png, svg, mp4 or gif.
         """
         if from_ is not None and start is None:
             return self._answer(data, from_, steps, do, episode, out, forecast=False)
         if start is None or from_ is not None:
             raise ElsewiseError(
-                "A what-if needs either --from STEP, or for video --start PICTURE, but not both."
+                "A what-if needs either `from_=STEP`, or for video `start=PICTURE`, but not both."
             )
-        require_steps(steps, MAX_RESTAGED_FRAMES, " with --start")
-        Outcome._check(out, inputs := self._inputs(data, start))
-        label = None if episode is None else str(episode)
-        return _deliver(self._restage(data, start, steps, do, label), inputs, out)
+        require_steps(steps, MAX_RESTAGED_FRAMES, " with `start`")
+        check_out(Outcome, out, inputs := inputs_for(self, data, start))
+        if self.fitted.manifest.keypoints is None:
+            raise ElsewiseError(
+                "`start` needs a model that follows objects in video. Fit one with "
+                "`perception='keypoints'`, or change this one's variables with `from_` and `do`."
+            )
+        from elsewise.queries.from_frame import FrameWhatIf
+        from elsewise.recordings import read_like
+
+        outcomes, changes = self.fitted.dynamics.outcomes, self._changes(do)
+        assert outcomes is not None
+        recordings = read_like(self.fitted.manifest.source, data)
+        asked = FrameWhatIf(self.fitted.system(), recordings, _label(episode))
+        return deliver(asked.answer(start, steps, changes, outcomes.steps + 1), inputs, out)
 
     def check(self, data: Any, *, out: PathLike | None = None) -> Check:
-        """Measure forecasts on new recordings, and flag states whose mechanism has changed."""
-        Check._check(out, inputs := self._inputs(data))
-        reference = self._dynamics.held_out
-        episodes = self._read(data)
+        """Measure forecasts on new recordings, and flag mechanisms that have changed.
+
+        Args:
+            data: Recordings like those that were fitted.
+            out: Write csv, tsv, parquet, json, png or svg.
+        """
+        check_out(Check, out, inputs := inputs_for(self, data))
+        dynamics, episodes = self.fitted.dynamics, read_states(self.fitted, data)
         from elsewise.queries.assessment import assess_recordings
 
+        rows, reference = np.ones(len(episodes.values), bool), dynamics.held_out
         found = assess_recordings(
-            self._answerer, episodes, reference.horizon, self._dynamics.slots - 1
+            self.fitted.system(), episodes, rows, dynamics.slots - 1, reference.horizon
         )
-        table = check_table(found, reference, self._manifest.layout)
-        warnings = episodes.warnings
-        if changed := table.filter("changed")["variable"].to_list():
-            warnings += (
-                f"The mechanism of {listing(changed)} has changed: it fits these recordings "
-                "clearly worse than the held-out ones. Fit again, or fine-tune with --init.",
+        table = check_table(found, reference, episodes.layout)
+        warnings = episodes.warnings + found.changes_from(reference, self.states)
+        return deliver(Check(table, warnings), inputs, out)
+
+    def report(self, data: Any, *, out: PathLike | None = None) -> Report:
+        """Make the model's report on recordings. Rows that it was trained on count in no figure.
+
+        Args:
+            data: Recordings like those that were fitted.
+            out: The html page to write.
+        """
+        from elsewise.recordings import read_like
+
+        check_out(Report, out, inputs := inputs_for(self, data))
+        recordings = read_like(self.fitted.manifest.source, data)
+        from elsewise.report.page import report_on
+
+        return deliver(report_on(self.fitted, recordings), inputs, out)
+
+    def _hidden(self, kind: str, spread: bool) -> HiddenSummary:
+        manifest = self.fitted.manifest
+        if manifest.keypoints is None:
+            if not getattr(manifest.settings, kind):
+                raise ElsewiseError(f"This model has no hidden {kind}. Fit it with `{kind}=K`.")
+        elif kind != "parameters":
+            raise ElsewiseError("A model of keypoints has hidden parameters, but no context.")
+        elif spread:
+            raise ElsewiseError(
+                "A model of keypoints gives its parameters no spread. Drop `spread=True`."
             )
-        return _deliver(Check(table, warnings), inputs, out)
-
-    @property
-    def _dynamics(self) -> DynamicsSummary:
-        if self._manifest.dynamics is None:
+        if manifest.hidden is None:
             raise ElsewiseError(NO_DYNAMICS)
-        return self._manifest.dynamics
-
-    @cached_property
-    def _answerer(self) -> "Answerer":
-        self._dynamics  # noqa: B018 - refuses a model without dynamics
-        return unpack_answerer(self._manifest, self._arrays)
-
-    @cached_property
-    def _attending(self) -> "Answerer":
-        return unpack_answerer(self._manifest, self._arrays, attending=True)
-
-    @property
-    def _hidden(self) -> HiddenSummary:
-        assert self._manifest.hidden is not None
-        return self._manifest.hidden
-
-    @cached_property
-    def _encoder(self) -> "VariationalEstimator":
-        return unpack_encoder(self._manifest, self._arrays)
-
-    def _infer(self, episodes: Episodes) -> "VariationalPosterior":
-        return self._encoder.infer(Series.of(episodes, self._manifest.scaling), episodes.bounds)
-
-    def _inferred(self, episodes: Episodes) -> "Posterior":
-        return self._infer(episodes)
-
-    @property
-    def _changeable(self) -> tuple[Column, ...]:
-        """The hidden causes that --do may name."""
-        return self._manifest.hidden.columns if self._manifest.hidden else ()
+        return manifest.hidden
 
     def _changes(self, do: str | Sequence[str]) -> list[Intervention]:
         texts = [do] if isinstance(do, str) else do
         if not isinstance(texts, Sequence) or not all(isinstance(text, str) for text in texts):
-            raise ElsewiseError(f"do takes text such as 'fan=0.8', or a list of such, not {do!r}.")
-        layout = self._manifest.layout
-        variables = layout.columns[: len(layout.variables)] + self._changeable
+            raise ElsewiseError(
+                f"`do` takes text such as 'fan=0.8', or a list of such, not {do!r}."
+            )
+        layout, hidden = self.fitted.manifest.layout, self.fitted.manifest.hidden
+        variables = layout.columns[: len(layout.variables)] + (hidden.columns if hidden else ())
         return [Intervention.parse(text, variables) for text in texts]
-
-    def _restage(
-        self, data: Any, start: Any, steps: int | None, do: str | Sequence[str], episode: str | None
-    ) -> Outcome:
-        raise ElsewiseError(
-            "--start needs a model that follows objects in video. Fit one with --perception "
-            "keypoints, or change this one's variables with --from and --do."
-        )
-
-    def _asked_for(self, kind: str, spread: bool) -> HiddenSummary:
-        if not getattr(self._manifest.settings, kind):
-            raise ElsewiseError(f"This model has no hidden {kind}. Fit it with --{kind} K.")
-        return self._hidden
 
     def _local_graph(
         self, data: Any, episode: str | int | None, step: int | None, out: PathLike | None
     ) -> LocalEdges:
-        LocalEdges._check(out, inputs := self._inputs(data))
-        episodes = self._read(data, only=None if episode is None else [str(episode)])
-        gated = self._manifest.hidden or self._manifest.keypoints
-        notes = () if gated else ("Without hidden causes, no edge ever closes.",)
-        return _deliver(
-            LocalEdges(self._open_edges(episodes, step), episodes.warnings, notes), inputs, out
-        )
-
-    def _open_edges(self, episodes: Episodes, step: int | None = None) -> pl.DataFrame:
-        from elsewise.dynamics.attention.model import SparseAttention
+        check_out(LocalEdges, out, inputs := inputs_for(self, data))
+        episodes = read_states(self.fitted, data, _label(episode))
         from elsewise.queries.local import local_edges
 
-        manifest = self._manifest
-        where = manifest.causes, episodes, Series.of(episodes, manifest.scaling), step
-        if manifest.hidden is None:
-            return local_edges(self._answerer.causal, None, self._answerer.graph.used, *where)
-        dynamics = SparseAttention(self._encoder.base, self._encoder.heads)
-        return local_edges(dynamics, self._infer(episodes), dynamics.reads(), *where)
-
-    @cached_property
-    def _perceiver(self) -> "Perceiver | Restager | None":
-        perception = self._manifest.perception
-        return (
-            Perceiver(perception, self._manifest.layout, self._arrays, self._device)
-            if perception
-            else None
-        )
-
-    def _on(self, device: str) -> Self:
-        """Return the same model, with any backbone on this device."""
-        model = type(self)(self._manifest, self._arrays, self._page)
-        model._home, model._device = self._home, device
-        return model
-
-    @cached_property
-    def _film(self) -> VideoAnswer | None:
-        perceiver, layout = self._perceiver, self._manifest.layout
-        if not isinstance(perceiver, Perceiver) or not (decoder := perceiver.decoder):
-            return None
-        assert perceiver.perception.frame_size is not None
-        return VideoAnswer(
-            lambda states: (decoder.decode(row[None, : len(decoder.centre)])[0] for row in states),
-            decoded_size(perceiver.perception.frame_size),
-            layout.period,
-        )
-
-    def _read(self, *data: Any, only: Sequence[str] | None = None) -> Episodes:
-        """Return recordings as states and controls. `only` picks an episode and lenders."""
-        from elsewise.recordings import read_like
-
-        perceiver = self._perceiver
-        recordings = read_like(perceiver.source if perceiver else self._manifest.layout, *data)
-        if only is not None:
-            askers = zip(only, ["--episode", *["--do"] * len(only)], strict=False)
-            recordings = recordings.select(sorted({recordings.position_of(*ask) for ask in askers}))
-        if perceiver is None:
-            return recordings
-        states = perceiver.encode(recordings)
-        episodes = perceiver.as_states(recordings, states)
-        return replace(episodes, warnings=episodes.warnings + unfamiliar(states, self._manifest))
+        system = self.fitted.system(hidden=True)
+        notes = () if system.hidden else ("Without hidden causes, no edge ever closes.",)
+        found = LocalEdges(local_edges(system, episodes, step), episodes.warnings, notes)
+        return deliver(found, inputs, out)
 
     def _answer(
         self,
@@ -363,37 +327,51 @@ class WorldModel(StoredModel):
         out: PathLike | None,
         forecast: bool,
     ) -> Answer:
-        label = None if episode is None else str(episode)
-        request = Request(from_, steps, label, (), forecast)
-        variables = self._manifest.layout.variables
-        request.require_room(1, len(variables))
-        Answer._check(out, inputs := self._inputs(data))
-        self._dynamics  # noqa: B018 - refuses a model without dynamics
-        filmed = out is not None and Answer._is_video(out, self._film)
-        request = replace(request, do=(changes := self._changes(do)))
-        lenders = [change.lender for change in changes if change.lender is not None]
-        episodes = self._read(data, only=None if label is None else [label, *lenders])
-        request.require_room(len(episodes), len(variables))
-        hidden = any(change.variable not in variables for change in changes)
-        answerer = self._attending if hidden else self._answerer
-        reply = (answerer.forecast if forecast else answerer.whatif)(episodes, request)
-        warnings = reply.warnings
-        if perception := self._manifest.perception:
-            warnings += tuple(doubts(perception, self.states, [c.variable for c in changes]))
-        decoder = (
-            self._perceiver.decoder if filmed and isinstance(self._perceiver, Perceiver) else None
+        manifest, request = (
+            self.fitted.manifest,
+            Request(from_, steps, _label(episode), (), forecast),
         )
-        if decoder and not decoder.follows_states:
-            warnings += ("These states say little about the picture, so the video hardly moves.",)
-        answer = Answer(reply.table, warnings, reply.notes, reply.confounded, self._film)
-        return _deliver(answer, inputs, out)
+        variables = manifest.layout.variables
+        request.require_room(1, len(variables))
+        check_out(Answer, out, inputs := inputs_for(self, data))
+        self.fitted.dynamics  # noqa: B018 - refuses a model without dynamics
+        require_frames(out, bool(getattr(manifest.observation, "frame_size", None)))
+        request = replace(request, do=self._changes(do))
+        lenders = [change.lender for change in request.do if change.lender is not None]
+        recordings = _read(self.fitted, data, request.episode, lenders)
+        request.require_room(len(recordings), len(variables))
+        from elsewise.queries import answering
+
+        changed = [change.variable for change in request.do]
+        system = self.fitted.system(hidden=not {*changed} <= {*variables})
+        ask = answering.forecast if forecast else answering.whatif
+        answer = ask(system, self.fitted.encode(recordings), request)
+        warnings = list(answer.warnings)
+        if manifest.perception:
+            warnings += doubts(manifest.perception, self.states, changed)
+        if out is not None and format_of(out) in VIDEOS and not system.observation.draws_clearly:
+            warnings.append("These states say little about the picture, so the video hardly moves.")
+        return deliver(replace(answer, warnings=tuple(warnings)), inputs, out)
+
+
+def read_states(fitted: FittedWorld, data: Any, episode: str | None = None) -> Episodes:
+    """Return recordings, or one episode of them, as the model's states and controls."""
+    return fitted.encode(_read(fitted, data, episode, []))
+
+
+def _read(fitted: FittedWorld, data: Any, episode: str | None, lenders: list[str]) -> Episodes:
+    from elsewise.recordings import read_like
+
+    recordings = read_like(fitted.manifest.source, data)
+    if episode is None:
+        return recordings
+    wanted = [(episode, "`episode`"), *((label, "`do`") for label in lenders)]
+    return recordings.select(sorted({recordings.position_of(*ask) for ask in wanted}))
+
+
+def _label(episode: str | int | None) -> str | None:
+    return None if episode is None else str(episode)
 
 
 def _all_dropped(kind: str, kept: Sequence[str]) -> tuple[str, ...]:
     return () if kept else (f"The fitted recordings showed no hidden {kind}, so none is listed.",)
-
-
-def _deliver(result: AnyResult, inputs: Inputs, out: PathLike | None) -> AnyResult:
-    result = result._delivered(inputs, out)
-    warn(result.warnings)
-    return result

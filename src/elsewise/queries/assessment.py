@@ -1,6 +1,7 @@
 """Measures forecasts and one-step noise on windows of recordings."""
 
 import numpy as np
+import torch
 from jaxtyping import Float
 
 from elsewise.core.assessment import Assessment, StateFit
@@ -8,18 +9,20 @@ from elsewise.core.channels import Series
 from elsewise.core.dynamics import Dynamics
 from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError
+from elsewise.core.estimator import Posterior
 from elsewise.core.graph import Graph
+from elsewise.core.split import Mask
+from elsewise.core.system import System
 from elsewise.dynamics.rollout import recorded_noise
 from elsewise.graph.evidence import log_tail, winsorise
 from elsewise.graph.regression import orthonormal
-from elsewise.inference.variational.estimator import Posterior
-from elsewise.queries.answering import Answerer
-from elsewise.queries.calibration import window_spread
-from elsewise.queries.hidden_changes import as_recorded
+from elsewise.queries.forecast import BATCH_CELLS, Spread, sample_runs
+from elsewise.queries.hidden_changes import as_recorded, unchanged
 from elsewise.training.threads import one_thread
 from elsewise.training.windows import Windows
 
-_STRETCH, _MOST_STRETCHES = 16, 1000
+STRETCH, _MOST_STRETCHES = 16, 1000
+_WINDOWS, _SAMPLES = 120, 63
 _GROUPS = 10
 _LEAST_ROWS = 10
 # Noise under this many standard deviations is rounding.
@@ -27,31 +30,49 @@ _ROUNDING = 1e-4
 
 
 def assess_recordings(
-    answerer: Answerer, episodes: Episodes, horizon: int, max_lag: int
+    system: System, episodes: Episodes, within: Mask, max_lag: int, horizon: int
 ) -> Assessment:
-    """Assess a fitted model on all windows of new recordings that follow `max_lag` rows."""
-    dynamics, series = answerer.dynamics, Series.of(episodes, answerer.scaling)
-    anywhere = np.ones(len(series.values), dtype=bool)
-    windows = Windows.of(series, max_lag, anywhere)
+    """Assess a calibrated system on the rows `within`, where they follow `max_lag` others."""
+    windows = Windows.of(Series.of(episodes, system.scaling), max_lag, within)
     if len(windows.rows) < _LEAST_ROWS:
         raise ElsewiseError(
             f"A check needs at least {_LEAST_ROWS} rows that each follow {max_lag} "
             f"complete ones, and these recordings have {len(windows.rows)}. Give longer episodes."
         )
     with one_thread():
-        horizon = min(horizon, windows.longest())
-        noise, inference = answerer.noise, answerer.infer(episodes)
-        spread, actual = window_spread(dynamics, noise.stretches, windows, horizon, inference)
-        return assess(dynamics, answerer.graph, windows, spread.band(noise), actual, inference)
+        noise, posterior = system.noise, system.infer(episodes)
+        spread, actual = window_spread(
+            system.dynamics, posterior, noise.stretches, windows, min(horizon, windows.longest())
+        )
+        return assess(system, posterior, windows, spread.band(noise), actual)
+
+
+def window_spread(
+    dynamics: Dynamics, posterior: Posterior, stretches: np.ndarray, windows: Windows, horizon: int
+) -> tuple[Spread, Float[np.ndarray, "window one_and_step state"]]:
+    """Forecast evenly spaced windows. Also return the last given row and what followed it."""
+    n_states = stretches.shape[2]
+    starts = windows.starts(horizon, _WINDOWS)
+    history, future = windows.cut(starts, horizon)
+    size = max(1, BATCH_CELLS // (n_states * _SAMPLES))
+    parts = []
+    for seed, first in enumerate(range(0, len(starts), size)):
+        batch = slice(first, first + size)
+        hidden = unchanged(posterior.predicted(starts[batch] - 1, _SAMPLES + 1))
+        controls = future[batch, :, n_states:]
+        parts.append(
+            sample_runs(dynamics, stretches, history[batch], controls, hidden, None, _SAMPLES, seed)
+        )
+    actual = torch.cat([history[:, -1:], future], dim=1)[..., :n_states]
+    return Spread(*map(torch.cat, zip(*parts, strict=True))), actual.numpy()
 
 
 def assess(
-    dynamics: Dynamics,
-    graph: Graph,
+    system: System,
+    posterior: Posterior,
     windows: Windows,
     band: Float[np.ndarray, "3 window step state"],
     actual: Float[np.ndarray, "window one_and_step state"],
-    inference: Posterior | None = None,
 ) -> Assessment:
     """Score forecasts against what followed, and describe the noise that the windows needed."""
     scaling, (centre, low, high) = windows.series.scaling, band
@@ -59,10 +80,10 @@ def assess(
     error, baseline = (np.sqrt(np.mean((x - actual) ** 2, axis=(0, 1))) for x in (centre, last))
     coverage = np.mean((low - _ROUNDING <= actual) & (actual <= high + _ROUNDING), axis=(0, 1))
 
-    length = min(_STRETCH, windows.longest())
+    length = min(STRETCH, windows.longest())
     starts = windows.starts(length, min(_MOST_STRETCHES, len(windows.rows) // length))
-    hidden = as_recorded(inference, starts, length)
-    noise = recorded_noise(dynamics, *windows.cut(starts, length), scaling.n_states, hidden)
+    hidden = as_recorded(posterior, starts)
+    noise = recorded_noise(system.dynamics, *windows.cut(starts, length), hidden)
     rows, once = np.unique(starts[:, None] + np.arange(length), return_index=True)
     fits = []
     for state, series in enumerate(noise.flatten(0, 1).numpy()[once].T):
@@ -75,8 +96,8 @@ def assess(
                 baseline_error=baseline[state] * scale,
                 coverage=coverage[state],
                 noise=sizes.mean() * scale,
-                noise_doubt=sizes.std() / sizes.mean() / np.sqrt(len(sizes)),
-                pattern=_pattern(series, _suspects(windows, graph, state, rows)),
+                noise_error=sizes.std() / sizes.mean() / np.sqrt(len(sizes)),
+                pattern=_pattern(series, _suspects(windows, system.graph, state, rows)),
             )
         )
     return Assessment(horizon=actual.shape[1], states=tuple(fits))

@@ -1,61 +1,47 @@
-"""Builds the noise model, and sizes forecast bands on held-out rows."""
+"""Builds a system's noise model, and sizes its forecast bands on held-out rows."""
+
+from dataclasses import replace
 
 import numpy as np
-import torch
 from jaxtyping import Float
 
-from elsewise.core.dynamics import Dynamics
+from elsewise.core.assessment import Assessment
+from elsewise.core.episodes import Episodes
+from elsewise.core.system import NoiseModel, System
 from elsewise.dynamics.rollout import recorded_noise
-from elsewise.inference.variational.estimator import Posterior
-from elsewise.queries.forecast import BATCH_CELLS, NoiseModel, Spread, sample_runs
-from elsewise.queries.hidden_changes import NOTHING, as_recorded, unchanged
-from elsewise.training.windows import Windows
+from elsewise.queries.assessment import STRETCH, assess, window_spread
+from elsewise.queries.forecast import Spread
+from elsewise.queries.hidden_changes import as_recorded
+from elsewise.training.windows import Split
 
-_STRETCH, _MOST_STRETCHES = 16, 512
-_WINDOWS, _SAMPLES = 120, 63
+_MOST_STRETCHES = 512
 # A band moves halfway to what this many independent held-out windows suggest.
 _HALF_TRUST = 3
 
 
-def noise_stretches(
-    dynamics: Dynamics, windows: Windows, inference: Posterior | None = None
-) -> Float[np.ndarray, "stretch step state"]:
-    """Return stretches of the noise that the recordings had."""
-    length = min(_STRETCH, windows.longest())
-    starts, n_states = windows.starts(length, _MOST_STRETCHES), windows.series.scaling.n_states
-    hidden = as_recorded(inference, starts, length)
-    noise = recorded_noise(dynamics, *windows.cut(starts, length), n_states, hidden).numpy()
-    # The sample's own mean would push every forecast the same way.
-    return noise - noise.mean(axis=(0, 1))
-
-
-def window_spread(
-    dynamics: Dynamics,
-    stretches: np.ndarray,
-    windows: Windows,
-    horizon: int,
-    inference: Posterior | None = None,
-) -> tuple[Spread, Float[np.ndarray, "window one_and_step state"]]:
-    """Forecast evenly spaced windows. Also return the last given row and what followed it."""
-    n_states = stretches.shape[2]
-    starts = windows.starts(horizon, _WINDOWS)
-    history, future = windows.cut(starts, horizon)
-    size = max(1, BATCH_CELLS // (n_states * _SAMPLES))
-    parts = []
-    for seed, first in enumerate(range(0, len(starts), size)):
-        batch, unseen = slice(first, first + size), NOTHING
-        if inference is not None:
-            unseen = unchanged(inference.predicted(starts[batch] - 1, _SAMPLES + 1))
-        controls = future[batch, :, n_states:]
-        parts.append(
-            sample_runs(dynamics, stretches, history[batch], controls, None, _SAMPLES, seed, unseen)
-        )
-    actual = torch.cat([history[:, -1:], future], dim=1)[..., :n_states]
-    return Spread(*map(torch.cat, zip(*parts, strict=True))), actual.numpy()
-
-
 def calibrate(
-    stretches: np.ndarray, spread: Spread, actual: np.ndarray, held_out_rows: int
+    system: System, episodes: Episodes, split: Split, horizon: int
+) -> tuple[System, Assessment]:
+    """Return the system with its noise model, and how it forecasts the held-out rows."""
+    blind, posterior, everything = system.blind, system.infer(episodes), split.everything
+    length = min(STRETCH, everything.longest())
+    starts = everything.starts(length, _MOST_STRETCHES)
+    stretches = recorded_noise(
+        blind.dynamics, *everything.cut(starts, length), as_recorded(posterior, starts)
+    ).numpy()
+    # The sample's own mean would push every forecast the same way.
+    stretches = stretches - stretches.mean(axis=(0, 1))
+    spread, actual = window_spread(blind.dynamics, posterior, stretches, split.held_out, horizon)
+    noise = _noise_model(stretches, spread, actual, len(split.held_out.rows))
+    found = assess(blind, posterior, split.held_out, spread.band(noise), actual)
+    return replace(system, calibration=noise), found
+
+
+def _noise_model(
+    stretches: np.ndarray,
+    spread: Spread,
+    actual: Float[np.ndarray, "window one_and_step state"],
+    held_out_rows: int,
 ) -> NoiseModel:
     """Choose each state's centre, and widen its band until it holds 90% of held-out values."""
     actual = actual[:, 1:]

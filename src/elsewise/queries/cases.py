@@ -46,8 +46,8 @@ def cut_cases(
     start, n_states = request.start, scaling.n_states
     if start < dynamics.warmup:
         raise ElsewiseError(
-            f"--from {start} leaves too little history: the model first reads "
-            f"{counted(dynamics.warmup, 'row')}. The earliest is --from {dynamics.warmup}."
+            f"`from_={start}` leaves too little history: the model first reads "
+            f"{counted(dynamics.warmup, 'row')}. The earliest is `from_={dynamics.warmup}`."
         )
     noted: dict[str, list[str]] = defaultdict(list)
     cases = []
@@ -80,7 +80,7 @@ def cut_cases(
     if not cases:
         raise ElsewiseError(
             f"A variable has no value before step {start} in {listing(noted['blank'])}. "
-            "Fill it in, or give a later --from."
+            "Fill it in, or give a later `from_`."
         )
     return cases, [
         _NOTES[kind].format(start=start, ids=listing(ids)) for kind, ids in noted.items()
@@ -105,22 +105,22 @@ def _ends(request: Request, episodes: Episodes, noted: dict[str, list[str]]) -> 
     """Return the step at which each episode's answer stops."""
     start, lengths = request.start, dict(enumerate(np.diff(episodes.bounds).tolist()))
     if request.episode is not None:
-        index = episodes.position_of(request.episode, "--episode")
+        index = episodes.position_of(request.episode, "`episode`")
         lengths = {index: lengths[index]}
     longest = max(lengths.values())
     wanted = longest if request.steps is None else start + request.steps
     may_pass = request.open_ended and request.steps is not None
     if start >= longest + may_pass:
-        remedy = "Give an earlier --from"
-        remedy += f", or --from {longest} with --steps." if request.open_ended else "."
-        raise ElsewiseError(f"--from {start} is past the last row, step {longest - 1}. {remedy}")
+        remedy = "Give an earlier `from_`"
+        remedy += f", or `from_={longest}` with `steps`." if request.open_ended else "."
+        raise ElsewiseError(f"`from_={start}` is past the last row, step {longest - 1}. {remedy}")
     ends = {}
     for index, length in lengths.items():
         unset = _unset_controls(request, episodes, range(length, wanted)) if may_pass else []
         if unset and length == longest:
             raise ElsewiseError(
                 f"The recording ends at step {longest - 1}, so later values of {listing(unset)} "
-                f"are unknown. Set each with --do '{unset[0]}=VALUE', or ask for fewer --steps."
+                f"are unknown. Set each with `do='{unset[0]}=VALUE'`, or ask for fewer `steps`."
             )
         stop = wanted if may_pass and not unset else min(wanted, length)
         if length < start or stop <= start:

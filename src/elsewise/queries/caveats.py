@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float
 from elsewise.core.channels import Scaling
 from elsewise.core.errors import listing
 from elsewise.core.graph import ControlUse, Graph
-from elsewise.core.hidden import HiddenSummary
+from elsewise.core.hidden import Cause, HiddenSummary
 
 # A control with less unexplained variation than this was barely varied freely.
 LITTLE_VARIATION = 0.05
@@ -72,6 +72,15 @@ def cause_caveats(hidden: HiddenSummary, changed: Collection[str]) -> list[str]:
         for cause in hidden.causes
         if cause.name in changed
         if (others := sorted({hidden.names[k] for k in cause.entangled_locally} - {*changed}))
+    ]
+
+
+def cause_outside_range(cause: Cause, value: float, slack: float) -> list[str]:
+    if cause.low - slack <= value <= cause.high + slack:
+        return []
+    return [
+        "The change goes outside the recorded range, where the model is untested: "
+        f"'{cause.name}' reaches {value:.4g} (recorded: {cause.low:.4g} to {cause.high:.4g})."
     ]
 
 

@@ -90,9 +90,9 @@ def _borrowed(
     values = np.append(recorded, np.nan)[wanted[change.active(wanted)].clip(max=len(recorded))]
     if np.isnan(values).any():
         raise ElsewiseError(
-            f"--do borrows '{change.variable}' from episode '{change.lender}', which has no value "
+            f"`do` borrows '{change.variable}' from episode '{change.lender}', which has no value "
             f"at step {wanted[change.active(wanted)][np.isnan(values)][0]}. Limit the change with "
-            "'@', or ask for fewer --steps."
+            "'@', or ask for fewer `steps`."
         )
     return values
 
@@ -101,12 +101,12 @@ def check_change(change: Intervention, steps: range, turning: bool = False) -> N
     name = change.variable
     if change.first is not None and change.first < steps.start:
         raise ElsewiseError(
-            f"--do changes '{name}' from step {change.first}, before --from {steps.start}. "
-            f"Use --from {change.first}, or start the change later."
+            f"`do` changes '{name}' from step {change.first}, before `from_={steps.start}`. "
+            f"Use `from_={change.first}`, or start the change later."
         )
     if not change.active(np.array(steps)).any():
         raise ElsewiseError(
-            f"--do changes '{name}' on none of the steps {steps.start} to {steps.stop - 1} that "
+            f"`do` changes '{name}' on none of the steps {steps.start} to {steps.stop - 1} that "
             "are asked for. Its range after '@' counts the episode's rows from 0."
         )
     if turning and change.operation == "*=":

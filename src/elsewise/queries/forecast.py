@@ -1,6 +1,7 @@
 """Forecasts: many runs with fresh noise, summed up as a centre and a band."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from itertools import tee
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +10,10 @@ from jaxtyping import Float
 from torch import Tensor
 
 from elsewise.core.dynamics import Dynamics
+from elsewise.core.system import NoiseModel
+from elsewise.dynamics.rollout import PerStep, Transition, unroll
 from elsewise.queries.changes import Changes
-from elsewise.queries.hidden_changes import NOTHING, HiddenPaths
+from elsewise.queries.hidden_changes import HiddenPaths
 
 SAMPLES = 192
 # Runs times states in one batch; more would only spill out of the processor's cache.
@@ -18,18 +21,6 @@ BATCH_CELLS = 30_000
 # For normal noise, a 90% band reaches this many standard, and mean, deviations to each side.
 NORMAL_90 = 1.645
 _NORMAL_REACH = NORMAL_90 * (np.pi / 2) ** 0.5
-
-
-@dataclass(frozen=True)
-class NoiseModel:
-    """Recorded noise to draw from, and what held-out forecasts showed about using it."""
-
-    # Whole stretches keep the noise's shape, and its dependence across states and steps.
-    stretches: Float[np.ndarray, "stretch step state"]
-    # Factors on the band's width; the last row serves all later steps.
-    widening: Float[np.ndarray, "step state"]
-    # Whether the mean of the noisy runs forecasts a state better than the run without noise.
-    averaged: np.ndarray
 
 
 class Spread(NamedTuple):
@@ -53,40 +44,45 @@ def sample_runs(
     stretches: Float[np.ndarray, "stretch step state"],
     history: Float[Tensor, "case history variable"],
     controls: Float[Tensor, "case step control"],
+    hidden: HiddenPaths,
     changes: Changes | None = None,
     samples: int = SAMPLES,
     seed: int = 0,
-    unseen: HiddenPaths = NOTHING,
 ) -> Spread:
     """Run each case `samples` times. All cases get the same draws, so batching changes nothing."""
-    bank, rng = torch.tensor(stretches), np.random.default_rng(seed)
-    n_cases, n_states, trimmed = len(history), bank.shape[2], round(samples / 64)
+    n_cases, n_states, trimmed = len(history), stretches.shape[2], round(samples / 64)
 
     def each_sample(values: Tensor) -> Tensor:
         return values.repeat_interleave(samples + 1, dim=0)
 
-    # Run 0 of each case has the best weights and no noise.
-    variant = (torch.arange(samples + 1) % dynamics.variants).repeat(n_cases)
-    carry = plain_carry = dynamics.start(each_sample(history), variant)
-    state = plain = each_sample(history[:, -1, :n_states])
-    changed = controls if changes is None else changes.controls(controls)
-    forces_states = changes is not None and bool(changes.active[:, :n_states].any())
-    spread = torch.empty(4, n_cases, controls.shape[1], n_states, dtype=history.dtype)
-    for step, (hidden, changed_hidden) in zip(range(controls.shape[1]), unseen, strict=False):
-        if step % bank.shape[1] == 0:
+    def noise() -> Iterator[Tensor]:
+        bank, rng = torch.tensor(stretches), np.random.default_rng(seed)
+        while True:
             drawn = bank[rng.integers(len(bank), size=samples + 1)]
+            # Run 0 of each case has the best weights and no noise.
             drawn[0] = 0
-        noise, forced = drawn[:, step % bank.shape[1]].repeat(n_cases, 1), None
-        if changes is not None and forces_states:
-            plain_carry, prediction = dynamics.step(
-                plain_carry, plain, each_sample(controls[:, step]), hidden
-            )
-            plain = dynamics.settle(prediction, noise)
-            forced = changes.forced(step, plain)
-        carry, prediction = dynamics.step(
-            carry, state, each_sample(changed[:, step]), changed_hidden
+            yield from (own.repeat(n_cases, 1) for own in drawn.unbind(1))
+
+    def run(controls: Tensor, hidden: PerStep, forced: PerStep = None) -> Iterator[Transition]:
+        return unroll(
+            dynamics,
+            each_sample(history),
+            map(each_sample, controls.unbind(1)),
+            noise=noise(),
+            hidden=hidden,
+            forced=forced,
+            variant=(torch.arange(samples + 1) % dynamics.variants).repeat(n_cases),
         )
-        state = dynamics.settle(prediction, noise, forced)
+
+    forced: PerStep = None
+    if changes is not None and changes.active[:, :n_states].any():
+        # A shifted state follows the forecast without any change, so that shifts never compound.
+        hidden, unchanged = tee(hidden)
+        plain = run(controls, (own for own, _ in unchanged))
+        forced = (changes.forced(step, own.state) for step, own in enumerate(plain))
+    changed = controls if changes is None else changes.controls(controls)
+    spread = torch.empty(4, n_cases, controls.shape[1], n_states, dtype=history.dtype)
+    for step, (state, *_) in enumerate(run(changed, (own for _, own in hidden), forced)):
         runs = state.view(n_cases, samples + 1, n_states)
         ranked = runs[:, 1:].sort(dim=1).values
         middle = ranked[:, samples // 2, None]

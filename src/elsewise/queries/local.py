@@ -1,40 +1,28 @@
 """Local graphs: the edges that are open as one row moves the next."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import polars as pl
 import torch
-from jaxtyping import Bool
 
 from elsewise.core.channels import Series
-from elsewise.core.dynamics import Dynamics
 from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError, counted
 from elsewise.core.limits import MAX_CELLS
-from elsewise.inference.variational.estimator import Posterior
+from elsewise.core.system import System
 from elsewise.training.threads import one_thread
 
 _BATCH = 2000
 
 
-def local_edges(
-    dynamics: Dynamics,
-    inference: Posterior | None,
-    used: Bool[np.ndarray, "cause state"],
-    causes: Sequence[str],
-    episodes: Episodes,
-    series: Series,
-    step: int | None,
-) -> pl.DataFrame:
+def local_edges(system: System, episodes: Episodes, step: int | None = None) -> pl.DataFrame:
     """List the open edges of one step of each episode, or of every step."""
-    n_states = series.scaling.n_states
+    dynamics, used, n_states = system.causal, system.graph.used, system.scaling.n_states
     rows = _rows(episodes, step, dynamics.warmup)
     if len(rows) * used.sum() > MAX_CELLS // 2:
         raise ElsewiseError(
-            f"The answer could have over {MAX_CELLS // 2:,} rows. Pick an --episode or a --step."
+            f"The answer could have over {MAX_CELLS // 2:,} rows. Pick an `episode` or a `step`."
         )
-    found = []
+    series, posterior, found = Series.of(episodes, system.scaling), system.infer(episodes), []
     goes_on = np.append(series.run_lengths[1:] > 1, False)
     with one_thread():
         for batch in np.split(rows, range(_BATCH, len(rows), _BATCH)):
@@ -43,17 +31,17 @@ def local_edges(
             )
             history = torch.as_tensor(series.values[batch[:, None] - ages])
             control = torch.as_tensor(series.values[batch + goes_on[batch], n_states:])
-            hidden = next(inference.smoothed(batch, 1))[:, 0] if inference else None
+            hidden = next(posterior.smoothed(batch, 1))[:, 0]
             carry, state = dynamics.start(history), history[:, -1, :n_states]
             added = dynamics.influence(carry, state, control, hidden).numpy()
             # Mechanisms have no gates, so whatever they read is open.
             row, cause, effect = np.nonzero(
-                added if inference else np.broadcast_to(used, added.shape)
+                added if system.hidden else np.broadcast_to(used, added.shape)
             )
             found.append((batch[row], cause, effect, np.abs(added[row, cause, effect])))
     row, cause, effect, strength = map(np.concatenate, zip(*found, strict=True))
     episode = episodes.episode_of(row)
-    names = pl.Series(causes)
+    names = pl.Series(system.causes)
     return pl.DataFrame(
         {
             "episode": pl.Series(episodes.ids, dtype=pl.String).gather(episode),
@@ -70,12 +58,12 @@ def _rows(episodes: Episodes, step: int | None, warmup: int) -> np.ndarray:
     if step is not None:
         last = int(np.diff(episodes.bounds).max()) - 1
         if not isinstance(step, int | np.integer) or not 0 <= step <= last:
-            raise ElsewiseError(f"--step must be a row number from 0 to {last}, not {step!r}.")
+            raise ElsewiseError(f"`step` must be a row number from 0 to {last}, not {step!r}.")
         rows = rows[rows - episodes.bounds[episodes.episode_of(rows)] == step]
     rows = rows[episodes.run_lengths[rows] >= warmup]
     if not len(rows):
         raise ElsewiseError(
             f"A local graph needs {counted(warmup, 'complete row')} in a row, ending at its step. "
-            f"Pick a --step of {warmup - 1} or more that follows no empty cell or pause."
+            f"Pick a `step` of {warmup - 1} or more that follows no empty cell or pause."
         )
     return rows

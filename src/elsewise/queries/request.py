@@ -22,7 +22,7 @@ class Request:
 
     def __post_init__(self) -> None:
         if not isinstance(self.start, Integral) or self.start < 0:
-            raise ElsewiseError(f"--from must be a row number, 0 or more, not {self.start!r}.")
+            raise ElsewiseError(f"`from_` must be a row number, 0 or more, not {self.start!r}.")
         require_steps(self.steps, MAX_STEPS)
 
     def require_room(self, episodes: int, variables: int) -> None:
@@ -30,10 +30,10 @@ class Request:
         count = episodes if self.episode is None else 1
         if self.open_ended and count * (self.steps or 0) * variables > MAX_CELLS:
             raise ElsewiseError(
-                f"The answer needs over {MAX_CELLS:,} values. Lower --steps, or pick an episode."
+                f"The answer needs over {MAX_CELLS:,} values. Lower `steps`, or pick an episode."
             )
 
 
 def require_steps(steps: int | None, most: int, when: str = "") -> None:
     if steps is not None and not (isinstance(steps, Integral) and 1 <= steps <= most):
-        raise ElsewiseError(f"--steps must be from 1 to {most:,}{when}, not {steps!r}.")
+        raise ElsewiseError(f"`steps` must be from 1 to {most:,}{when}, not {steps!r}.")

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from elsewise.core.dynamics import Dynamics
 from elsewise.queries.changes import Changes
-from elsewise.queries.hidden_changes import NOTHING, HiddenPaths
+from elsewise.queries.hidden_changes import HiddenPaths
 
 
 def replay(
@@ -14,11 +14,14 @@ def replay(
     history: Float[Tensor, "case history variable"],
     future: Float[Tensor, "case step variable"],
     changes: Changes,
-    n_states: int,
-    unseen: HiddenPaths = NOTHING,
+    paths: HiddenPaths,
+    variants: int,
 ) -> tuple[Float[Tensor, "case step state"], Float[Tensor, "3 case step state"]]:
-    """Return the recording with empty cells filled in, and the change's effect with its band."""
-    n_cases, variants = len(history), dynamics.variants
+    """Return the recording with empty cells filled in, and the change's effect with its band.
+
+    Unlike two calls of `rollout`, the paired runs differ by exactly 0 wherever no change reaches.
+    """
+    n_cases, n_states = len(history), dynamics.scaling.n_states
 
     def each_variant(values: Tensor) -> Tensor:
         return values.repeat_interleave(variants, dim=0)
@@ -31,7 +34,7 @@ def replay(
     changed = changes.controls(controls)
     levels = torch.tensor([0.05, 0.95], dtype=history.dtype)
     filled, effects = [], []
-    for step, (hidden, changed_hidden) in zip(range(future.shape[1]), unseen, strict=False):
+    for step, (hidden, changed_hidden) in zip(range(future.shape[1]), paths, strict=False):
         carry, prediction = dynamics.step(carry, state, each_variant(controls[:, step]), hidden)
         other_carry, altered = dynamics.step(
             other_carry, other, each_variant(changed[:, step]), changed_hidden

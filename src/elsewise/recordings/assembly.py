@@ -14,6 +14,7 @@ from elsewise.recordings.resampling import stacked
 from elsewise.recordings.table import Samples, Stack
 from elsewise.recordings.timeline import Rows, put_in_order
 from elsewise.recordings.times import parse_times
+from elsewise.recordings.video.experiments import paired
 
 _ENDINGS = ("terminated", "truncated")
 
@@ -32,7 +33,7 @@ def arrange(
     if untimed and (clock or len(set(runs)) < len(runs)):
         raise ElsewiseError(
             f"{untimed[0]} has no time column to match the other sources by. "
-            "Add one, or name it with --time-column."
+            "Add one, or name it with `time_column`."
         )
     times, unit = parse_times(stack, clock) if clock else (np.arange(len(episode)), None)
     origin = np.arange(len(episode))
@@ -96,6 +97,7 @@ def assemble(
         after_pause=after_pause,
         warnings=tuple(dict.fromkeys(notes)),
         footage=tuple(film.pick(own) for film, own in zip(rows.films, shown, strict=False)),
+        pairs=paired(rows.ids),
         terminated=terminated,
         truncated=truncated,
     )

@@ -79,7 +79,7 @@ def _collinear(episodes: Episodes) -> list[str]:
     more = f"; and {len(groups) - 8} more groups" if len(groups) > 8 else ""
     return [
         "Duplicate or collinear columns, whose effects cannot be told apart: "
-        f"{shown}{more}. Consider leaving one of each group out with --ignore."
+        f"{shown}{more}. Consider leaving one of each group out with `ignore`."
     ]
 
 

@@ -46,7 +46,7 @@ def without_codes(
         notes.append(
             f"{', '.join(f'{code:.10g}' for code in sorted(seen)[:4])} stands for no reading in "
             f"{listing(names)}, so {counted(count, 'cell')} count as empty. If it is a real "
-            "value, name the column with --keep."
+            "value, name the column with `keep`."
         )
     return tuple(coded), emptied
 

@@ -260,7 +260,8 @@ def _likeliest(
     row = int(rows[(best != other).argmax()])
     raise ElsewiseError(
         f"{stack.where(row)}: '{stack.column(name)[row]}' in column '{name}' may have the day or "
-        "the month first, and no other date settles it. Pass --day-first or --month-first."
+        "the month first, and no other date settles it. "
+        "Pass `day_first=True` or `month_first=True`."
     )
 
 
@@ -270,5 +271,5 @@ def refuse_times(stack: Stack, name: str, bad: np.ndarray) -> None:
         row = int(bad.argmax())
         raise ElsewiseError(
             f"{stack.where(row)}: '{str(stack.column(name)[row])[:60]}' in column '{name}' is not "
-            "a time. Write a number or 2024-01-31 14:30:00, or name another with --time-column."
+            "a time. Write a number or 2024-01-31 14:30:00, or name another with `time_column`."
         )

@@ -59,7 +59,7 @@ def without_gappy_states(episodes: Episodes, kept: Collection[str]) -> Episodes:
     }
     note = (
         f"Left out because they are often empty: {listing(names)}. With them, {before:.0%} of the "
-        "rows could be learned from. --keep keeps them."
+        "rows could be learned from. `keep` keeps them."
     )
     return replace(
         episodes,

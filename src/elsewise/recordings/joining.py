@@ -86,14 +86,14 @@ def group_runs(
         raise ElsewiseError(
             f"{stack.tables[kinds[poorest][0]].name} lacks "
             f"{listing(name for name in variables if name not in poorest)}, which other sources "
-            "have. Leave that source out, or those columns with --ignore."
+            "have. Leave that source out, or those columns with `ignore`."
         )
     runs = list(zip(*kinds.values(), strict=True))
     first = listing(stack.tables[position].name for position in runs[0])
     if not resampling:
         raise ElsewiseError(
             f"{first} hold different columns. If they are sensors of one run, "
-            "fit with --resample to align them in time."
+            "fit with `resample` to align them in time."
         )
     stems = [_shared_start([labels[position] for position in run]) for run in runs]
     if len(set(stems)) < len(runs) or not all(stems):

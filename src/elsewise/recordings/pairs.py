@@ -137,10 +137,10 @@ def lone_pair(before: PathLike, after: PathLike) -> Pairs:
     files = Path(before).absolute(), Path(after).absolute()
     for side, file in zip(SIDES, files, strict=True):
         if not os.path.isfile(file):  # noqa: PTH113
-            raise ElsewiseError(f"--{side}: there is no picture {file}. Check the path.")
+            raise ElsewiseError(f"`{side}`: there is no picture {file}. Check the path.")
     cells = [(str(before), str(after), None, None, None)]
     table = pl.DataFrame(cells, dict.fromkeys(_COLUMNS, pl.String), orient="row")
-    return Pairs("the pair", table, [files], ["--before and --after"])
+    return Pairs("the pair", table, [files], ["`before` and `after`"])
 
 
 def _check_length(file: Path) -> None:

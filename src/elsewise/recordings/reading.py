@@ -12,6 +12,7 @@ import numpy as np
 
 from elsewise.core.episodes import Episodes, Layout, Spelling
 from elsewise.core.errors import ElsewiseError, PastLimit, listing
+from elsewise.core.options import Names, Reading, flat
 from elsewise.recordings.angles import find_wrap
 from elsewise.recordings.assembly import arrange, assemble, continuous
 from elsewise.recordings.checks import check_values
@@ -31,7 +32,6 @@ from elsewise.recordings.resampling import (
     resample_rows,
 )
 from elsewise.recordings.roles import (
-    Names,
     claim_columns,
     format_claims,
     measure_columns,
@@ -48,115 +48,78 @@ from elsewise.recordings.video.attaching import attach_frames
 from elsewise.recordings.video.cameras import CameraChoice
 from elsewise.recordings.video.clips import Clip, episode_finder
 
-_KEY_FLAGS = ("--episode-column", "--time-column")
-_UNSAID = Spelling()
+_KEY_FLAGS = ("`episode_column`", "`time_column`")
 
 
-def read(
-    *sources: Any,
-    controls: Names = (),
-    auxiliary: Names = (),
-    ignore: Names = (),
-    episode_column: str | None = None,
-    time_column: str | None = None,
-    fps: float | None = None,
-    resample: bool | float | str | None = None,
-    camera: Names = (),
-    keep: Names = (),
-    name_column: Names = (),
-    time_unit: str | None = None,
-    day_first: bool = False,
-    month_first: bool = False,
-    encoding: str | None = None,
-    topics: Names = (),
-) -> Episodes:
+@flat
+def read(*data: Any, reading: Reading) -> Episodes:
     """Read tables, videos, robot data sets, folders, data frames or arrays as episodes.
 
+    Every doubt about the data is in their `warnings`.
+
     Args:
-        sources: Paths, pandas or Polars frames, arrays, dicts of arrays, or lists of these.
-        controls: Columns that were set from outside, as a list or "a,b".
-        auxiliary: Columns that describe the conditions, and are not modelled.
-        ignore: Columns to leave out. Every other column of numbers is a state.
-        episode_column: The column that labels episodes, or "a,b" if two do so together.
-        time_column: The column that holds the time, if it is not found.
-        fps: The true number of rows per second.
-        resample: Aligns sensors to one rate: True, rows per second, "50Hz" or "20ms".
-        camera: The cameras to use, as a list or "a,b"; all by default. "none" reads no frames.
-        keep: Columns that are states as recorded, though they look like counters or hold codes.
-        name_column: In a long table, the column that names each row's signal, if it is not found.
-        time_unit: What the time column counts: ns, us, ms, s, min, h or d.
-        day_first: 01/02/2024 is the first of February.
-        month_first: 01/02/2024 is the second of January.
-        encoding: That of text files which are not Unicode, such as cp1250.
-        topics: The topics to read from a bag or a flight log, as a list or "a,b".
-
-    Returns:
-        The episodes, with every doubt about the data in their `warnings`.
+        data: Tables, videos, robot data sets, or folders of them. In Python also pandas or Polars
+            frames, arrays, dicts of arrays, and lists of these.
     """
-    options = {
-        "--controls": controls,
-        "--auxiliary": auxiliary,
-        "--ignore": ignore,
-        "--keep": keep,
-        "--episode-column": episode_column,
-        "--time-column": time_column,
-    }
-    spelling = spelling_of(name_column, time_unit, day_first, month_first, encoding, topics)
-    sample = resample in (None, False)
-    return read_with(sources, options, fps, resample, camera, sample=sample, spelling=spelling)
+    return read_with(data, reading, sample=reading.resample in (None, False))
 
 
-def spelling_of(
-    name_column: Names,
-    time_unit: str | None,
-    day_first: bool,
-    month_first: bool,
-    encoding: str | None,
-    topics: Names,
-) -> Spelling:
+def _spelling(reading: Reading) -> Spelling:
     """Check the options that say how files are written."""
+    encoding, day_first, month_first = reading.encoding, reading.day_first, reading.month_first
     if day_first and month_first:
-        raise ElsewiseError("Pass either --day-first or --month-first, not both.")
+        raise ElsewiseError("Pass either `day_first=True` or `month_first=True`, not both.")
     try:
         b"a".decode(encoding or "ascii", "replace")
     except (LookupError, UnicodeError):
         raise ElsewiseError(
-            f"--encoding '{encoding}' is not known. Write one such as cp1250 or shift_jis."
+            f"`encoding='{encoding}'` is not known. Write one such as cp1250 or shift_jis."
         ) from None
     return Spelling(
-        name_columns=tuple(mentioned(name_column)),
-        time_unit=parse_time_unit(time_unit),
-        day_first=bool(day_first) if day_first or month_first else None,
+        name_columns=tuple(mentioned(reading.name_column)),
+        time_unit=parse_time_unit(reading.time_unit),
+        day_first=day_first if day_first or month_first else None,
         encoding=encoding and codecs.lookup(encoding).name,
-        topics=tuple(sorted(mentioned(topics))),
+        topics=tuple(sorted(mentioned(reading.topics))),
     )
 
 
 def read_with(
     sources: tuple[Any, ...],
-    options: Mapping[str, Names],
-    fps: float | None,
-    resample: bool | float | str | None,
-    camera: Names,
+    reading: Reading,
+    reward: str | None = None,
     in_file_order: bool = False,
     sample: bool = False,
-    spelling: Spelling = _UNSAID,
 ) -> Episodes:
-    """`options` are the flags that name columns. Controls come as named, or `in_file_order`."""
+    """Controls come as named, or `in_file_order`. With `sample`, huge files are read in part."""
+    fps, resample, camera, spelling = (
+        reading.fps,
+        reading.resample,
+        reading.camera,
+        _spelling(reading),
+    )
+    options = {
+        "`controls`": reading.controls,
+        "`auxiliary`": reading.auxiliary,
+        "`reward`": reward,
+        "`ignore`": reading.ignore,
+        "`keep`": reading.keep,
+        "`episode_column`": reading.episode_column,
+        "`time_column`": reading.time_column,
+    }
     if fps is not None and not (isinstance(fps, Real) and 0 < float(fps) < math.inf):
-        raise ElsewiseError(f"--fps must be a number of rows per second above 0, not {fps!r}.")
+        raise ElsewiseError(f"`fps` must be a number of rows per second above 0, not {fps!r}.")
     resample = None if resample is False else True if resample == "auto" else resample
-    flat = flatten(sources)
-    ready = [source for source in flat if isinstance(source, Episodes)]
-    asked = [*options.values(), fps, resample, camera]
-    if len(ready) == len(flat) == 1 and all(map(_is_unset, asked)) and spelling == _UNSAID:
+    given = flatten(sources)
+    ready = [source for source in given if isinstance(source, Episodes)]
+    if len(ready) == len(given) == 1 and not (reading.given or reward):
         return ready[0]
 
     notes: list[str] = []
     named = mentioned(*options.values())
     opening = Opening(CameraChoice.of(camera), spelling.topics, tuple(named), spelling.encoding)
-    _refuse_early(paths_of(flat), opening, options)
-    tables, clips = load_sources(flat, opening, notes, sample)
+    _refuse_early(paths_of(given), opening, options)
+    tables, clips = load_sources(given, opening, notes, sample)
     keys = mentioned(*map(options.get, _KEY_FLAGS))
     tables = respell(use_aliases(tables, named))
     tables = respell(tidied(tables, spelling, {*named} - {*keys}, keys, notes))
@@ -169,7 +132,7 @@ def read_with(
         claims = {name: claims[name] for name in stack.names if name in claims}
     filmed = bool(clips) or stack.filmed
     columns, values = measure_columns(stack, claims, filmed, notes)
-    kept = tuple(name for name, flag in claims.items() if flag == "--keep")
+    kept = tuple(name for name, flag in claims.items() if flag == "`keep`")
     layout = Layout(
         columns=columns,
         episode_column=episode,
@@ -193,11 +156,7 @@ def read_with(
         episodes = _as_recorded(rows, layout, fps, notes, breaks(stack, rows))
     episodes = without_gappy_states(episodes, kept)
     warnings = (*episodes.warnings, *check_values(episodes))
-    return replace(episodes, warnings=warnings, sources=paths_of(flat))
-
-
-def _is_unset(option: Any) -> bool:
-    return option is None or (isinstance(option, str | list | tuple) and not option)
+    return replace(episodes, warnings=warnings, sources=paths_of(given))
 
 
 def _refuse_early(paths: Sequence[Path], opening: Opening, options: Mapping[str, Names]) -> None:
@@ -216,14 +175,14 @@ def _refuse_early(paths: Sequence[Path], opening: Opening, options: Mapping[str,
 def _inherited_claims(ready: Episodes, claims: dict[str, str]) -> dict[str, str]:
     """Let ready episodes keep the roles that the call doesn't change."""
     layout = ready.layout
-    inherited = dict.fromkeys(layout.controls, "--controls")
-    inherited |= dict.fromkeys(layout.names("auxiliary"), "--auxiliary")
-    inherited |= dict.fromkeys(layout.states, "--state")
-    inherited |= dict.fromkeys(layout.spelling.kept, "--keep")
-    if layout.episode_column and "--episode-column" not in claims.values():
-        inherited[layout.episode_column] = "--episode-column"
+    inherited = dict.fromkeys(layout.controls, "`controls`")
+    inherited |= dict.fromkeys(layout.names("auxiliary"), "`auxiliary`")
+    inherited |= dict.fromkeys(layout.states, "`state`")
+    inherited |= dict.fromkeys(layout.spelling.kept, "`keep`")
+    if layout.episode_column and "`episode_column`" not in claims.values():
+        inherited[layout.episode_column] = "`episode_column`"
     if layout.time_column and layout.interval:
-        inherited[FRAME_TIME if ready.footage else layout.time_column] = "--time-column"
+        inherited[FRAME_TIME if ready.footage else layout.time_column] = "`time_column`"
     return inherited | claims
 
 
@@ -237,7 +196,7 @@ def _with_keys(
     taken = {*claims, episode or ""}
     tables, clock = share_key(tables, next(iter(clocks), None), find_time_column, taken, True)
     if spelling.time_unit and not clock:
-        raise ElsewiseError("--time-unit needs a time column. Name one, or give the rate as --fps.")
+        raise ElsewiseError("`time_unit` needs a time column. Name one, or give the rate as `fps`.")
     stack = Stack([replace(own, time_unit=spelling.time_unit or own.time_unit) for own in tables])
     alike = len({frozenset(table.cells.columns) for table in tables}) == 1
     if episode is None and alike and len(clips) != 1 and not stack.filmed:
@@ -262,7 +221,7 @@ def _with_rotations(layout: Layout, rows: Rows) -> Layout:
 def _as_recorded(
     rows: Rows, layout: Layout, fps: float | None, notes: list[str], broken: np.ndarray
 ) -> Episodes:
-    refuse_mixed_rates(rows, layout.columns, "Use --resample to align them, or --ignore them.")
+    refuse_mixed_rates(rows, layout.columns, "Use `resample` to align them, or `ignore` them.")
     paused, interval = broken, None
     if layout.time_column:
         rows, paused, interval = mark_gaps(rows, layout.time_column, notes, broken)
@@ -284,7 +243,7 @@ def _resampled(
         unit = 1 / (fps * (rows.pace() or 1.0))
     elif layout.time_column is None and rate is not None:
         raise ElsewiseError(
-            "--resample needs to know the recorded rate. Name a --time-column, or give --fps."
+            "`resample` needs to know the recorded rate. Name a `time_column`, or give `fps`."
         )
     elif unit is None and rate is not None:
         unit = likely_unit(rows, rate, notes)
@@ -300,7 +259,7 @@ def _resampled(
     even, paused, interval = resample_rows(rows, layout, asked or pace, keep_end=False)
     if len(even.times) == len(even.ids) + paused.sum() < len(rows.times):
         raise ElsewiseError(
-            f"--resample '{request}' leaves no two rows in a row. Ask for a higher rate."
+            f"`resample='{request}'` leaves no two rows in a row. Ask for a higher rate."
         )
     step = f"{interval * unit:.4g} s" if unit else f"{interval:.6g} in '{rows.clock or 'rows'}'"
     said = f"Resampled from {len(rows.times):,} rows to {len(even.times):,}, one every {step}"
@@ -310,7 +269,7 @@ def _resampled(
         said += ", the pace of the slowest state" if rate is None and layout.states else ""
         said += ". States are interpolated and controls held."
         said += f" Logged rarely or on change, so held too: {listing(holding)}." * bool(holding)
-    said += " --resample sets another rate." * (request is None)
+    said += " `resample` sets another rate." * (request is None)
     notes.append(said + " Each row shows the nearest frame." * bool(rows.films))
     if rows.films and (steps_of(even.origin, even.episode) == 0).mean() > 0.05:
         notes.append("At this rate frames repeat, which looks like stillness. Ask for a lower one.")

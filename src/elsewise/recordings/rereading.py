@@ -150,7 +150,7 @@ def _in_the_models_steps(rows: Rows, layout: Layout, notes: list[str]) -> Episod
         return assemble(rows, paused, layout, notes)
     if layout.resampled:
         notes.append(f"There is no '{layout.time_column}', so rows count as already resampled.")
-    refuse_mixed_rates(rows, layout.columns, "Fill every row, or fit the model with --resample.")
+    refuse_mixed_rates(rows, layout.columns, "Fill every row, or fit the model with `resample`.")
     paused, interval = np.zeros(len(rows.times), dtype=bool), None
     if clock:
         rows, paused, interval = mark_gaps(rows, clock, notes, paused)

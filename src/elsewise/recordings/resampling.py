@@ -32,7 +32,7 @@ def parse_interval(request: float | str, seconds_per_unit: float) -> float:
         if unit in HERTZ or not unit:
             return 1 / (number * HERTZ.get(unit, 1.0) * seconds_per_unit)
     raise ElsewiseError(
-        f"--resample '{request}' is not a rate. Write 50Hz, 20ms, or a number of rows per second."
+        f"`resample='{request}'` is not a rate. Write 50Hz, 20ms, or a number of rows per second."
     )
 
 
@@ -49,12 +49,12 @@ def likely_unit(rows: Rows, request: float | str, notes: list[str]) -> float | N
     fitting = [n for n, u in units.items() if 1 / 500 < excess * u <= 20 and span * u >= 2 * wanted]
     if excess < 100 or len(fitting) != 1:
         raise ElsewiseError(
-            f"If '{rows.clock}' counts seconds, --resample '{request}' asks for {excess:,.0f} "
-            "times its rate. Say what it counts with --time-unit, such as s, ms or us."
+            f"If '{rows.clock}' counts seconds, `resample='{request}'` asks for {excess:,.0f} "
+            "times its rate. Say what it counts with `time_unit`, such as s, ms or us."
         )
     notes.append(
         f"'{rows.clock}' is taken to count {fitting[0]}, as only these suit the rate asked for. "
-        "--time-unit sets another unit."
+        "`time_unit` sets another unit."
     )
     return units[fitting[0]]
 
@@ -146,7 +146,7 @@ def resample_rows(
         states, variables, paces = [*states, camera], [*variables, camera], [*paces, rows.pace()]
     interval = interval or max((pace or 0 for pace in paces), default=0)
     if not interval:
-        raise ElsewiseError("--resample needs a state that is recorded at two different times.")
+        raise ElsewiseError("`resample` needs a state that is recorded at two different times.")
     slack = 1e-4 * min([interval, *(sensor.interval or interval for sensor in variables)])
 
     spans = []
@@ -168,8 +168,8 @@ def resample_rows(
     if total * len(columns) > MAX_CELLS or (rows.films and total > MAX_FRAMES):
         limit = f"{MAX_FRAMES:,} frames" if rows.films else f"{MAX_CELLS:,} cells"
         raise ElsewiseError(
-            f"--resample would make {total:,.0f} rows, past the limit of {limit}. "
-            "Ask for a lower rate, or say what the clock counts with --time-unit."
+            f"`resample` would make {total:,.0f} rows, past the limit of {limit}. "
+            "Ask for a lower rate, or say what the clock counts with `time_unit`."
         )
     grids = [first + interval * np.arange(count) for *_, first, count in spans]
     nearest = [_nearest(rows, span[0], grid) for grid, span in zip(grids, spans, strict=True)]

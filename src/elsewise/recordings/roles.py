@@ -8,6 +8,7 @@ import numpy as np
 from elsewise.core.episodes import Column, Role
 from elsewise.core.errors import ElsewiseError, PastLimit, listing, match_name
 from elsewise.core.limits import MAX_CATEGORIES, MAX_LABELS, MAX_VARIABLES
+from elsewise.core.options import Names
 from elsewise.recordings.clocks import find_counters
 from elsewise.recordings.codes import without_codes
 from elsewise.recordings.keys import spare_labels
@@ -15,14 +16,13 @@ from elsewise.recordings.labels import category_codes, find_categories
 from elsewise.recordings.numbers import is_text, parse_numbers, parse_quantity, refuse_words
 from elsewise.recordings.table import Samples, Stack
 
-Names = str | Iterable[str] | None
 _ROLES: dict[str, Role] = {
-    "--controls": "control",
-    "--auxiliary": "auxiliary",
-    "--reward": "auxiliary",
+    "`controls`": "control",
+    "`auxiliary`": "auxiliary",
+    "`reward`": "auxiliary",
 }
 # What claims a state: nothing, the user, or an earlier reading.
-_STATES = (None, "--keep", "--state")
+_STATES = (None, "`keep`", "`state`")
 _MOST_TEXTS: dict[Role | None, int] = {"control": MAX_CATEGORIES, "auxiliary": MAX_LABELS}
 
 
@@ -35,18 +35,18 @@ def claim_columns(stack: Stack, options: Mapping[str, Names]) -> dict[str, str]:
                 raise ElsewiseError(
                     f"Both {claims[name]} and {flag} name '{name}'. Give each column one role."
                 )
-        if flag in ("--time-column", "--reward") and list(claims.values()).count(flag) > 1:
+        if flag in ("`time_column`", "`reward`") and list(claims.values()).count(flag) > 1:
             raise ElsewiseError(f"{flag} names several columns. Name one.")
     return claims
 
 
 def format_claims(stack: Stack, claims: Mapping[str, str], notes: list[str]) -> dict[str, str]:
     """Add to the user's claims what a robot format says of its other columns."""
-    own = {name: "--ignore" for table in stack.tables for name in table.extras}
+    own = {name: "`ignore`" for table in stack.tables for name in table.extras}
     if left := [name for name in own if name not in claims]:
-        notes.append(f"Left out as not states: {listing(left)}. --auxiliary can use them.")
-    if "--controls" not in claims.values():
-        own |= {name: "--controls" for table in stack.tables for name in table.actions}
+        notes.append(f"Left out as not states: {listing(left)}. `auxiliary` can use them.")
+    if "`controls`" not in claims.values():
+        own |= {name: "`controls`" for table in stack.tables for name in table.actions}
     return {name: flag for name, flag in own.items() if name not in claims} | dict(claims)
 
 
@@ -89,7 +89,7 @@ def measure_columns(
 
     Rows that are `filmed` need no state.
     """
-    clock = next((name for name, flag in claims.items() if flag == "--time-column"), None)
+    clock = next((name for name, flag in claims.items() if flag == "`time_column`"), None)
     labels = spare_labels(stack, claims)
     spare = {*labels, *find_counters(stack, [*claims, *labels], clock)}
     counters = [name for name in stack.names if name in spare]
@@ -129,7 +129,7 @@ def measure_columns(
     notes += said
     if coded := [column.name for column in columns if column.categories]:
         notes.append(f"Text columns used as categories: {listing(coded)}.")
-    return without_codes(columns, series, [n for n in claims if claims[n] == "--keep"], notes)
+    return without_codes(columns, series, [n for n in claims if claims[n] == "`keep`"], notes)
 
 
 def refuse_by_first_rows(stack: Stack, claims: Mapping[str, str]) -> None:
@@ -150,14 +150,14 @@ def _check_count(stack: Stack, variables: int) -> None:
     if variables > MAX_VARIABLES:
         raise PastLimit(
             f"{stack.name} has {variables:,} variables, and the limit is {MAX_VARIABLES:,}. "
-            "Leave some out with --ignore."
+            "Leave some out with `ignore`."
         )
 
 
 def _left_out(counters: list[str], texts: list[str], empties: list[str]) -> list[str]:
     sentences = [
         (counters, "Left out because they only count rows, time or episodes: {}."),
-        (texts, "Left out because they hold text: {}. --controls or --auxiliary can use them."),
+        (texts, "Left out because they hold text: {}. `controls` or `auxiliary` can use them."),
         (empties, "Left out because they are empty: {}."),
     ]
     return [sentence.format(listing(names)) for names, sentence in sentences if names]

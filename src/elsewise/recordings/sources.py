@@ -164,10 +164,10 @@ def _check_cameras(
             f"{tables[0].name} has frames of its own. Pass it without {given[0].path}."
         )
     if cameras.blind and not tables:
-        asker = "The model was fitted on columns" if cameras.by_model else "--camera is none"
+        asker = "The model was fitted on columns" if cameras.by_model else "`camera` is none"
         raise ElsewiseError(f"{asker}, but {clips[0].path} holds only frames. Pass a table.")
     if cameras.names and not own and not clips:
-        asker = "The model was fitted on video" if cameras.by_model else "--camera needs video"
+        asker = "The model was fitted on video" if cameras.by_model else "`camera` needs video"
         raise ElsewiseError(
             f"{asker}, but {tables[0].name} has no frames. Pass the videos with it."
         )

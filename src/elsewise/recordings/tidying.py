@@ -41,7 +41,7 @@ def tidied(
     for stack in like_tables(tables):
         if enough and len(_among(stack, enough)) >= len(enough):
             continue
-        flag = "--name-column"
+        flag = "`name_column`"
         names = [match_name(name, stack.names, flag, stack.name) for name in spelling.name_columns]
         parts = widened(stack, _among(stack, taken), _among(stack, keys), names, notes)
         wide |= zip(stack.tables, parts, strict=False)

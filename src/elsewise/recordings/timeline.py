@@ -172,7 +172,7 @@ def _split_at_restarts(rows: Rows, clock: str, notes: list[str]) -> Rows:
     ]
     notes.append(
         f"'{clock}' starts again {counted(len(restarts), 'time')}, and each start begins a new "
-        "episode. If a column labels the runs, name it with --episode-column."
+        "episode. If a column labels the runs, name it with `episode_column`."
     )
     return replace(rows, episode=np.cumsum(fresh) - 1, ids=ids)
 
@@ -187,7 +187,7 @@ def _drop_copies(rows: Rows, untimed: np.ndarray, clock: str, notes: list[str]) 
     if rivals.any():
         notes.append(
             f"'{clock}' repeats the time before it in {counted(rivals.sum(), 'row')}, kept in the "
-            "order given. If they belong to different runs, use --episode-column."
+            "order given. If they belong to different runs, use `episode_column`."
         )
     # Under a coarse clock, equal rows are samples of something that stood still.
     if not same.any() or rivals.mean() * tied.mean() > 0.1:
@@ -223,13 +223,13 @@ def mark_gaps(
     if len(odd):
         notes.append(
             f"Most rows are {interval:.4g} apart in '{clock}', but not in episodes "
-            f"{listing(rows.ids[k] for k in odd)}. Use --resample to give all one rate."
+            f"{listing(rows.ids[k] for k in odd)}. Use `resample` to give all one rate."
         )
     uneven = (np.abs(relative - 1) > 0.75) & ~paused & (missed == 0)
     if uneven.mean() > 0.05:
         notes.append(
             f"'{clock}' is uneven: {uneven.mean():.0%} of its steps are far from the usual "
-            f"{interval:.4g}. Each still counts as one step; --resample makes them even."
+            f"{interval:.4g}. Each still counts as one step; `resample` makes them even."
         )
     note_pauses(paused, clock, notes)
     if not missed.any():

@@ -30,9 +30,9 @@ _FRACTIONS = [word for word, seconds in SECONDS_IN.items() if seconds < 1]
 
 
 def parse_time_unit(word: str | None) -> float | None:
-    """Return the seconds in the unit that --time-unit names."""
+    """Return the seconds in the unit that `time_unit` names."""
     if word is not None and str(word).strip().lower() not in SECONDS_IN:
-        raise ElsewiseError(f"--time-unit '{word}' is not one of ns, us, ms, s, min, h and d.")
+        raise ElsewiseError(f"`time_unit='{word}'` is not one of ns, us, ms, s, min, h and d.")
     return None if word is None else SECONDS_IN[word.strip().lower()]
 
 

@@ -2,15 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from elsewise.core.episodes import Column, Episodes
 from elsewise.core.intervention import Intervention
-from elsewise.model.causes import context_table, parameter_table
-from elsewise.model.world import WorldModel
+from elsewise.core.system import System
+from elsewise.figures.hidden import draw_context, draw_parameters
+from elsewise.figures.timeline import draw_timeline
+from elsewise.figures.trajectories import draw_answer
+from elsewise.fitted.models import FittedWorld
+from elsewise.queries.local import local_edges
 from elsewise.report.exhibits import ShownWhatIf, show_whatif
+from elsewise.report.templates import drawn
+from elsewise.results.causes import context_table, parameter_table
 from elsewise.training.threads import one_thread
 
 # The rows that are read in all and of one episode, and those in a timeline.
@@ -19,7 +26,7 @@ MOST_ROWS, MOST_EACH, _TIMELINE_ROWS = 40_000, 5000, 300
 
 @dataclass(frozen=True)
 class Examples:
-    """Tables of a sample of the fitted episodes. All but `parameters` are of the same one."""
+    """Tables of a sample of the episodes. All but `parameters` are of the same one."""
 
     parameters: pl.DataFrame
     smoothed: pl.DataFrame
@@ -30,30 +37,45 @@ class Examples:
     trial: ShownWhatIf | None = None
 
 
-def gather_examples(model: WorldModel, fitted: Episodes) -> Examples:
-    hidden, episodes = model._hidden, _sample(fitted)
+def hidden_section(fitted: FittedWorld, episodes: Episodes) -> dict[str, Any]:
+    examples, pictures, hidden = gather_examples(fitted, episodes), {}, fitted.manifest.hidden
+    if hidden and hidden.parameters:
+        pictures["parameters"] = drawn(lambda: draw_parameters(examples.parameters))
+    if hidden and hidden.context:
+        pictures["context"] = drawn(lambda: draw_context(examples.smoothed, examples.online))
+    if (timeline := examples.timeline) is not None:
+        pictures["timeline"] = drawn(lambda: draw_timeline(timeline))
+    if trial := examples.trial:
+        pictures["borrowed"] = drawn(lambda: draw_answer(trial.answer.table))
+    return {"examples": examples, "pictures": pictures, "most_each": MOST_EACH}
+
+
+def gather_examples(fitted: FittedWorld, shown: Episodes) -> Examples:
+    system, episodes = fitted.system(hidden=True), _sample(shown)
+    hidden = system.hidden
+    assert hidden is not None
     with one_thread():
-        parameters = parameter_table(model._infer(episodes), hidden, episodes)
+        parameters = parameter_table(system.infer(episodes), hidden, episodes)
         index = _clearest(episodes, parameters)
         own = episodes.select([index])
-        inference = model._infer(own)
-        smoothed, online = (context_table(inference, hidden, own, mode) for mode in (False, True))
-        cut = bool(np.diff(fitted.bounds).max() > MOST_EACH)
+        posterior = system.infer(own)
+        smoothed, online = (context_table(posterior, hidden, own, mode) for mode in (False, True))
+        cut = bool(np.diff(shown.bounds).max() > MOST_EACH)
         examples = Examples(parameters, smoothed, online, cut)
         stop = int(own.run_lengths.argmax()) + 1
         first = stop - int(own.run_lengths.max())
-        if stop - first <= model._encoder.base.max_lag + 1:
+        if stop - first <= system.dynamics.history:
             return examples
         middle = (first + stop) // 2
         begin = max(0, min(middle - _TIMELINE_ROWS // 2, len(own.values) - _TIMELINE_ROWS))
-        shown = range(begin, min(begin + _TIMELINE_ROWS, len(own.values)))
-        timeline = model._open_edges(_cropped(own, [shown])).with_columns(pl.col("step") + begin)
+        steps = range(begin, min(begin + _TIMELINE_ROWS, len(own.values)))
+        timeline = local_edges(system, _cropped(own, [steps])).with_columns(pl.col("step") + begin)
         trial = None
-        if hidden.causes and model._manifest.dynamics:
-            first += model._attending.dynamics.warmup
-            steps = min(model._dynamics.held_out.horizon, stop - first)
-            start = (first + stop - steps) // 2
-            trial = _borrow(model, episodes, parameters, index, range(start, start + steps))
+        if hidden.causes and fitted.manifest.dynamics:
+            first += system.dynamics.warmup
+            length = min(fitted.dynamics.held_out.horizon, stop - first)
+            start = (first + stop - length) // 2
+            trial = _borrow(system, episodes, parameters, index, range(start, start + length))
     return replace(examples, timeline=timeline, trial=trial)
 
 
@@ -81,19 +103,20 @@ def _cropped(episodes: Episodes, steps: Sequence[range]) -> Episodes:
 def _clearest(episodes: Episodes, parameters: pl.DataFrame) -> int:
     """Of the episodes with a long unbroken stretch, pick the one that shows its parameters best."""
     stretches = np.maximum.reduceat(episodes.run_lengths, episodes.bounds[:-1])
-    doubt = sum(column.to_numpy() for column in parameters.select(pl.selectors.starts_with("sd_")))
-    return int(np.argmin(np.where(2 * stretches > stretches.max(), doubt, np.inf)))
+    spread = sum(column.to_numpy() for column in parameters.select(pl.selectors.starts_with("sd_")))
+    return int(np.argmin(np.where(2 * stretches > stretches.max(), spread, np.inf)))
 
 
 def _borrow(
-    model: WorldModel, episodes: Episodes, parameters: pl.DataFrame, index: int, steps: range
+    system: System, episodes: Episodes, parameters: pl.DataFrame, index: int, steps: range
 ) -> ShownWhatIf:
     """Take the first hidden cause from the episode that differs most, or else shift it by 1."""
-    name = model._hidden.names[0]
-    if model._hidden.parameters:
+    assert system.hidden is not None
+    name = system.hidden.names[0]
+    if system.hidden.parameters:
         gaps = (parameters[name] - parameters[name][index]).abs().to_numpy(writable=True)
     else:
-        context = model._infer(episodes).context.mean[:, 0].numpy()
+        context = system.infer(episodes).context.mean[:, 0].numpy()
         # An episode that ends sooner lends its last value.
         rows = np.minimum(episodes.bounds[:-1, None] + steps, episodes.bounds[1:, None] - 1)
         gaps = np.square(context[rows] - context[rows[index]]).sum(axis=1)
@@ -107,7 +130,7 @@ def _borrow(
         Intervention.parse(do, [Column(name=name, role="state")]),
         episodes.select(chosen),
     )
-    return show_whatif(model._attending, shown, steps.start, len(steps), change, do)
+    return show_whatif(system, shown, steps.start, len(steps), change, do)
 
 
 def _can_lend(label: str) -> bool:

@@ -7,17 +7,23 @@ import polars as pl
 import torch
 from jaxtyping import Float
 
+from elsewise.core.channels import Series
 from elsewise.core.episodes import Episodes
 from elsewise.core.intervention import Intervention
-from elsewise.queries.answering import Answerer, Reply
+from elsewise.core.split import Mask
+from elsewise.core.system import System
+from elsewise.fitted.manifest import DynamicsSummary
+from elsewise.queries.answering import forecast, whatif
 from elsewise.queries.request import Request
+from elsewise.results.results import Answer
+from elsewise.training.threads import one_thread
 from elsewise.training.windows import Split, Windows
 
 MOST_CURVES = 150
 _GRID, _CURVE_ROWS = 17, 48
 _FORECASTS, _WHATIFS = 3, 6
-# A gated edge that adds less than this many standard deviations never opened.
-_SHUT = 1e-6
+# An edge that adds less than this many standard deviations, as one that never opens, has no curve.
+_IDLE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -38,7 +44,7 @@ class ShownWhatIf:
     do: str
     start: int
     steps: int
-    reply: Reply
+    answer: Answer
     most_moved: dict
 
 
@@ -50,18 +56,24 @@ class ReportData:
     trials: list[ShownWhatIf]
 
 
-def gather_exhibits(
-    final: Answerer, tested: Answerer, episodes: Episodes, split: Split, horizon: int
+def gather(
+    system: System, summary: DynamicsSummary, episodes: Episodes, unseen: Mask, blind: bool
 ) -> ReportData:
-    """Question the model on its longest held-out stretch, which `tested` has never seen."""
-    forecasts, episode, start = held_out_forecasts(tested, episodes, split.held_out, horizon)
-    trials = [_trial(final, episode, start, horizon, cause) for cause in _levers(final)]
-    recorded = episode.values[:, : final.scaling.n_states]
-    return ReportData(_curves(final, split.everything), forecasts, recorded, trials)
+    """Ask about the longest `unseen` stretch. With `blind`, forecasts precede the refit."""
+    split = Split.of(Series.of(episodes, system.scaling), summary.slots - 1, unseen)
+    horizon, tested = summary.held_out.horizon, system.blind if blind else system
+    forecasts, episode, start = _forecasts(tested, episodes, split.held_out, horizon)
+    recorded = episode.values[:, : system.scaling.n_states]
+    if summary.kind == "objects":
+        # Every keypoint may move every other, and films show their what-ifs.
+        return ReportData([], forecasts, recorded, [])
+    trials = [_trial(system, episode, start, horizon, cause) for cause in _levers(system)]
+    with one_thread():
+        return ReportData(_curves(system, split.everything), forecasts, recorded, trials)
 
 
-def held_out_forecasts(
-    tested: Answerer, episodes: Episodes, held_out: Windows, horizon: int
+def _forecasts(
+    tested: System, episodes: Episodes, held_out: Windows, horizon: int
 ) -> tuple[list[pl.DataFrame], Episodes, int]:
     """Return successive forecasts of the longest stretch, its episode, and their first step."""
     longest = int(held_out.ahead.argmax())
@@ -70,25 +82,23 @@ def held_out_forecasts(
     index = int(episodes.episode_of(row))
     episode, start = episodes.select([index]), row - int(episodes.bounds[index])
     forecasts = [
-        tested.forecast(episode, Request(start + k * horizon, horizon, None, (), True)).table
+        forecast(tested, episode, Request(start + k * horizon, horizon, None, (), True)).table
         for k in range(count)
     ]
     return forecasts, episode, start
 
 
-def _levers(answerer: Answerer) -> list[int]:
+def _levers(system: System) -> list[int]:
     """Return the controls that drive most, or else the state that does."""
-    graph = answerer.graph.with_causes(len(answerer.layout.variables))
-    n_states = answerer.scaling.n_states
+    graph = system.graph.with_causes(len(system.layout.variables))
+    n_states = system.scaling.n_states
     drive = (graph.score * graph.used * graph.across).sum(axis=1)
     ranked = [k for k in np.argsort(-drive, kind="stable").tolist() if drive[k] > 0]
     return [k for k in ranked if k >= n_states][:_WHATIFS] or ranked[:1]
 
 
-def _trial(
-    answerer: Answerer, episode: Episodes, start: int, steps: int, cause: int
-) -> ShownWhatIf:
-    column, scale = answerer.layout.columns[cause], answerer.scaling.variables[cause]
+def _trial(system: System, episode: Episodes, start: int, steps: int, cause: int) -> ShownWhatIf:
+    column, scale = system.layout.columns[cause], system.scaling.variables[cause]
     now = episode.values[start : start + steps, cause]
     if column.categories:
         other = (int(now[0]) + 1) % len(column.categories)
@@ -100,23 +110,23 @@ def _trial(
         amount = float(f"{sign}{scale.scale / 2:.1g}")
         do = f"{column.name}{sign}={abs(amount):g}"
         change = Intervention(column.name, "+=", amount)
-    return show_whatif(answerer, episode, start, steps, change, do)
+    return show_whatif(system, episode, start, steps, change, do)
 
 
 def show_whatif(
-    answerer: Answerer, episodes: Episodes, start: int, steps: int, change: Intervention, do: str
+    system: System, episodes: Episodes, start: int, steps: int, change: Intervention, do: str
 ) -> ShownWhatIf:
     """Replay the first of `episodes`. Another may lend a value. `do` is only shown."""
-    reply = answerer.whatif(episodes, Request(start, steps, episodes.ids[0], [change], False))
-    last = reply.table.tail(answerer.scaling.n_states)
-    moved = (last["mean"] - last["recorded"]).abs().to_numpy() / answerer.scaling.scale[: len(last)]
+    answer = whatif(system, episodes, Request(start, steps, episodes.ids[0], [change], False))
+    last = answer.table.tail(system.scaling.n_states)
+    moved = (last["mean"] - last["recorded"]).abs().to_numpy() / system.scaling.scale[: len(last)]
     moved -= 1e30 * (last["variable"] == change.variable).to_numpy()
-    return ShownWhatIf(do, start, steps, reply, last.row(int(np.argmax(moved)), named=True))
+    return ShownWhatIf(do, start, steps, answer, last.row(int(np.argmax(moved)), named=True))
 
 
-def _curves(answerer: Answerer, windows: Windows) -> list[Curve]:
-    scaling, dynamics = answerer.scaling, answerer.causal
-    graph, n_states = answerer.graph.with_causes(len(scaling.variables)), scaling.n_states
+def _curves(system: System, windows: Windows) -> list[Curve]:
+    scaling, dynamics = system.scaling, system.causal
+    graph, n_states = system.graph.with_causes(len(scaling.variables)), scaling.n_states
     edges = np.argwhere(graph.used & graph.across).tolist()
     edges.sort(key=lambda edge: (not graph.selected[*edge], -graph.score[*edge]))
     rows = torch.cat(windows.evenly(1, _CURVE_ROWS), dim=1)
@@ -125,10 +135,12 @@ def _curves(answerer: Answerer, windows: Windows) -> list[Curve]:
         variable, seen = scaling.variables[cause], windows.series.values[windows.rows, cause]
         if variable.categories:
             levels = np.linspace(0, variable.categories - 1, variable.categories)
-        elif wraps := answerer.layout.columns[cause].wraps:
+        elif wraps := system.layout.columns[cause].wraps:
             levels = np.linspace(wraps[0], wraps[1], _GRID) / variable.scale
         else:
-            levels = np.linspace(np.quantile(seen, 0.01), np.quantile(seen, 0.99), _GRID)
+            low, high = np.quantile(seen, [0.01, 0.99])
+            # A switch may be thrown in under one row in a hundred.
+            levels = np.linspace(*((low, high) if low < high else (seen.min(), seen.max())), _GRID)
         # The cause's whole history shifts, so that its speed stays as recorded.
         shifted = rows.repeat(len(levels), 1, 1, 1)
         anchor = 0 if variable.categories else rows[:, -1 - graph.lag[cause, effect], cause, None]
@@ -138,14 +150,14 @@ def _curves(answerer: Answerer, windows: Windows) -> list[Curve]:
         _, prediction = dynamics.step(
             dynamics.start(history), history[:, -1, :n_states], last[:, n_states:]
         )
-        if answerer.hidden:
+        if system.hidden:
             # Attention rescales its noise and shares it among states, so its mean is read instead.
             added = dynamics.settle(prediction)[:, effect] - history[:, -1, effect]
         else:
             # With the effect held as recorded, its noise falls by what its mechanism gains.
             added = -dynamics.abduct(prediction, last[:, :n_states])[:, effect]
         added = added.view(len(levels), -1)
-        if answerer.hidden and (added - added[0]).abs().max() < _SHUT:
+        if (added - added[0]).abs().max() < _IDLE:
             continue
         gain = (added - added.mean(dim=0)).numpy() * scaling.variables[effect].scale
         low, high = np.quantile(gain, [0.1, 0.9], axis=1)

@@ -8,21 +8,23 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool
 from PIL import Image, ImageDraw
 
-from elsewise.core.channels import Scaling, Series
+from elsewise.core.channels import Series
 from elsewise.core.episodes import Episodes
 from elsewise.core.footage import Frame, Frames
-from elsewise.core.keypoints import PRESENCE
+from elsewise.core.keypoints import PRESENCE, Keypoints
+from elsewise.core.split import Mask
 from elsewise.dynamics.objects.runs import LEAST_OBSERVED, LEAST_ROWS
-from elsewise.model.restager import Restager
+from elsewise.fitted.models import FittedWorld
+from elsewise.observation.keypoints.observation import KeypointObservation
 from elsewise.observation.keypoints.tracking import Track
-from elsewise.recordings import twins, write_video
+from elsewise.queries.keypoint_runs import KeypointPredictor
+from elsewise.recordings import write_video
 from elsewise.report.templates import embedded, photo
+from elsewise.results.video import UNTIMED_RATE
 
 _RUNS, _STILLS, _ZOOM, _GAP = 3, 6, 3, 2
-_UNTIMED_RATE = 10.0
 
 
 @dataclass(frozen=True)
@@ -34,14 +36,12 @@ class _Run:
 
 
 def object_section(
-    restager: Restager,
-    recordings: Episodes,
-    episodes: Episodes,
-    scaling: Scaling,
-    held: Bool[np.ndarray, " row"],
+    fitted: FittedWorld, recordings: Episodes, episodes: Episodes, held: Mask
 ) -> dict[str, Any]:
     """`episodes` hold the keypoints of `recordings`."""
-    keypoints, n_states, series = restager.keypoints, scaling.n_states, Series.of(episodes, scaling)
+    observation, scaling = fitted.parts.observation, fitted.manifest.scaling
+    assert isinstance(observation, KeypointObservation)
+    keypoints, n_states, series = observation.spec, scaling.n_states, Series.of(episodes, scaling)
 
     def run_of(episode: int) -> _Run:
         """Return the episode's held-out rows, after enough of the others to start from."""
@@ -59,48 +59,45 @@ def object_section(
     unseen = held[episodes.bounds[1:] - 1] & (np.diff(episodes.bounds) >= LEAST_ROWS)
     chosen = np.flatnonzero(unseen if unseen.any() else np.diff(episodes.bounds))
     pairs = [
-        pair for pair in twins(episodes.ids) if (unseen & held[episodes.bounds[:-1]])[[*pair]].all()
+        pair for pair in episodes.pairs if (unseen & held[episodes.bounds[:-1]])[[*pair]].all()
     ]
     runs = [run_of(episode) for episode in chosen[:: -(-len(chosen) // _STILLS)]]
-    if not restager.predicts:
-        films = []
-    elif pairs:
-        films = [_counterfactual(restager, *map(run_of, pair)) for pair in pairs[:_RUNS]]
-    else:
-        films = [_continued(restager, run) for run in runs[:_RUNS]]
-    layout = episodes.layout
-    interval = layout.period
+    films, interval = [], episodes.layout.period
+    if fitted.manifest.dynamics:
+        both = observation, KeypointPredictor.of(fitted.system())
+        films = [_counterfactual(*both, *map(run_of, pair)) for pair in pairs[:_RUNS]]
+        films = films or [_continued(*both, run) for run in runs[:_RUNS]]
     return {
-        "keypoints": _rows(restager, keypoints.as_points(episodes.values[:, :n_states])),
-        "stills": [_still(restager, run) for run in runs],
+        "keypoints": _rows(keypoints, keypoints.as_points(episodes.values[:, :n_states])),
+        "stills": [_still(observation, run) for run in runs],
         "paired": bool(pairs),
         "films": [
-            (name, _gif(frames, 1 / interval if interval else _UNTIMED_RATE))
+            (name, _gif(frames, 1 / interval if interval else UNTIMED_RATE))
             for name, frames in films
         ],
     }
 
 
-def _rows(restager: Restager, points: Track) -> list[dict[str, Any]]:
-    keypoints, count = restager.keypoints, points.shape[1]
-    launches = count * restager.steady
+def _rows(keypoints: Keypoints, points: Track) -> list[dict[str, Any]]:
+    steady, count = keypoints.recipe.confounders, points.shape[1]
+    launches = count * steady
     return [
         {
             "colour": "#{:02x}{:02x}{:02x}".format(*keypoints.kinds[kind].colour),
             "seen": float((points[:, k, PRESENCE] > 0).mean()),
             "first_state": k * keypoints.numbers,
-            "steady": range(k * restager.steady, (k + 1) * restager.steady),
+            "steady": range(k * steady, (k + 1) * steady),
             "launch": launches + 2 * k,
         }
         for k, kind in enumerate(keypoints.kind_of)
     ]
 
 
-def _still(restager: Restager, run: _Run) -> str:
+def _still(observation: KeypointObservation, run: _Run) -> str:
     """Show a frame with its keypoints numbered, and below it the frame that is drawn from them."""
     moment = len(run.frames) // 2
-    points, (height, width) = run.track[moment], restager.keypoints.size
-    both = _joined([run.frames[moment], restager.render(points[None], run.frames[0])[0]], axis=0)
+    points, (height, width) = run.track[moment], observation.spec.size
+    both = _joined([run.frames[moment], observation.draw(points[None], run.frames[0])[0]], axis=0)
     picture = Image.fromarray(both).resize(
         (_ZOOM * width, _ZOOM * len(both)), Image.Resampling.BICUBIC
     )
@@ -119,20 +116,26 @@ def _still(restager: Restager, run: _Run) -> str:
     return photo(picture)
 
 
-def _counterfactual(restager: Restager, observed: _Run, true: _Run) -> tuple[str, Frames]:
-    confounders = restager.confounders([observed.track], observed.controls)
+def _counterfactual(
+    observation: KeypointObservation, predictor: KeypointPredictor, observed: _Run, true: _Run
+) -> tuple[str, Frames]:
+    confounders = predictor.confounders([observed.track], observed.controls)
     steps = len(true.track)
-    track = restager.predict(confounders, true.track[:1], steps, [observed.track], true.controls)[0]
+    track = predictor.predict(confounders, true.track[:1], steps, [observed.track], true.controls)[
+        0
+    ]
     return true.episode, _abreast(
-        observed.frames, restager.render(track, true.frames[0]), true.frames
+        observed.frames, observation.draw(track, true.frames[0]), true.frames
     )
 
 
-def _continued(restager: Restager, run: _Run) -> tuple[str, Frames]:
+def _continued(
+    observation: KeypointObservation, predictor: KeypointPredictor, run: _Run
+) -> tuple[str, Frames]:
     split = max(len(run.track) // 3, LEAST_OBSERVED)
-    track = restager.continued(run.track[:split], len(run.track), run.controls)
+    track = predictor.continued(run.track[:split], len(run.track), run.controls)
     return run.episode, _abreast(
-        run.frames[:split], restager.render(track, run.frames[0]), run.frames
+        run.frames[:split], observation.draw(track, run.frames[0]), run.frames
     )
 
 

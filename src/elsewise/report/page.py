@@ -1,41 +1,72 @@
 """The report: one HTML file with no scripts and nothing to fetch."""
 
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
 from elsewise.core.episodes import Episodes
+from elsewise.core.errors import ElsewiseError
 from elsewise.core.graph import Graph, Kind
+from elsewise.core.split import Mask
 from elsewise.figures.graph import MOST_VARIABLES, draw_graph
-from elsewise.figures.hidden import draw_context, draw_parameters
-from elsewise.figures.timeline import draw_timeline
 from elsewise.figures.trajectories import draw_answer, draw_held_out
 from elsewise.fitted.manifest import WorldManifest
-from elsewise.model.tables import edge_table
-from elsewise.model.world import WorldModel
-from elsewise.report.causes import MOST_EACH, gather_examples
-from elsewise.report.exhibits import Curve, ReportData
-from elsewise.report.states import state_section
+from elsewise.fitted.models import FittedWorld
 from elsewise.report.templates import drawn, fill, number
 from elsewise.report.verdict import verdict
-from elsewise.storage.codecs import unpack_graph
-from elsewise.storage.folder import Arrays
+from elsewise.results.results import Report
+from elsewise.results.tables import edge_table
+
+if TYPE_CHECKING:
+    from elsewise.report.exhibits import Curve
 
 _MOST_LISTED = 300
 # The plotting area of a response curve, in the units of its SVG.
 _LEFT, _RIGHT, _TOP, _BOTTOM = 64, 214, 8, 88
 
 
-def render_report(
-    manifest: WorldManifest,
-    arrays: Arrays,
-    exhibits: ReportData | None,
-    episodes: Episodes | None,
-    objects: dict[str, Any] | None = None,
-) -> str:
-    layout, graph = manifest.layout, unpack_graph(arrays)
+def report_on(fitted: FittedWorld, recordings: Episodes) -> Report:
+    """Return the report on any recordings. On the fitted ones, it is the fit's own."""
+    known, episodes = fitted.seen.known(recordings), fitted.encode(recordings)
+    unseen = fitted.seen.unseen(known, recordings.bounds)
+    if len(known) == len(fitted.seen.keys) and (known >= 0).all():
+        return make_report(fitted, recordings, episodes, unseen)
+    manifest, warnings = fitted.manifest, episodes.warnings
+    if not len(fitted.seen.keys):
+        warnings += (
+            "This model is from before fits kept note of their episodes. If any of these were "
+            "among them, the forecasts' figures are too good.",
+        )
+    if dynamics := manifest.dynamics:
+        from elsewise.queries.assessment import assess_recordings
+
+        if not unseen.any():
+            raise ElsewiseError(
+                "The model was trained on all of these rows, so they cannot test it. Give new "
+                "recordings, or all that were fitted."
+            )
+        system = fitted.system().blind if (known >= 0).any() else fitted.system()
+        reference = dynamics.held_out
+        found = assess_recordings(system, episodes, unseen, dynamics.slots - 1, reference.horizon)
+        warnings += found.changes_from(reference, episodes.layout.states)
+        dynamics = dynamics.model_copy(update={"held_out": found})
+    update = {"dynamics": dynamics, "warnings": tuple(dict.fromkeys(manifest.warnings + warnings))}
+    shown = replace(fitted, manifest=manifest.model_copy(update=update), build=lambda: fitted.parts)
+    other = {"episodes": len(known), "rows": len(unseen), "fitted": int((known >= 0).sum())}
+    return replace(make_report(shown, recordings, episodes, unseen, other), warnings=warnings)
+
+
+def make_report(
+    fitted: FittedWorld,
+    recordings: Episodes,
+    episodes: Episodes,
+    unseen: Mask,
+    other: dict[str, int] | None = None,
+) -> Report:
+    """`episodes` are the states of `recordings`. `other` counts any that are not the fit's."""
+    manifest, graph, layout = fitted.manifest, fitted.graph, fitted.manifest.layout
     if manifest.keypoints:
         # Its dynamics read every edge, which the page says once.
         graph = replace(graph, used=graph.used & graph.selected)
@@ -44,43 +75,47 @@ def render_report(
     listed = edges.filter(pl.col("cause") != pl.col("effect"), pl.col("selected") | pl.col("used"))
     content: dict[str, Any] = {
         "model": manifest,
+        "other": other,
         "names": manifest.causes,
-        "verdict": verdict(manifest, graph, exhibits.trials if exhibits else []),
         "graph": drawn(lambda: draw_graph(edges, layout.states, layout.controls, hidden)),
         "matrix": _matrix(graph) if 6 < len(manifest.causes) <= MOST_VARIABLES else None,
         "edges": listed.head(_MOST_LISTED).to_dicts(),
         "edge_count": len(listed),
         "used_count": listed.filter("used", ~pl.col("cause").is_in(hidden)).height,
-        "curves": [],
-        "forecasts": None,
         "trials": [],
-        "objects": objects,
-        "learned": manifest.perception and state_section(manifest, manifest.perception, arrays),
     }
-    if exhibits is not None:
-        content |= {
-            "curves": [_curve(curve, manifest, graph) for curve in exhibits.curves],
-            "forecasts": drawn(lambda: draw_held_out(exhibits.forecasts, exhibits.recorded)),
-            "trials": exhibits.trials,
-        }
-        if exhibits.trials:
-            content["whatif"] = drawn(lambda: draw_answer(exhibits.trials[0].reply.table))
-    if manifest.hidden is not None and episodes is not None:
-        content |= _hidden_section(WorldModel(manifest, arrays), episodes)
-    return fill("report.html", content)
+    # Each section imports what it needs: that of a graph of columns needs no torch.
+    if manifest.dynamics:
+        content |= _dynamics_section(fitted, episodes, unseen, not other or bool(other["fitted"]))
+    if manifest.perception:
+        from elsewise.report.states import state_section
+
+        content["learned"] = state_section(fitted.parts.observation, episodes)
+    if manifest.keypoints:
+        from elsewise.report.keypoints import object_section
+
+        content["objects"] = object_section(fitted, recordings, episodes, unseen)
+    if manifest.variational:
+        from elsewise.report.causes import hidden_section
+
+        content |= hidden_section(fitted, episodes)
+    findings = verdict(manifest, graph, content["trials"])
+    table = pl.DataFrame([vars(finding) for finding in findings])
+    return Report(table, html=fill("report.html", content | {"verdict": findings}))
 
 
-def _hidden_section(model: WorldModel, episodes: Episodes) -> dict[str, Any]:
-    examples, pictures = gather_examples(model, episodes), {}
-    if model._hidden.parameters:
-        pictures["parameters"] = drawn(lambda: draw_parameters(examples.parameters))
-    if model._hidden.context:
-        pictures["context"] = drawn(lambda: draw_context(examples.smoothed, examples.online))
-    if (timeline := examples.timeline) is not None:
-        pictures["timeline"] = drawn(lambda: draw_timeline(timeline))
-    if trial := examples.trial:
-        pictures["borrowed"] = drawn(lambda: draw_answer(trial.reply.table))
-    return {"examples": examples, "pictures": pictures, "most_each": MOST_EACH}
+def _dynamics_section(
+    fitted: FittedWorld, episodes: Episodes, unseen: Mask, blind: bool
+) -> dict[str, Any]:
+    from elsewise.report.exhibits import gather
+
+    found = gather(fitted.system(), fitted.dynamics, episodes, unseen, blind)
+    return {
+        "curves": [_curve(curve, fitted.manifest, fitted.graph) for curve in found.curves],
+        "forecasts": drawn(lambda: draw_held_out(found.forecasts, found.recorded)),
+        "trials": found.trials,
+        "whatif": found.trials and drawn(lambda: draw_answer(found.trials[0].answer.table)),
+    }
 
 
 def _matrix(graph: Graph) -> list[list[dict[str, Any] | None]]:
@@ -104,7 +139,7 @@ def _matrix(graph: Graph) -> list[list[dict[str, Any] | None]]:
     return [[cell((cause, effect)) for effect in effects] for cause in causes]
 
 
-def _curve(curve: Curve, manifest: WorldManifest, graph: Graph) -> dict[str, Any]:
+def _curve(curve: "Curve", manifest: WorldManifest, graph: Graph) -> dict[str, Any]:
     """Return a response curve as SVG coordinates and labels."""
     low, high = curve.response.min(), curve.response.max()
     xs = np.linspace(_LEFT, _RIGHT, len(curve.levels))

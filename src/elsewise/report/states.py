@@ -1,30 +1,27 @@
 """What a report shows of learned states: how each is identified, and how it looks."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from PIL import Image
 
+from elsewise.core.episodes import Episodes
+from elsewise.core.observation import Observation
 from elsewise.fitted.identified import on_auxiliaries, origin
-from elsewise.fitted.manifest import Perception, WorldManifest
-from elsewise.model.perceiver import Perceiver
-from elsewise.storage.codecs import unpack_recordings
-from elsewise.storage.folder import Arrays
-
-if TYPE_CHECKING:
-    from elsewise.observation.learned.decoder import FrameDecoder
+from elsewise.observation.learned.decoder import FrameDecoder
+from elsewise.observation.learned.observation import LearnedStates
+from elsewise.report.templates import photo
 
 _QUANTILES = np.linspace(0.02, 0.98, 7)
 # A ghost's distance, in the coordinate's spread for each of the rate's, and its strength.
 _TRAIL, _GHOST = 0.6, 0.35
 
 
-def state_section(
-    manifest: WorldManifest, perception: Perception, arrays: Arrays
-) -> dict[str, Any]:
-    names, identification = manifest.layout.states, perception.identification
-    states = unpack_recordings(manifest, arrays).values[:, : len(names)]
+def state_section(observation: Observation, episodes: Episodes) -> dict[str, Any]:
+    assert isinstance(observation, LearnedStates)
+    perception, names, decoder = observation.spec, observation.layout.states, observation.decoder
+    states, identification = episodes.values[:, : len(names)], perception.identification
     states = states[np.isfinite(states).all(axis=1)]
-    decoder = Perceiver(perception, manifest.layout, arrays).decoder
     rows = []
     for k, check in enumerate(identification.states):
         shown = decoder is not None and decoder.follows_states and not check.filler
@@ -50,16 +47,12 @@ def state_section(
 
 
 def _strip(
-    decoder: "FrameDecoder", states: np.ndarray, varied: int, moved: int | None
+    decoder: FrameDecoder, states: np.ndarray, varied: int, moved: int | None
 ) -> list[tuple[float, str]]:
-    """Paint the most ordinary recorded moment, with one state set to each of several levels.
+    """Draw the most ordinary recorded moment, with one state set to each of several levels.
 
     A rate shows as a ghost of where the coordinate that it has `moved` came from.
     """
-    from PIL import Image
-
-    from elsewise.report.templates import photo
-
     levels, shown = np.quantile(states[:, varied], _QUANTILES), states[:, : len(decoder.centre)]
     oddness = np.square((shown - np.median(shown, axis=0)) / decoder.spread).sum(axis=1)
     moments = np.tile(shown[oddness.argmin()], (len(levels), 1))

@@ -10,7 +10,7 @@ import jinja2
 from matplotlib.figure import Figure
 from PIL import Image
 
-from elsewise.core.errors import counted
+from elsewise.core.errors import as_flags, counted
 from elsewise.figures.style import render
 
 
@@ -26,6 +26,7 @@ def fill(template: str, content: dict[str, Any]) -> str:
         "number": number,
         "percent": "{:.0%}".format,
         "shell": shlex.quote,
+        "flags": as_flags,
         "counted": counted,
     }
     return templates.get_template(template).render(content)

@@ -1,7 +1,7 @@
 """In plain words: what to trust, and what not."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -11,9 +11,12 @@ from elsewise.core.graph import Graph, Kind
 from elsewise.core.hidden import ENOUGH_EPISODES_EACH, HiddenSummary
 from elsewise.core.keypoints import Keypoints, OutcomeErrors
 from elsewise.fitted.identified import doubts, standings
-from elsewise.fitted.manifest import DynamicsSummary, Perception, WorldManifest
+from elsewise.fitted.manifest import DynamicsSummary, WorldManifest
+from elsewise.observation.learned.identification import Perception
 from elsewise.queries.caveats import LITTLE_VARIATION
-from elsewise.report.exhibits import ShownWhatIf
+
+if TYPE_CHECKING:
+    from elsewise.report.exhibits import ShownWhatIf
 
 Level = Literal["trust", "care", "doubt"]
 _LEAST_COVERAGE = 0.8
@@ -34,17 +37,17 @@ class Finding:
     text: str
 
 
-def verdict(manifest: WorldManifest, graph: Graph, trials: list[ShownWhatIf]) -> list[Finding]:
+def verdict(manifest: WorldManifest, graph: Graph, trials: list["ShownWhatIf"]) -> list[Finding]:
     findings = [_on_graph(manifest, graph)]
     if manifest.perception is not None:
         findings.insert(0, _on_states(manifest.perception, manifest.layout.states))
     if manifest.keypoints is not None:
         findings.insert(0, _on_keypoints(manifest.keypoints))
-    if manifest.hidden is not None:
-        findings.append(_on_hidden(manifest, manifest.hidden))
+    if manifest.variational is not None:
+        findings.append(_on_hidden(manifest, manifest.variational))
     if manifest.dynamics is not None:
         findings.append(_on_forecasts(manifest.forecast_fits, manifest.dynamics))
-        outcomes = manifest.keypoints and manifest.keypoints.outcomes
+        outcomes = manifest.dynamics.outcomes
         findings.append(
             _on_outcomes(outcomes) if outcomes else _on_whatifs(manifest, graph, trials)
         )
@@ -69,7 +72,7 @@ def _on_keypoints(keypoints: Keypoints) -> Finding:
     )
     if gain >= _REDRAWN:
         return Finding("The keypoints", "trust", text + "Check below that each object has one.")
-    text += "Much that moves is not drawn. Try more --keypoints, or crop the videos."
+    text += "Much that moves is not drawn. Try more `keypoints`, or crop the videos."
     return Finding("The keypoints", "care" if gain >= _UNDRAWN else "doubt", text)
 
 
@@ -127,7 +130,7 @@ def _on_hidden(manifest: WorldManifest, hidden: HiddenSummary) -> Finding:
         return Finding("Hidden causes", "care", text)
     entangled = [cause.name for cause in hidden.causes if cause.entangled_locally]
     idle = [cause.name for cause in hidden.causes if not cause.children]
-    vague = [cause.name for cause in hidden.causes if cause.doubt > _VAGUE]
+    vague = [cause.name for cause in hidden.causes if cause.std > _VAGUE]
     single = len(hidden.causes) - len({*entangled, *idle})
     said = [f"Identifiable: {single} of {len(hidden.causes)}."]
     if (ratio := hidden.error_ratio) is not None:
@@ -147,7 +150,7 @@ def _on_hidden(manifest: WorldManifest, hidden: HiddenSummary) -> Finding:
         )
     unused = manifest.dynamics is not None and manifest.dynamics.kind == "mechanisms"
     if unused:
-        worries.append("Answers use them only when --do changes one.")
+        worries.append("Answers use them only when `do` changes one.")
     elif ratio is not None and ratio >= 1:
         worries.append("They may describe the recordings, but they do not help to predict them.")
     level: Level = "doubt" if unused and not single else "care" if worries else "trust"
@@ -171,8 +174,8 @@ def _on_forecasts(fits: dict[str, StateFit], dynamics: DynamicsSummary) -> Findi
     return Finding("Forecasts", level, text)
 
 
-def _on_whatifs(manifest: WorldManifest, graph: Graph, trials: list[ShownWhatIf]) -> Finding:
-    learned = manifest.hidden is not None and bool(manifest.hidden.causes)
+def _on_whatifs(manifest: WorldManifest, graph: Graph, trials: list["ShownWhatIf"]) -> Finding:
+    learned = manifest.variational is not None and bool(manifest.variational.causes)
     if not trials:
         text = (
             "No edge between variables is used, so only a change to a hidden cause moves another."

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from elsewise.core.errors import ElsewiseError, listing, match_name
 from elsewise.core.extras import import_extra
+from elsewise.core.ownership import REPORT, check_destination, check_output, is_page, not_ours
 from elsewise.core.storage import PathLike, check_folder, real, write_text
-from elsewise.model.results import Result
+from elsewise.results.results import Result
 from elsewise.sim.worlds import (
     HIDDEN_WORLDS,
     HOUSEHOLDS,
@@ -15,6 +16,7 @@ from elsewise.sim.worlds import (
     TASKS,
     WORLDS,
     holds_experiments,
+    read_truth,
     remove_experiments,
     write_experiments,
     write_hidden_world,
@@ -29,7 +31,6 @@ from elsewise.sim.worlds.paired.destination import check_removable, remove_other
 from elsewise.sim.worlds.paired.layout import RECIPE
 from elsewise.sim.worlds.tasks.legged import Legged
 from elsewise.storage.destination import held
-from elsewise.storage.ownership import REPORT, check_destination, check_output, is_page, not_ours
 from elsewise.training.process_group import process_group
 
 _DEMO_WORLD, _PICTURE = "greenhouse", "whatif.png"
@@ -47,7 +48,7 @@ def simulate(
     resume: bool = False,
     overwrite: bool = False,
 ) -> Path:
-    """Record a simulated world in `out`, with its ground truth apart in `out/truth/`.
+    """Record a simulated world in `out`, with its ground truth apart in truth/.
 
     Returns what a fit takes: the table in `out`, or `out` itself for hidden states and videos.
 
@@ -92,6 +93,28 @@ def simulate(
     return out if world in HIDDEN_WORLDS or world in PAIRED_WORLDS else out / _table_of(world)
 
 
+def advice(world: str, out: Path) -> str:
+    """Say how a simulation that was just written is fitted, on the command line."""
+    if (world := world.strip().casefold()) in PAIRED_WORLDS:
+        return "Fit it with --perception keypoints"
+    if world in HOUSEHOLDS:
+        return "Give it to `actions fit`"
+    if task := TASKS.get(world):
+        aim = f"--goal {','.join(task.goal)}" if task.goal else "--reward reward"
+        return f"Give it to `planner fit` with --controls {','.join(task.controls)} {aim}"
+    truth = read_truth(out)
+    flags = {
+        "--states": "" if truth.values is None else str(len(truth.states)),
+        "--controls": ",".join(truth.controls),
+        "--auxiliary": ",".join(truth.auxiliaries),
+    }
+    if causes := truth.causes:
+        counts = {"--parameters": len(causes.parameters), "--context": len(causes.context)}
+        flags |= {flag: str(count) for flag, count in counts.items() if count}
+    words = " ".join(f"{flag} {value}" for flag, value in flags.items() if value)
+    return words and f"Fit it with {words}"
+
+
 def _table_of(world: str) -> str:
     return TABLE if world in HOUSEHOLDS else "data.csv"
 
@@ -113,7 +136,7 @@ def _require_free(out: Path, names: Iterable[str]) -> None:
     for name in names:
         if os.path.lexists(out / name):
             raise ElsewiseError(
-                f"{out} already holds {name}. Pick another --out, or pass --overwrite."
+                f"{out} already holds {name}. Pick another `out`, or pass `overwrite=True`."
             )
 
 
@@ -127,9 +150,13 @@ def _remove_other_kinds(world: str, out: Path) -> None:
 
 
 def demo(*, out: PathLike, overwrite: bool = False) -> Result:
-    """Simulate a greenhouse, fit it, ask a what-if and write `out/report.html`.
+    """Simulate a greenhouse, fit it, ask a what-if and write a report.
 
     Returns the model's scores on episodes that it never saw.
+
+    Args:
+        out: The folder to write.
+        overwrite: Write beside what is there, and replace any model, simulation or whatif.png.
     """
     from elsewise.fitting.world import fit
     from elsewise.sim.scoring.score import score
@@ -163,8 +190,8 @@ def _refuse_idle_flags(
     world: str, steps: int | None, size: int | None, system_seed: int, resume: bool, overwrite: bool
 ) -> None:
     for flag, given, served in (
-        ("--resume", resume, [*PAIRED_WORLDS, *TASKS]),
-        ("--size", size is not None, [*PAIRED_WORLDS, *HOUSEHOLDS]),
+        ("`resume=True`", resume, [*PAIRED_WORLDS, *TASKS]),
+        ("`size`", size is not None, [*PAIRED_WORLDS, *HOUSEHOLDS]),
     ):
         if given and world not in served:
             raise ElsewiseError(
@@ -173,10 +200,12 @@ def _refuse_idle_flags(
     fixed = world in PAIRED_WORLDS or (world in TASKS and not issubclass(TASKS[world], Legged))
     if fixed and system_seed != 0:
         raise ElsewiseError(
-            f"--system-seed has nothing to pick in '{world}', whose physics is fixed. Pass --seed "
+            f"`system_seed` has nothing to pick in '{world}', whose physics is fixed. Pass `seed` "
             "for other episodes."
         )
     if world in HOUSEHOLDS and steps is not None:
-        raise ElsewiseError(f"'{world}' gives two pictures of each scene. Leave --steps out.")
+        raise ElsewiseError(f"'{world}' gives two pictures of each scene. Leave `steps` out.")
     if resume and overwrite:
-        raise ElsewiseError("--resume keeps what --overwrite would replace. Pass one of them.")
+        raise ElsewiseError(
+            "`resume=True` keeps what `overwrite=True` would replace. Pass one of them."
+        )

@@ -8,10 +8,10 @@ from pathlib import Path
 from elsewise.core.errors import ElsewiseError
 from elsewise.core.inputs import Inputs
 from elsewise.core.locking import claim
+from elsewise.core.ownership import check_destination, checkpoint_in
 from elsewise.core.storage import PathLike, check_file, real
-from elsewise.model.stored import StoredModel
+from elsewise.fitted.models import AnyFitted
 from elsewise.storage.folder import write_model
-from elsewise.storage.ownership import check_destination, checkpoint_in
 from elsewise.training.process_group import process_group
 
 
@@ -22,14 +22,16 @@ class Destination:
     checkpoint: Path | None = None
     resume: bool = False
     overwrite: bool = False
-    inputs: Inputs = ()
 
-    def save(self, model: StoredModel) -> None:
-        model._fitted_on = self.inputs
-        if self.checkpoint is not None and process_group().is_main:
-            folder, report = self.checkpoint.parent, model._report
+    @property
+    def writes(self) -> bool:
+        return self.checkpoint is not None and process_group().is_main
+
+    def save(self, fitted: AnyFitted, report: str | None) -> None:
+        if self.checkpoint is not None and self.writes:
+            folder = self.checkpoint.parent
             check_destination(folder, self.overwrite, (), report is not None)
-            write_model(folder, model._manifest, model._arrays, report)
+            write_model(folder, fitted, report)
 
 
 @contextmanager
@@ -39,16 +41,14 @@ def model_destination(
     """Refuse, before any long work, a folder that will not do. `paged` models have a report."""
     if out is None:
         if resume:
-            raise ElsewiseError("--resume needs the --out folder of the fit that was cut off.")
-        yield Destination(inputs=inputs)
+            raise ElsewiseError("`resume=True` needs the `out` folder of the fit that was cut off.")
+        yield Destination()
         return
     folder = Path(out)
 
     def destination() -> Destination:
         checkpoint = checkpoint_in(real(folder))
-        return Destination(
-            checkpoint, resume, overwrite or (resume and checkpoint.exists()), inputs
-        )
+        return Destination(checkpoint, resume, overwrite or (resume and checkpoint.exists()))
 
     def check() -> None:
         check_destination(folder, destination().overwrite, inputs, paged)

@@ -11,30 +11,43 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from pydantic import ValidationError
+from pydantic import BaseModel, Field, ValidationError
 from safetensors import SafetensorError
 from safetensors import numpy as safetensors
 
 from elsewise.core.errors import ElsewiseError
 from elsewise.core.headers import metadata_of
+from elsewise.core.ownership import MANIFEST, REPORT, checkpoint_in, is_page
 from elsewise.core.storage import DRAFT, atomic_file, is_read_only, real, write_text, writing
-from elsewise.fitted.manifest import FORMAT_VERSION, KINDS, AnyManifest, WorldManifest
-from elsewise.storage.ownership import MANIFEST, REPORT, checkpoint_in, is_page
-from elsewise.storage.seal import first_edit, seal
+from elsewise.fitted.manifest import ActionManifest, AnyManifest, PlannerManifest, WorldManifest
+from elsewise.fitted.models import AnyFitted
+from elsewise.storage.codecs import decode, encode
+from elsewise.storage.legacy.consistency import misfits
+from elsewise.storage.legacy.upgrade import upgrade
+from elsewise.storage.seal import edits, seal
 
-Arrays = dict[str, np.ndarray]
-
+FORMAT_VERSION = 7
+_KINDS: dict[str, type[AnyManifest]] = {"planner": PlannerManifest, "actions": ActionManifest}
 _HASH = "[0-9a-f]{16}"
 _RECEIPT = re.compile(rf"{re.escape(DRAFT)}({_HASH})\.weights")
 _DRAFTS = re.compile(rf"{re.escape(DRAFT)}([0-9a-f]{{12}}\.(safetensors|json|html)|{_HASH}\.html)")
 
 
-def write_model(folder: Path, manifest: AnyManifest, arrays: Arrays, report: str | None) -> None:
+class _Head(BaseModel):
+    """What `model.json` holds besides the manifest, in every format."""
+
+    format_version: int = Field(ge=1)
+    # Names the file of arrays, and shows whether that is whole.
+    weights_sha256: str = Field(default="", pattern="^[0-9a-f]*$")
+
+
+def write_model(folder: Path, fitted: AnyFitted, report: str | None) -> None:
     """Replace the model in a folder that the caller has claimed and checked."""
-    tensors = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-    content = safetensors.save(tensors, seal(manifest))
-    digest = hashlib.sha256(content).hexdigest()
-    manifest, place = manifest.model_copy(update={"weights_sha256": digest}), real(folder)
+    tensors = {name: np.ascontiguousarray(array) for name, array in encode(fitted).items()}
+    content = safetensors.save(tensors, seal(fitted.manifest))
+    digest, place = hashlib.sha256(content).hexdigest(), real(folder)
+    head = _Head(format_version=FORMAT_VERSION, weights_sha256=digest).model_dump()
+    stored = head | json.loads(fitted.manifest.model_dump_json())
     weights, earlier = _weights_path(place, digest), _named_weights(place)
     with writing(folder):
         try:
@@ -48,7 +61,7 @@ def write_model(folder: Path, manifest: AnyManifest, arrays: Arrays, report: str
             page = _pending_page(place, digest)
             if report is not None:
                 write_text(page, report, like=place / REPORT)
-            write_text(place / MANIFEST, manifest.model_dump_json(indent=1))
+            write_text(place / MANIFEST, json.dumps(stored, ensure_ascii=False, indent=1))
             if report is not None:
                 page.replace(place / REPORT)
             elif is_page(place / REPORT):
@@ -57,11 +70,13 @@ def write_model(folder: Path, manifest: AnyManifest, arrays: Arrays, report: str
             _tidy(place)
 
 
-def read_model(folder: Path) -> tuple[AnyManifest, Arrays, str | None]:
+def read_model(folder: Path) -> tuple[AnyFitted, str | None]:
     if not (folder / MANIFEST).is_file():
         unfinished = checkpoint_in(folder).exists()
         remedy = (
-            "Its fit was cut off: repeat it with --resume" if unfinished else "Run `elsewise fit`"
+            "Its fit was cut off: repeat it with `resume=True`"
+            if unfinished
+            else "Run `elsewise fit`"
         )
         raise ElsewiseError(f"{folder} is not a model: it has no {MANIFEST}. {remedy} first.")
     try:
@@ -75,8 +90,8 @@ def read_model(folder: Path) -> tuple[AnyManifest, Arrays, str | None]:
                     raise
     except ElsewiseError:
         raise
-    except (OSError, ValueError, SafetensorError) as error:
-        reason = str(error)
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, SafetensorError) as error:
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         if isinstance(error, ValidationError):
             problem = error.errors()[0]
             reason = f"{MANIFEST}, {'.'.join(map(str, problem['loc']))}: {problem['msg']}"
@@ -85,28 +100,32 @@ def read_model(folder: Path) -> tuple[AnyManifest, Arrays, str | None]:
         ) from error
 
 
-def _read(folder: Path, text: bytes) -> tuple[AnyManifest, Arrays, str | None]:
+def _read(folder: Path, text: bytes) -> tuple[AnyFitted, str | None]:
     stored = json.loads(text)
-    version = stored.get("format_version") if isinstance(stored, dict) else None
-    if isinstance(version, int) and version > FORMAT_VERSION:
+    head = _Head.model_validate(stored)
+    if head.format_version > FORMAT_VERSION:
         raise ElsewiseError(
-            f"{folder} has format version {version}, and this elsewise reads up to "
+            f"{folder} has format version {head.format_version}, and this elsewise reads up to "
             f"{FORMAT_VERSION}. Upgrade elsewise."
         )
-    kind = "" if version is None else str(stored.get("kind"))
-    manifest = KINDS.get(kind, WorldManifest).model_validate(stored)
-    weights = _weights_path(folder, manifest.weights_sha256)
+    weights = _weights_path(folder, head.weights_sha256)
     content = weights.read_bytes()
-    if hashlib.sha256(content).hexdigest() != manifest.weights_sha256:
+    if hashlib.sha256(content).hexdigest() != head.weights_sha256:
         raise ValueError(f"{weights.name} is not as it was saved")
-    arrays = safetensors.load(content)
-    if edit := first_edit(manifest, metadata_of(content), arrays):
+    body = {key: value for key, value in stored.items() if key not in _Head.model_fields}
+    arrays = original = safetensors.load(content)
+    if old := head.format_version < FORMAT_VERSION:
+        body, arrays = upgrade(body, original)
+    manifest = _KINDS.get(str(body.get("kind")), WorldManifest).model_validate(body)
+    found = misfits(manifest, original) if old else edits(manifest, metadata_of(content))
+    if edit := next(found, None):
         raise ElsewiseError(
             f"{folder / MANIFEST} no longer fits its weights: {edit}. Undo the edit, or fit again."
         )
-    pages = _pending_page(folder, manifest.weights_sha256), folder / REPORT
+    pages = _pending_page(folder, head.weights_sha256), folder / REPORT
     page = next(filter(is_page, pages), None)
-    return manifest, arrays, page.read_text(encoding="utf-8", errors="replace") if page else None
+    report = page.read_text(encoding="utf-8", errors="replace") if page else None
+    return decode(manifest, arrays), report
 
 
 def _tidy(folder: Path) -> None:

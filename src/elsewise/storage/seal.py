@@ -5,33 +5,27 @@ import reprlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
-
 from elsewise.fitted.manifest import AnyManifest
-from elsewise.storage.consistency import misfits
 
 _NOTE = "model.json"
 # The weights depend on none of these. A backbone's folder may move, and has a hash of its own.
-_FREE = ("weights_sha256", "warnings", "backbone.source")
+_FREE = ("warnings", "backbone.source")
 
 
 def seal(manifest: AnyManifest) -> dict[str, str]:
     """Return the metadata for the weights. It is one note, since several have no fixed order."""
-    return {_NOTE: manifest.model_dump_json(exclude={"weights_sha256"})}
+    return {_NOTE: manifest.model_dump_json()}
 
 
-def first_edit(
-    manifest: AnyManifest, metadata: Mapping[str, str], arrays: Mapping[str, np.ndarray]
-) -> str | None:
-    """Name a field that does not fit the weights. Those without a copy are asked their sizes."""
-    if _NOTE not in metadata:
-        return next(misfits(manifest, arrays), None)
+def edits(manifest: AnyManifest, metadata: Mapping[str, str]) -> Iterator[str]:
+    """Name the fields that are not as they were saved."""
     saved = json.loads(metadata[_NOTE])
     if saved["kind"] != manifest.kind:
-        return f"kind is '{manifest.kind}', and was saved as '{saved['kind']}'"
+        yield f"kind is '{manifest.kind}', and was saved as '{saved['kind']}'"
+        return
     # Validating both fills in the same defaults.
     now, then = (json.loads(own.model_dump_json()) for own in (manifest, type(manifest)(**saved)))
-    return next(_differences("", now, then), None)
+    yield from _differences("", now, then)
 
 
 def _differences(field: str, now: Any, then: Any) -> Iterator[str]:

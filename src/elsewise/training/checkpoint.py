@@ -26,7 +26,7 @@ class Checkpoint:
         """Take up what an earlier run left, if it left anything."""
         if self.path is None or not self.path.exists():
             return
-        remedy = "Run without --resume to start afresh."
+        remedy = "Run without `resume=True` to start afresh."
         try:
             with safe_open(self.path, "pt") as stored:
                 fingerprint = (stored.metadata() or {}).get(FINGERPRINT)

@@ -14,13 +14,13 @@ def choose_device(name: str, heavy: bool = False, doubles: bool = False) -> torc
     numbered = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     gpus = [*["cuda"][: len(numbered)], *numbered, *["mps"] * torch.backends.mps.is_available()]
     if name not in (offered := ["auto", "cpu", *gpus]):
-        raise ElsewiseError(f"--device '{name}' is not available here. Use {' or '.join(offered)}.")
+        raise ElsewiseError(f"`device='{name}'` is not available here. Use {' or '.join(offered)}.")
     able = [gpu for gpu in gpus if not (doubles and gpu == "mps")]
     if name == "auto":
         return torch.device(able[0] if heavy and able else "cpu")
     if name not in ("cpu", *able):
         raise ElsewiseError(
-            f"--device {name} has no double precision, which this fit trains in. Use --device cpu."
+            f"`device='{name}'` has no double precision, which this fit trains in. Use cpu."
         )
     return torch.device(name)
 
@@ -29,4 +29,4 @@ def has_bfloat16(device: torch.device) -> bool:
     """Say whether the hardware multiplies in bfloat16. Emulating it is several times slower."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()  # noqa: SLF001

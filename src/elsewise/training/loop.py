@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -54,29 +54,35 @@ class Trainer:
     deadline: float = math.inf
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
     progress: Progress = lambda stage, done, total: None
-    cut_short: bool = False
+    # Its own deadline has stopped it.
+    late: bool = False
+    _branches: list["Trainer"] = field(default_factory=list)
+
+    @property
+    def cut_short(self) -> bool:
+        """Whether the cap left any training undone, here or in a trainer made from this one."""
+        return self.late or any(branch.cut_short for branch in self._branches)
 
     def out_of_time(self) -> bool:
-        if self.deadline == math.inf:
-            return self.cut_short
-        self.cut_short = self.cut_short or process_group().anyone(time.monotonic() >= self.deadline)
-        return self.cut_short
+        if self.deadline < math.inf:
+            self.late = self.late or process_group().anyone(time.monotonic() >= self.deadline)
+        return self.late
 
     def sooner(self, share: float) -> "Trainer":
         """Return a trainer with the same checkpoint, and this share of the time that is left."""
         now = time.monotonic()
-        return replace(self, deadline=now + share * (self.deadline - now))
+        return self._branch(deadline=now + share * (self.deadline - now))
 
-    def after(self, early: "Trainer") -> "Trainer":
-        """What is built on an unfinished stage is not kept: resuming will change that stage."""
-        return replace(self, checkpoint=Checkpoint()) if early.cut_short else self
+    def onward(self) -> "Trainer":
+        """Return the trainer of what is built on all that came before.
 
-    def pause_if_late(self) -> tuple[str, ...]:
-        """If the deadline cut training short, leave a checkpoint and return a warning."""
-        if not self.cut_short:
-            return ()
-        self.checkpoint.write()
-        return ("Training stopped at the --minutes cap. --resume goes on from there.",)
+        If any of that is unfinished, nothing more is checkpointed: resuming will change it.
+        """
+        return self._branch(checkpoint=Checkpoint()) if self.cut_short else self
+
+    def _branch(self, **changes: Any) -> "Trainer":
+        self._branches.append(replace(self, _branches=[], **changes))
+        return self._branches[-1]
 
     def train(
         self,

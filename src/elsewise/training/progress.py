@@ -3,7 +3,8 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -32,8 +33,22 @@ class TimeLeft:
         return f"{stage}: {done / total:.0%}, about {left} left"
 
 
+_shown: ContextVar[Progress | None] = ContextVar("progress", default=None)
+
+
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
+    """Work within other work shares its bar."""
+    with nullcontext(outer) if (outer := _shown.get()) else _new_bar() as progress:
+        token = _shown.set(progress)
+        try:
+            yield progress
+        finally:
+            _shown.reset(token)
+
+
+@contextmanager
+def _new_bar() -> Iterator[Progress]:
     estimate, said = TimeLeft(), time.monotonic()
 
     def line(stage: str, done: int, total: int) -> None:
@@ -52,9 +67,10 @@ def progress_bar() -> Iterator[Progress]:
 
     columns = rich.progress.BarColumn(), rich.progress.TextColumn("{task.description}")
     with rich.progress.Progress(*columns, console=console, transient=True) as bar:
-        task = bar.add_task("")
+        task = bar.add_task("", visible=False)
         yield lambda stage, done, total: bar.update(
             task,
+            visible=True,
             description=estimate(stage, done, total, time.monotonic()),
             completed=done,
             total=total,

@@ -1,4 +1,4 @@
-"""Held-out rows, and the windows of recordings that rollouts are trained and judged on."""
+"""The windows of recordings that rollouts are trained and judged on."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,8 +10,6 @@ from torch import Tensor
 
 from elsewise.core.channels import Series
 
-_HELD_OUT = 5  # one part in this many
-_BLOCK = 1000
 _FEW_WINDOWS = 8
 
 
@@ -67,15 +65,7 @@ class Split:
     held: Bool[np.ndarray, " row"]
 
     @classmethod
-    def of(
-        cls, series: Series, bounds: Int[np.ndarray, " episode_and_one"], max_lag: int
-    ) -> "Split":
-        usable = np.zeros(len(series.values), dtype=bool)
-        usable[series.rows_after(max_lag)] = True
-        return cls.holding(series, max_lag, hold_out(usable, bounds))
-
-    @classmethod
-    def holding(cls, series: Series, max_lag: int, held: Bool[np.ndarray, " row"]) -> "Split":
+    def of(cls, series: Series, max_lag: int, held: Bool[np.ndarray, " row"]) -> "Split":
         training, held_out, everything = (
             Windows.of(series, max_lag, within) for within in (~held, held, held | True)
         )
@@ -91,16 +81,3 @@ class Split:
         if share < 0.05:
             return measure(self.held_out)
         return (1 - share) * measure(self.held_out) + share * measure(self.training)
-
-
-def hold_out(
-    usable: Bool[np.ndarray, " row"], bounds: Int[np.ndarray, " episode_and_one"]
-) -> Bool[np.ndarray, " row"]:
-    """Hold out a fifth of the rows: whole episodes if there are enough, else spaced blocks."""
-    lengths = np.diff(bounds)
-    held = np.repeat(np.arange(len(lengths)) % _HELD_OUT == _HELD_OUT // 2, lengths)
-    if len(lengths) >= _HELD_OUT and 0.08 < held[usable].mean() < 0.35:
-        return held
-    cycles = int(np.clip(usable.sum() // _BLOCK, 1, 8))
-    position = np.cumsum(usable) / (usable.sum() + 1)
-    return (position * cycles * _HELD_OUT).astype(int) % _HELD_OUT == _HELD_OUT // 2

@@ -46,18 +46,18 @@ class ContextBelief(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ContextFilter:
-    response: ContextLikelihood
+    likelihood: ContextLikelihood
     # The directions of the response's context that are kept, the surest first.
     axes: Float[Tensor, "offered context"]
     drift: Drift | None = None
 
     def factors(self, steps: Steps) -> Factors:
-        precision, information = self.response(steps).factors()
+        precision, information = self.likelihood(steps).factors()
         return Factors(self.axes.T @ precision @ self.axes, information @ self.axes)
 
     def reward(self, steps: Steps, context: Float[Tensor, "*row context"]) -> Float[Tensor, "*row"]:
         """Return the reward that these steps should earn. Their own is not read."""
-        miss, _, slopes = self.response(steps._replace(reward=0 * steps.change[..., :1]))
+        miss, _, slopes = self.likelihood(steps._replace(reward=0 * steps.change[..., :1]))
         return (slopes[..., -1, :] @ self.axes * context).sum(dim=-1) - miss[..., -1]
 
     def track(self, steps: Steps, complete: Bool[np.ndarray, " row"]) -> FactorSums:
@@ -93,14 +93,14 @@ def learn_filter(
     """`runs` gives each row the limits of its episode. `budget` is the planner's own steps."""
     features, controls, states, rewards = (part.shape[1] for part in steps)
     with seeded(trainer.seed):
-        response = ContextLikelihood((features, controls, states, rewards), n_context, units)
-        response.to(trainer.device)
+        likelihood = ContextLikelihood((features, controls, states, rewards), n_context, units)
+        likelihood.to(trainer.device)
         stage = PredictiveLikelihoodStage(
-            response, steps, complete, runs, held, int(_RESPONSE_SHARE * budget)
+            likelihood, steps, complete, runs, held, int(_RESPONSE_SHARE * budget)
         )
     trainer.train(stage, LayerSoap)
     context_filter = ContextFilter(
-        response.requires_grad_(False), torch.eye(n_context, device=trainer.device)
+        likelihood.requires_grad_(False), torch.eye(n_context, device=trainer.device)
     )
     sample = np.random.default_rng(0).choice(np.flatnonzero(stage.training), _CHUNK)
     sureness, axes = torch.linalg.eigh(

@@ -23,7 +23,7 @@ class PredictiveLikelihoodStage:
 
     def __init__(
         self,
-        response: ContextLikelihood,
+        likelihood: ContextLikelihood,
         rows: Steps,
         complete: Bool[np.ndarray, " row"],
         runs: Int[np.ndarray, "row 2"],
@@ -31,7 +31,7 @@ class PredictiveLikelihoodStage:
         steps: int,
     ) -> None:
         """`runs` gives each row the limits of its episode."""
-        self.response, self.rows, self.runs, self.steps = response, rows, runs, steps
+        self.likelihood, self.rows, self.runs, self.steps = likelihood, rows, runs, steps
         self.training, self.held_out = complete & ~held, complete & held
         # In neighbouring rows the network makes like errors, which would pass for a context.
         self.gap = int(np.clip(np.median(np.diff(runs)) // (2 * _ROWS), 1, _WIDEST_GAP))
@@ -39,9 +39,9 @@ class PredictiveLikelihoodStage:
         # betray it. This network takes that up, and is then dropped: another agent's would not.
         inputs = rows.features.shape[1] + rows.action.shape[1]
         self.hint: nn.Module = nn.Identity()
-        if response.n_context:
-            self.hint = perceptron(inputs, 64, 2 * response.n_context).to(rows.action)
-        self.parameters: dict[str, Tensor] = dict(response.named_parameters())
+        if likelihood.n_context:
+            self.hint = perceptron(inputs, 64, 2 * likelihood.n_context).to(rows.action)
+        self.parameters: dict[str, Tensor] = dict(likelihood.named_parameters())
         self.parameters |= dict(self.hint.named_parameters("hint"))
 
     def loss(self, rng: np.random.Generator) -> Tensor:
@@ -55,7 +55,7 @@ class PredictiveLikelihoodStage:
     ) -> Tensor:
         """Score each number by itself. Scored jointly, a context would serve as shared noise."""
         steps, counts = self._draw(usable, blocks, rng)
-        expected, keeps = self.response(steps), PERSISTENCE**self.gap
+        expected, keeps = self.likelihood(steps), PERSISTENCE**self.gap
         (precision, information), (miss, noise, slopes) = expected.factors(), expected
         factors = Factors(precision * counts[..., None, None], information * counts[..., None])
         belief = _from_afar(*_predicted(factors, keeps), keeps, rng)

@@ -80,7 +80,7 @@ class PlanNetworks(nn.Module):
 
         `return_quantile` is the share of the logs' stretches from here that the plan outdoes.
         """
-        told = (4 * return_quantile[:, None] - 2) * bool(self.settings.ambition)
+        told = (4 * return_quantile[:, None] - 2) * bool(self.settings.target_quantile)
         summary, mean = self.trunk(torch.cat([self.inputs(situation), told], dim=1)).tensor_split(
             [self.settings.width], dim=1
         )

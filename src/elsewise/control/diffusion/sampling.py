@@ -34,7 +34,7 @@ def sample(
         policy.context_filter,
         policy.networks.settings,
     )
-    return_quantile = torch.full((len(white),), policy.aim)
+    return_quantile = torch.full((len(white),), policy.target_value)
     phases = np.linspace(1, last_phase(settings), settings.passes + 1)
     levels = [levels_at(torch.full((len(white),), phase), settings) for phase in phases]
     sketch = networks.sketch(situation, return_quantile)

@@ -124,7 +124,7 @@ class PlanStage(_Stage):
     def _draw(
         self, held_out: bool, count: int, rng: np.random.Generator
     ) -> tuple[Rows, Situation, Tensor]:
-        if not self.settings.ambition:
+        if not self.settings.target_quantile:
             return self.batches.draw(held_out, count, rng)
         rows, situation, outcome = self.batches.draw(held_out, _SIFTED * count, rng)
         return_quantile = self.return_quantiles(rows, situation, outcome)

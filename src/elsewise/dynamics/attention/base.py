@@ -34,7 +34,7 @@ class Transitions:
 
 @dataclass(frozen=True, eq=False)
 class LinearBase:
-    """change = law @ inputs + law_bias + follows @ (unit * response)
+    """change = coefficients @ inputs + intercept + follows @ (unit * response)
 
     Only *free* states have a response. The others follow exactly, as a position may its velocity.
     """
@@ -47,8 +47,8 @@ class LinearBase:
     lag: Int[Tensor, " input"]
     # Past the recorded range the heads level off, and only the linear parts go on.
     bounds: Float[Tensor, "2 input 1"]
-    law: Float[Tensor, "state input"]
-    law_bias: Float[Tensor, " state"]
+    coefficients: Float[Tensor, "state input"]
+    intercept: Float[Tensor, " state"]
     free: Int[Tensor, " free"]
     unit: Float[Tensor, " free"]
     follows: Float[Tensor, "state free"]
@@ -67,20 +67,24 @@ class LinearBase:
         for first in range(0, len(rows), _CHUNK):
             chunk = rows[first : first + _CHUNK]
             seen = self.inputs(_windows(series, chunk, self.max_lag))
-            left = torch.as_tensor(_changes(series, chunk)) - seen @ self.law.T - self.law_bias
+            left = (
+                torch.as_tensor(_changes(series, chunk))
+                - seen @ self.coefficients.T
+                - self.intercept
+            )
             inputs[:, chunk] = seen.T.clamp(-_FAR, _FAR).float()
             responses[:, chunk] = (left[:, self.free] / self.unit).T.clamp(-_FAR, _FAR).float()
         return Transitions(inputs, responses, np.isin(np.arange(n_rows), rows))
 
 
-def fit_frame(
+def fit_base(
     series: Series,
     rows: Int[np.ndarray, " sample"],
     lags: Sequence[tuple[int, int]],
     objects: Objects,
     forbidden: Bool[np.ndarray, "variable state"],
 ) -> LinearBase:
-    """Fit a frame that reads each (variable, lag) of `lags`."""
+    """Fit a base that reads each (variable, lag) of `lags`."""
     scaling, n_states = series.scaling, series.scaling.n_states
     taps, cause, lag = _taps(scaling, lags)
     rows = np.intersect1d(rows, series.rows_after(int(lag.max())))
@@ -94,7 +98,9 @@ def fit_frame(
     size = _pooled(seen.std(axis=0), scaling.scale[cause], kinds).clip(1e-9)
     seen = (seen - centre) / size
 
-    law, follows, free, unit = _fit_law(seen, _changes(series, rows), ~forbidden[cause])
+    coefficients, follows, free, unit = _fit_coefficients(
+        seen, _changes(series, rows), ~forbidden[cause]
+    )
     unit = _pooled(unit, scaling.scale[free], _kinds(free, 0 * free, objects))
     margin = _MARGIN * np.ptp(seen, axis=0)
     arrays = {
@@ -103,8 +109,8 @@ def fit_frame(
         "cause": cause,
         "lag": lag,
         "bounds": np.stack([seen.min(axis=0) - margin, seen.max(axis=0) + margin])[..., None],
-        "law": law[:, :-1],
-        "law_bias": law[:, -1],
+        "coefficients": coefficients[:, :-1],
+        "intercept": coefficients[:, -1],
         "free": free,
         "unit": unit,
         "follows": follows[:n_states],
@@ -138,16 +144,16 @@ def _pooled(values: np.ndarray, scale: np.ndarray, kinds: np.ndarray) -> np.ndar
     return np.bincount(kinds, values * scale)[kinds] / np.bincount(kinds)[kinds] / scale
 
 
-def _fit_law(
+def _fit_coefficients(
     seen: Float[np.ndarray, "sample input"],
     changes: Float[np.ndarray, "sample state"],
     allowed: Bool[np.ndarray, "input state"],
 ) -> tuple[np.ndarray, ...]:
-    """Return the law with its bias last, `follows`, the free states, and their units."""
+    """Return the coefficients, intercept last; `follows`; the free states; and their units."""
     n_inputs, n_states = allowed.shape
     table = np.hstack([seen, changes])
     mean, moments = table.mean(axis=0), np.atleast_2d(np.cov(table.T, ddof=0))
-    law, follows = np.zeros((n_states, n_inputs + 1)), np.zeros((n_states, n_states))
+    coefficients, follows = np.zeros((n_states, n_inputs + 1)), np.zeros((n_states, n_states))
     units: dict[int, float] = {}
     # The roughest first, so that a position follows its velocity and not the reverse.
     for state in np.argsort(-changes.std(axis=0), kind="stable").tolist():
@@ -161,11 +167,11 @@ def _fit_law(
                 weights = joint
             else:
                 units[state], follows[state, state] = error**0.5, 1
-        law[state] = np.append(weights[:n_inputs], mean[target] - weights @ mean)
-        law[state] += weights[n_inputs:] @ law
+        coefficients[state] = np.append(weights[:n_inputs], mean[target] - weights @ mean)
+        coefficients[state] += weights[n_inputs:] @ coefficients
         follows[state] += weights[n_inputs:]
     free = np.array(sorted(units), dtype=int)
-    return law, follows[:, free], free, np.array([units[state] for state in free])
+    return coefficients, follows[:, free], free, np.array([units[state] for state in free])
 
 
 def _forward(

@@ -8,6 +8,7 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
+from elsewise.core.channels import Scaling
 from elsewise.core.dynamics import FAR
 from elsewise.dynamics.attention.base import LinearBase
 from elsewise.dynamics.attention.heads import Heads, Messages
@@ -30,8 +31,16 @@ class SparseAttention:
     variants: int = 49
 
     @property
+    def scaling(self) -> Scaling:
+        return self.base.scaling
+
+    @property
+    def feedthrough(self) -> bool:
+        return bool((self.base.lag == 0).any())
+
+    @property
     def warmup(self) -> int:
-        turning = any(v.turn_rate is not None for v in self.base.scaling.variables)
+        turning = any(v.turn_rate is not None for v in self.scaling.variables)
         return self.base.max_lag + turning
 
     @property
@@ -57,6 +66,16 @@ class SparseAttention:
         scale = messages.variance.T.sqrt() * self.base.unit
         return rows[:, 1:], AttentionPrediction(state + change, scale)
 
+    def with_control(self, carry: Tensor, control: Float[Tensor, "batch control"]) -> Tensor:
+        latest = torch.cat([carry[:, -1, : self.scaling.n_states], control], dim=1)
+        return torch.cat([carry[:, :-1], latest[:, None]], dim=1)
+
+    def flatten(self, carry: Tensor) -> Float[Tensor, "batch carry"]:
+        return carry.flatten(1)
+
+    def unflatten(self, vector: Float[Tensor, "batch carry"], like: Tensor) -> Tensor:
+        return vector.reshape(like.shape)
+
     def settle(
         self,
         prediction: AttentionPrediction,
@@ -67,7 +86,7 @@ class SparseAttention:
         if noise is not None:
             own = _rescaled(noise[:, self.base.free], self._usual_scale, prediction.scale)
             state = state + noise.index_fill(1, self.base.free, 0) + own @ self.base.follows.T
-        far = torch.where(torch.as_tensor(self.base.scaling.carried), torch.inf, FAR)
+        far = torch.where(torch.as_tensor(self.scaling.carried), torch.inf, FAR)
         state = state.clamp(-far, far)
         return state if forced is None else torch.where(forced.isnan(), state, forced)
 
@@ -99,7 +118,7 @@ class SparseAttention:
     def open_edges(self, messages: Messages) -> Bool[Tensor, "batch variable_and_cause state"]:
         base = self.base
         edges = self.heads.edges(messages).float() @ (base.follows.T != 0).float()
-        edges[:, : len(base.taps)] += base.law.T != 0
+        edges[:, : len(base.taps)] += base.coefficients.T != 0
         edges = self._by_cause(edges) > 0
         return edges | torch.eye(*edges.shape[1:], dtype=torch.bool)
 
@@ -114,7 +133,7 @@ class SparseAttention:
 
     def _by_cause(self, by_input: Tensor) -> Tensor:
         """Sum over each variable's channels and lags."""
-        n_variables, n_causes = len(self.base.scaling.variables), self.heads.index.shape[1]
+        n_variables, n_causes = len(self.scaling.variables), self.heads.index.shape[1]
         owner = torch.cat([self.base.cause, n_variables + torch.arange(n_causes)])
         total = by_input.new_zeros(len(by_input), n_variables + n_causes, by_input.shape[2])
         return total.index_add_(1, owner, by_input)
@@ -124,7 +143,7 @@ class SparseAttention:
         messages = heads.read(inputs.T.to(heads.first), base.bounds)
         response = heads.respond(messages, heads.link(hidden.T[..., None].to(heads.first)))
         learned = (response.T * base.unit) @ base.follows.T
-        return inputs @ base.law.T + base.law_bias + learned, messages
+        return inputs @ base.coefficients.T + base.intercept + learned, messages
 
     def _given(self, hidden: Tensor | None, state: Tensor) -> Tensor:
         return state.new_zeros(len(state), self.heads.index.shape[1]) if hidden is None else hidden

@@ -25,7 +25,7 @@ def parse_objects(texts: Sequence[str], layout: Layout, scaling: Scaling) -> Obj
     names = layout.variables
     objects = [
         [
-            names.index(match_name(n.strip(), names, "--objects", "the data"))
+            names.index(match_name(n.strip(), names, "`objects`", "the data"))
             for n in text.split(",")
         ]
         for text in texts
@@ -33,15 +33,15 @@ def parse_objects(texts: Sequence[str], layout: Layout, scaling: Scaling) -> Obj
     require_objects(len(objects))
     listed = [variable for group in objects for variable in group]
     if twice := [variable for variable in listed if listed.count(variable) > 1]:
-        raise ElsewiseError(f"--objects names '{names[twice[0]]}' twice. Give it to one object.")
+        raise ElsewiseError(f"`objects` names '{names[twice[0]]}' twice. Give it to one object.")
     for text, group in zip(texts, objects, strict=True):
         if _shape(group, scaling) != _shape(objects[0], scaling):
             raise ElsewiseError(
-                f"--objects '{text}' is not like '{texts[0]}'. List the same quantities in the "
+                f"`objects='{text}'` is not like '{texts[0]}'. List the same quantities in the "
                 "same order for each, and leave out any that never vary."
             )
         if min(group) >= scaling.n_states:
-            raise ElsewiseError(f"--objects '{text}' has only controls. Add the object's states.")
+            raise ElsewiseError(f"`objects='{text}'` has only controls. Add the object's states.")
     return objects
 
 

@@ -10,8 +10,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from elsewise.dynamics.mechanisms.judging import one_step
 from elsewise.dynamics.mechanisms.model import Mechanisms
-from elsewise.dynamics.rollout import one_step
 from elsewise.training.windows import Windows
 
 _ROWS = 4000

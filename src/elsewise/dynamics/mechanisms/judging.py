@@ -2,11 +2,11 @@
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from elsewise.dynamics.mechanisms.model import Mechanisms
-from elsewise.dynamics.rollout import free_run, one_step
+from elsewise.dynamics.rollout import rollout, unroll
 from elsewise.training.process_group import process_group
 from elsewise.training.windows import Split, Windows
 
@@ -34,7 +34,7 @@ def choose_horizon(mechanisms: Mechanisms, split: Split) -> int:
     training, n_states = split.training, mechanisms.scaling.n_states
     longest = min(_LONGEST_HORIZON, training.longest(), split.held_out.longest())
     history, future = training.evenly(longest, JUDGED_WINDOWS)
-    errors = free_run(mechanisms, history, future[..., n_states:]) - future[..., :n_states]
+    errors = rollout(mechanisms, history, future[..., n_states:]).states - future[..., :n_states]
     lost = errors.square().mean(dim=0).quantile(0.25, dim=1) > _LOST
     return min(longest, max(_SHORTEST_HORIZON, int((lost.cumsum(0) == 0).sum())))
 
@@ -55,11 +55,11 @@ def judge(mechanisms: Mechanisms, split: Split, horizon: int) -> float:
         )
         # Opposite draws cancel whatever is linear in the noise.
         noisy = [
-            free_run(mechanisms, history, controls, sign * noise[draw])
+            rollout(mechanisms, history, controls, noise=sign * noise[draw]).states
             for draw in draws
             for sign in (1, -1)
         ]
-        runs = free_run(mechanisms, history, controls), torch.stack(noisy).mean(dim=0)
+        runs = rollout(mechanisms, history, controls).states, torch.stack(noisy).mean(dim=0)
         return torch.stack([log_error(run - actual).mean() for run in runs])
 
     error = split.score(measure, horizon).min() + runaway(mechanisms, split.everything)
@@ -70,9 +70,21 @@ def runaway(mechanisms: Mechanisms, windows: Windows) -> Tensor:
     """Return the log of how far long runs stray beyond where any forecast of the data could be."""
     steps, n_states = min(_LONGEST_HORIZON, windows.longest()), mechanisms.scaling.n_states
     history, future = windows.evenly(steps, JUDGED_WINDOWS // 2)
-    errors = (free_run(mechanisms, history, future[..., n_states:]) - future[..., :n_states])[:, -1]
+    errors = (rollout(mechanisms, history, future[..., n_states:]).states - future[..., :n_states])[
+        :, -1
+    ]
     # Angles count their turns, so their errors have no such bound.
     return (
         (errors.square().mean(dim=0) / _ASTRAY).clamp(min=1).log()
         * ~torch.as_tensor(mechanisms.scaling.carried)
     ).mean()
+
+
+def one_step(
+    mechanisms: Mechanisms, windows: Windows, starts: Int[np.ndarray, " sample"]
+) -> tuple[Float[Tensor, "state feature sample"], Float[Tensor, "sample state"]]:
+    """Return the features and the noise of single steps."""
+    history, future = windows.cut(starts, 1)
+    states, controls = future.tensor_split([mechanisms.scaling.n_states], dim=2)
+    prediction = next(unroll(mechanisms, history, controls)).prediction
+    return prediction.features, mechanisms.abduct(prediction, states[:, 0])

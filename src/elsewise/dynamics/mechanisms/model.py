@@ -74,6 +74,11 @@ class Mechanisms:
     def variants(self) -> int:
         return self.head_shifts.shape[2]
 
+    @property
+    def feedthrough(self) -> bool:
+        places = torch.cat([self.inputs.flatten(), self.clipped, self.squashed]).numpy(force=True)
+        return bool(np.isin(places, np.flatnonzero(self.scaling.owner >= len(self.links))).any())
+
     def tensors(self) -> dict[str, Tensor]:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         return {name: value for name, value in values.items() if isinstance(value, Tensor)}
@@ -147,6 +152,28 @@ class Mechanisms:
             memory = torch.lerp(memory, torch.tanh(outputs[:, 1:]), self.leak)
         prediction = MechanismPrediction(response.T, state * self._carried, features)
         return MechanismCarry(window, newest, memory, carry.head_shift), prediction
+
+    def with_control(
+        self, carry: MechanismCarry, control: Float[Tensor, "batch control"]
+    ) -> MechanismCarry:
+        old = carry.newest
+        new = torch.cat([old[:, : len(self.links)], control], dim=1)
+        # As a difference, so that an angle's channel keeps its change since the row before.
+        shift = (self.scaling.channels(new, old, torch) - self.scaling.channels(old, old, torch)).T
+        window = torch.cat([carry.window[: len(shift)] + shift, carry.window[len(shift) :]])
+        return carry._replace(window=window, newest=new)
+
+    def flatten(self, carry: MechanismCarry) -> Float[Tensor, "batch carry"]:
+        return torch.cat([carry.window.T, carry.newest, carry.memory.flatten(0, 1).T], dim=1)
+
+    def unflatten(
+        self, vector: Float[Tensor, "batch carry"], like: MechanismCarry
+    ) -> MechanismCarry:
+        ends = np.cumsum([len(like.window), like.newest.shape[1]]).tolist()
+        window, newest, memory = vector.tensor_split(ends, dim=1)
+        return MechanismCarry(
+            window.T, newest, memory.T.reshape(like.memory.shape), like.head_shift
+        )
 
     def products(self, window: Tensor) -> Float[Tensor, "state term batch"]:
         if not self.terms.numel():

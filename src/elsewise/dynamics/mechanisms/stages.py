@@ -8,7 +8,7 @@ from torch import Tensor
 from elsewise.dynamics.mechanisms.adjustment import Adjustment
 from elsewise.dynamics.mechanisms.judging import JUDGED_WINDOWS, log_error
 from elsewise.dynamics.mechanisms.model import Mechanisms
-from elsewise.dynamics.rollout import free_run, recorded_noise
+from elsewise.dynamics.rollout import recorded_noise, rollout
 from elsewise.training.process_group import process_group
 from elsewise.training.windows import Split, Windows
 
@@ -69,7 +69,7 @@ class RolloutStage:
         history, future = (x.to(device, torch.float32) for x in windows.cut(starts, self.horizon))
         n_states = mechanisms.scaling.n_states
         if self.horizon == 1:
-            return recorded_noise(mechanisms, history, future, n_states)
+            return recorded_noise(mechanisms, history, future)
         actual = future[..., :n_states]
         forced = None if held is None else torch.where(held.to(device), actual, torch.nan)
-        return free_run(mechanisms, history, future[..., n_states:], forced=forced) - actual
+        return rollout(mechanisms, history, future[..., n_states:], forced=forced).states - actual

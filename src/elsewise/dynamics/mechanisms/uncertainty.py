@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from elsewise.dynamics.mechanisms.judging import ROUNDING
+from elsewise.dynamics.mechanisms.judging import ROUNDING, one_step
 from elsewise.dynamics.mechanisms.model import Mechanisms
-from elsewise.dynamics.rollout import free_run, one_step
+from elsewise.dynamics.rollout import rollout
 from elsewise.training.windows import Windows
 
 _PAIRS = 24
@@ -49,7 +49,7 @@ def _tamed(mechanisms: Mechanisms, windows: Windows) -> Mechanisms:
     history, future = (part.repeat_interleave(variants, dim=0) for part in cut)
     variant = torch.arange(variants).repeat(len(cut[0]))
     for _ in range(_SHRINKINGS):
-        runs = free_run(mechanisms, history, future[..., n_states:], variant=variant)
+        runs = rollout(mechanisms, history, future[..., n_states:], variant=variant).states
         errors = (runs - future[..., :n_states]).square().mean(dim=1).view(-1, variants, n_states)
         errors = errors.mean(dim=0) + ROUNDING
         wild = ~(errors < _WILD * errors[0]).all(dim=1)

@@ -12,6 +12,7 @@ from torch import Tensor
 from elsewise.core.channels import Scaling
 from elsewise.core.keypoints import PRESENCE, Keypoints
 from elsewise.dynamics.objects.network import RECENT, Cody, LiftedState, Points, ever_seen
+from elsewise.dynamics.objects.static import StaticObjectClassifier
 
 # A step this many usual ones off course is not motion: the keypoint was put there.
 _LEAP = 5.0
@@ -76,9 +77,15 @@ class ObjectDynamics:
 
     network: Cody
     units: KeypointScaling
-    warmup: int = RECENT + 1
-    history: int = RECENT + 1
-    variants: int = 1
+    # Learned from paired runs, for the what-if from another first frame.
+    static: StaticObjectClassifier | None = None
+
+    warmup = history = RECENT + 1
+    variants, feedthrough = 1, False
+
+    @property
+    def scaling(self) -> Scaling:
+        return self.units.scaling
 
     def start(
         self,
@@ -105,6 +112,20 @@ class ObjectDynamics:
         return ObjectCarry(following, expected, control.float()), ObjectPrediction(
             self.units.states(expected), shaken
         )
+
+    def with_control(
+        self, carry: ObjectCarry, control: Float[Tensor, "batch control"]
+    ) -> ObjectCarry:
+        return carry._replace(control=control.float())
+
+    def flatten(self, carry: ObjectCarry) -> Float[Tensor, "batch carry"]:
+        return torch.cat([part.flatten(1) for part in (*carry.carry, *carry[1:])], dim=1)
+
+    def unflatten(self, vector: Float[Tensor, "batch carry"], like: ObjectCarry) -> ObjectCarry:
+        shapes = [part.shape for part in (*like.carry, *like[1:])]
+        pieces = vector.float().split([shape[1:].numel() for shape in shapes], dim=1)
+        *lifted, expected, control = map(Tensor.reshape, pieces, shapes)
+        return ObjectCarry(LiftedState(*lifted), expected, control)
 
     def settle(
         self,
@@ -152,10 +173,10 @@ class ObjectDynamics:
         self, running: ObjectCarry, state: Tensor, hidden: Tensor | None
     ) -> tuple[LiftedState, Tensor]:
         network, (carry, expected, control) = self.network, running
-        surprise = self.units.points(state) - expected
-        jolt = surprise[..., :PRESENCE] / (network.radius * network.speed)
+        innovation = self.units.points(state) - expected
+        jolt = innovation[..., :PRESENCE] / (network.radius * network.speed)
         jolt = jolt * ((jolt.norm(dim=2, keepdim=True) < _LEAP) & ever_seen(expected))
-        carry = carry._replace(points=carry.points + surprise, velocity=carry.velocity + jolt)
+        carry = carry._replace(points=carry.points + innovation, velocity=carry.velocity + jolt)
         steady = self.units.confounders(self._given(hidden, state))[..., :-2]
         return network.step(carry, steady, control)
 

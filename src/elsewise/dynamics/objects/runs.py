@@ -9,6 +9,7 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
+from elsewise.core.episodes import Episodes
 from elsewise.core.keypoints import PRESENCE
 from elsewise.dynamics.objects.guide import FactualTrack
 from elsewise.dynamics.objects.network import RECENT, Cody, Steady, Tracks
@@ -154,3 +155,11 @@ def as_recent(launch: Float[Tensor, "batch keypoint 2"], points: Tensor) -> Trac
         [launch * (points[..., PRESENCE, None] > 0), 0 * points[..., PRESENCE:]], dim=2
     )
     return step[:, None].expand(-1, RECENT, -1, -1)
+
+
+def stretches(episodes: Episodes, within: Bool[np.ndarray, " row"]) -> Spans:
+    """Return the unbroken runs of complete rows that are long enough to learn from."""
+    inside = within & (episodes.run_lengths > 0)
+    goes_on = np.append(inside[:-1] & inside[1:] & (episodes.run_lengths[1:] > 1), False)
+    first, last = np.flatnonzero(inside & ~np.roll(goes_on, 1)), np.flatnonzero(inside & ~goes_on)
+    return np.stack([first, last + 1], axis=1)[last + 1 - first >= LEAST_ROWS]

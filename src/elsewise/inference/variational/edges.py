@@ -28,7 +28,7 @@ _ROUNDING = 1e-3
 
 def attention_graph(
     dynamics: SparseAttention,
-    inference: VariationalPosterior,
+    posterior: VariationalPosterior,
     held_out: Windows,
     knowledge: Knowledge,
     rate: float,
@@ -36,7 +36,7 @@ def attention_graph(
     """Size each edge by holding its cause at its mean on held-out rows. Hidden causes come last."""
     starts, n_states = held_out.starts(1, _TESTED_ROWS), dynamics.base.scaling.n_states
     rows = torch.cat(held_out.cut(starts, 1), dim=1)
-    hidden = next(inference.smoothed(starts - 1, 1))[:, 0]
+    hidden = next(posterior.smoothed(starts - 1, 1))[:, 0]
     both = torch.cat([rows, hidden[:, None].expand(-1, rows.shape[1], -1)], dim=2)
 
     def errors(table: Tensor) -> Float[np.ndarray, "sample state"]:
@@ -89,23 +89,23 @@ def attention_graph(
 
 
 def describe_causes(
-    dynamics: SparseAttention, inference: VariationalPosterior
+    dynamics: SparseAttention, posterior: VariationalPosterior
 ) -> tuple[Cause, ...]:
     """Run the graphical criterion on the local graphs of recorded rows."""
-    rows = np.flatnonzero(inference.transitions.usable)
-    inputs = inference.transitions.inputs[:, rows[:: int(np.ceil(len(rows) / _JUDGED_ROWS))]]
+    rows = np.flatnonzero(posterior.transitions.usable)
+    inputs = posterior.transitions.inputs[:, rows[:: int(np.ceil(len(rows) / _JUDGED_ROWS))]]
     first, heads = len(dynamics.base.scaling.variables), dynamics.heads
     is_open = [
         dynamics.open_edges(heads.read(chunk.to(heads.first), dynamics.base.bounds))[:, first:]
         for chunk in inputs.split(CHUNK_ROWS, dim=1)
     ]
-    shown = np.unique(inference.episode[rows])
-    beliefs = [(inference.parameters, shown), (inference.context, rows - 1)]
+    shown = np.unique(posterior.episode[rows])
+    beliefs = [(posterior.parameters, shown), (posterior.context, rows - 1)]
     means = [x for belief, known in beliefs for x in belief.mean[known].T]
-    doubts = [x for belief, known in beliefs for x in belief.deviation[known].T]
-    names = hidden_names(inference.prior.n_parameters, inference.n_context)
+    doubts = [x for belief, known in beliefs for x in belief.std[known].T]
+    names = hidden_names(posterior.prior.n_parameters, posterior.n_context)
     # Parameters stay and context drifts, which tells the two kinds apart whatever the graph.
-    split = inference.prior.n_parameters
+    split = posterior.prior.n_parameters
     kinds = np.split(torch.cat(is_open).numpy(), [split], axis=1)
     verdicts = [
         replace(
@@ -118,7 +118,7 @@ def describe_causes(
         for verdict in apply_criterion(kind)
     ]
     return tuple(
-        Cause(name=name, low=mean.min(), high=mean.max(), doubt=doubt.median(), **vars(verdict))
+        Cause(name=name, low=mean.min(), high=mean.max(), std=doubt.median(), **vars(verdict))
         for name, mean, doubt, verdict in zip(names, means, doubts, verdicts, strict=True)
     )
 

@@ -1,17 +1,16 @@
 """The hidden causes of recordings: from all their rows, or from the rows so far."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count, repeat
-from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from torch import Tensor
 
 from elsewise.core.channels import Series
+from elsewise.core.estimator import Bounds, Gaussian, Paths, Posterior, Rows, certain
 from elsewise.dynamics.attention.base import LinearBase
 from elsewise.dynamics.attention.heads import Heads
 from elsewise.inference.variational.blocks import Blocks, Spans
@@ -24,10 +23,6 @@ _BLOCK_ROWS = 64
 # Online, the parameters are inferred again each time the episode has grown by this factor.
 _GROWTH = 1.4
 
-Rows = Int[np.ndarray, " case"]
-# One value for each step, from the row before the first predicted one.
-Paths = Iterator[Float[Tensor, "case run cause"]]
-
 
 @dataclass(frozen=True, eq=False)
 class VariationalEstimator:
@@ -38,62 +33,20 @@ class VariationalEstimator:
     prior: Prior
     drift: Drift | None
 
-    def infer(
-        self, series: Series, bounds: Int[np.ndarray, " episode_and_one"]
-    ) -> "VariationalPosterior":
+    def infer(self, series: Series, bounds: Bounds) -> "VariationalPosterior":
         return VariationalPosterior(self, series, bounds)
 
 
-class Gaussian(NamedTuple):
-    mean: Float[Tensor, "item cause"]
-    # Deviations are `root @ white`.
-    root: Float[Tensor, "item cause cause"]
-
-    @property
-    def deviation(self) -> Float[Tensor, "item cause"]:
-        return self.root.norm(dim=2)
-
-    def draws(self, items: np.ndarray | slice, white: Float[Tensor, "run cause"]) -> Tensor:
-        return self.mean[items, None] + white @ self.root[items].mT
-
-
-class Posterior(Protocol):
-    """What queries ask of the hidden causes of recordings."""
-
-    spans: Spans
-    episode: Int[np.ndarray, " row"]
-
-    @property
-    def parameters(self) -> Gaussian: ...
-
-    def smoothed(self, last: Rows, runs: int) -> Paths: ...
-
-    def predicted(self, last: Rows, runs: int) -> Paths: ...
-
-
-class Estimator(Protocol):
-    def infer(self, series: Series, bounds: Int[np.ndarray, " episode_and_one"]) -> Posterior: ...
-
-
-class VariationalPosterior:
-    """Rows count through all episodes. A row's context is the one that moves the next row."""
-
-    def __init__(
-        self,
-        encoder: VariationalEstimator,
-        series: Series,
-        bounds: Int[np.ndarray, " episode_and_one"],
-    ) -> None:
-        self.base, self.prior, self.drift = encoder.base, encoder.prior, encoder.drift
-        self.heads = encoder.heads
-        self.transitions = encoder.base.transitions(series)
-        self.spans = np.stack([bounds[:-1], bounds[1:]], axis=1)
-        self.episode = np.repeat(np.arange(len(self.spans)), np.diff(bounds))
+class VariationalPosterior(Posterior):
+    def __init__(self, estimator: VariationalEstimator, series: Series, bounds: Bounds) -> None:
+        super().__init__(bounds)
+        self.base, self.prior, self.drift = estimator.base, estimator.prior, estimator.drift
+        self.heads = estimator.heads
+        self.transitions = estimator.base.transitions(series)
         self.n_context = self.heads.index.shape[1] - self.prior.n_parameters
 
     @cached_property
     def parameters(self) -> Gaussian:
-        """Each episode's, from all its rows."""
         return self._parameters(self.spans)
 
     @cached_property
@@ -103,16 +56,16 @@ class VariationalPosterior:
 
     @cached_property
     def context(self) -> Gaussian:
-        """Each row's, from the rows around it."""
         if self.drift is None:
-            return _nothing(len(self.episode))
+            return super().context
         stride = self.drift.stride
         first = np.arange(len(self.episode)) + 1 - stride // 2 - stride * (BLOCK // 2)
         return self._estimate(self.track, first, self.spans[self.episode], BLOCK // 2)
 
-    def online_context(self) -> Gaussian:
-        """Return each row's context, from that row and earlier ones."""
-        assert self.drift is not None
+    @cached_property
+    def filtered_context(self) -> Gaussian:
+        if self.drift is None:
+            return self.context
         max_lag, rows = (BLOCK - 1) * self.drift.stride, np.arange(len(self.episode))
         start = self.spans[self.episode, 0]
         ages = np.unique(np.ceil(_GROWTH ** np.arange(60)).astype(int))
@@ -131,7 +84,6 @@ class VariationalPosterior:
         return self._estimate(self._track(pieces, parameters), stop - max_lag, limits, BLOCK - 1)
 
     def smoothed(self, last: Rows, runs: int) -> Paths:
-        """Yield the causes as they were from the rows `last` on. Run 0 is the best estimate."""
         episode, split = self.episode[last], self.prior.n_parameters
         white = _white(np.random.default_rng(0), runs, split + self.n_context)
         parameters = self.parameters.draws(episode, white[:, :split])
@@ -140,7 +92,6 @@ class VariationalPosterior:
             yield torch.cat([parameters, self.context.draws(rows, white[:, split:])], dim=2)
 
     def predicted(self, last: Rows, runs: int) -> Paths:
-        """Yield the causes as the rows up to `last` lead one to expect them."""
         rng, spans = np.random.default_rng(0), self.spans[self.episode[last]]
         spans[:, 1] = last + 1
         belief = self._parameters(spans)
@@ -166,7 +117,7 @@ class VariationalPosterior:
 
     def _parameters(self, spans: Spans) -> Gaussian:
         if not self.prior.n_parameters:
-            return _nothing(len(spans))
+            return certain(np.zeros((len(spans), 0)))
         parts = []
         for blocks in Blocks.of(spans, self.transitions.usable, _BLOCK_ROWS).batches(CHUNK_ROWS):
             residuals = residuals_of(self.heads, self.base, self.transitions, blocks)
@@ -204,7 +155,3 @@ def _white(rng: np.random.Generator, runs: int, size: int) -> Float[Tensor, "run
     half = rng.standard_normal((runs // 2, size))
     half /= np.sqrt(np.mean(half**2, axis=0)) if len(half) else 1
     return torch.as_tensor(np.vstack([np.zeros((1, size)), half, -half])[:runs])
-
-
-def _nothing(items: int) -> Gaussian:
-    return Gaussian(*(torch.zeros(items, *[0] * axes, dtype=torch.float64) for axes in (1, 2)))

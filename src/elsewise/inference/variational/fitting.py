@@ -28,9 +28,9 @@ _FIRST_PERSISTENCE = 0.95
 
 @dataclass(frozen=True, eq=False)
 class LearnedCauses:
-    encoder: VariationalEstimator
+    estimator: VariationalEstimator
     # The heads before the last stage. How far an answer moved since shows the luck of training.
-    earlier: Heads
+    rival: Heads
     objects: Objects
 
 
@@ -67,25 +67,25 @@ def learn_causes(
         prior = axes.turn(weights, data, prior, 1e-3 if done else axes.LEAST_KNOWN, rng)
         if done:
             axes.pin(weights, data, prior)
-        earlier = weights.heads().detached()
+        rival = weights.heads().detached()
         name = f"pruning {done + 1}"
         stage = PruningStage(name, int(share * steps), weights, data, prior, bound, required, price)
         prior, kept = axes.keep_useful(weights, data, stage.run(trainer), n_parameters)
         price = stage.price
-    encoder = _with_drift(weights, data, prior, task, trainer)
-    return LearnedCauses(encoder, earlier.with_causes(kept), task.objects)
+    estimator = _with_drift(weights, data, prior, task, trainer)
+    return LearnedCauses(estimator, rival.with_causes(kept), task.objects)
 
 
 def tune_causes(
-    task: LatentProblem, encoder: VariationalEstimator, trainer: Trainer
+    task: LatentProblem, estimator: VariationalEstimator, trainer: Trainer
 ) -> LearnedCauses:
     """Fine-tune on other recordings. Edges, gates and the causes' meaning are kept."""
-    data, weights = task.data(encoder.base), Weights.of(encoder.heads)
+    data, weights = task.data(estimator.base), Weights.of(estimator.heads)
     steps = int(_PRUNING_SHARES[0] * _steps(task))
-    prior = TuningStage("hidden causes", steps, weights, data, encoder.prior).run(trainer)
-    axes.realign(weights, data, prior, encoder.heads)
+    prior = TuningStage("hidden causes", steps, weights, data, estimator.prior).run(trainer)
+    axes.realign(weights, data, prior, estimator.heads)
     return LearnedCauses(
-        _with_drift(weights, data, prior, task, trainer), encoder.heads, task.objects
+        _with_drift(weights, data, prior, task, trainer), estimator.heads, task.objects
     )
 
 
@@ -93,17 +93,17 @@ def _with_drift(
     weights: Weights, data: TransitionBlocks, prior: Prior, task: LatentProblem, trainer: Trainer
 ) -> VariationalEstimator:
     heads = weights.heads().detached()
-    encoder = VariationalEstimator(data.base, heads, prior, None)
+    estimator = VariationalEstimator(data.base, heads, prior, None)
     if not (n_context := heads.index.shape[1] - prior.n_parameters):
-        return encoder
-    inference = VariationalPosterior(encoder, task.series, task.bounds)
-    track, usable = inference.track, inference.transitions.usable
+        return estimator
+    posterior = VariationalPosterior(estimator, task.series, task.bounds)
+    track, usable = posterior.track, posterior.transitions.usable
     stride = choose_stride(track.precision[-1] / usable.sum(), prior.persistence)
     drift = new_drift(n_context, prior.persistence, stride, trainer.seed)
-    rows = np.column_stack([np.arange(len(usable)), inference.spans[inference.episode]])
+    rows = np.column_stack([np.arange(len(usable)), posterior.spans[posterior.episode]])
     training, held_out = rows[usable & ~task.held], rows[usable & task.held]
     trainer.train(DriftStage(drift, track, training, held_out, int(_DRIFT_SHARE * _steps(task))))
-    return replace(encoder, drift=drift.requires_grad_(False))
+    return replace(estimator, drift=drift.requires_grad_(False))
 
 
 def _steps(task: LatentProblem) -> int:

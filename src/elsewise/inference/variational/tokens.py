@@ -10,7 +10,7 @@ from torch import Tensor
 from elsewise.core.channels import Series
 from elsewise.core.errors import ElsewiseError
 from elsewise.core.graph import Graph
-from elsewise.dynamics.attention.base import LinearBase, Objects, fit_frame
+from elsewise.dynamics.attention.base import LinearBase, Objects, fit_base
 from elsewise.dynamics.attention.objects import guess_objects
 from elsewise.dynamics.attention.weights import Weights
 from elsewise.dynamics.attention.wiring import wire
@@ -44,7 +44,7 @@ class LatentProblem:
     lags: frozenset[tuple[int, int]] = frozenset()
 
     def data(self, base: LinearBase | None = None) -> TransitionBlocks:
-        base = base or fit_frame(
+        base = base or fit_base(
             self.series,
             np.flatnonzero(~self.held),
             list(self.lags),
@@ -85,7 +85,7 @@ class Trials:
         if not len(task.data().base.free):
             raise ElsewiseError(
                 "Every state follows a linear law exactly, so no hidden cause shows in these "
-                "recordings. Fit them without --parameters and --context."
+                "recordings. Fit them without `parameters` and `context`."
             )
         if not task.objects and not self.trainer.out_of_time():
             task = self._grouped(task)

@@ -61,4 +61,4 @@ def _diffusers_parts(weights: Pretrained) -> dict[str, str]:
 
 def _unsupported(weights: Pretrained, found: str) -> Exception:
     known = ", ".join([*_VITS, *_DIFFUSERS["vae"], *_DIFFUSERS["unet"]])
-    return refusal(weights.source, f"{found}. Give --backbone a model of one of these: {known}.")
+    return refusal(weights.source, f"{found}. Give `backbone` a model of one of these: {known}.")

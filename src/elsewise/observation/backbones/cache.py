@@ -100,7 +100,7 @@ def _compute(backbone: Backbone, clip: Footage, file: FeatureFile) -> Iterator[i
             if not np.abs(rows).max() <= np.finfo(np.float16).max:
                 raise ElsewiseError(
                     f"The backbone '{backbone.spec.name}' gives huge or missing numbers for "
-                    f"{clip.name}. Check its weights, or pick another --backbone."
+                    f"{clip.name}. Check its weights, or pick another `backbone`."
                 )
             append(rows)
             yield len(rows)

@@ -8,8 +8,8 @@ from jaxtyping import Float32
 from pydantic import PositiveInt
 from safetensors.numpy import save
 
-from elsewise.core.episodes import Record
 from elsewise.core.footage import Frames
+from elsewise.core.record import Record
 
 Arrays = dict[str, np.ndarray]
 Rows = Float32[np.ndarray, "frame feature"]
@@ -35,7 +35,7 @@ class BackboneSpec(Record):
 
     @property
     def name(self) -> str:
-        """What --backbone calls it."""
+        """What `backbone` calls it."""
         return (self.source or self.kind) + (f":{self.tap}" if self.tap else "")
 
 

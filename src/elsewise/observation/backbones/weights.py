@@ -61,7 +61,7 @@ class Pretrained:
                     self.source,
                     f"it has no weights in safetensors{f' for its {part}' if part else ''}, and "
                     "pickled ones can run code. If you trust them, convert them with "
-                    "save_pretrained, and give that folder as --backbone.",
+                    "save_pretrained, and give that folder as `backbone`.",
                 )
             files += found
         return files
@@ -93,7 +93,7 @@ class Pretrained:
             raise refusal(
                 self.source,
                 f"its files do not load ({_first_line(error)}). "
-                "Get a fresh copy, or pick another --backbone.",
+                "Get a fresh copy, or pick another `backbone`.",
             ) from error
 
 
@@ -129,7 +129,7 @@ def _download(source: str, revision: str | None, patterns: Iterable[str]) -> Pat
             source,
             f"it is not a folder here, and the Hugging Face hub did not give it "
             f"({_first_line(error)}). Check the name, the network and, for a gated model, your "
-            "login; or download it elsewhere and give its folder as --backbone.",
+            "login; or download it elsewhere and give its folder as `backbone`.",
         ) from error
 
 

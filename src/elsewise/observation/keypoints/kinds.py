@@ -82,12 +82,12 @@ def guess_kinds(frames: Frames, rng: np.random.Generator) -> Guess:
     if np.quantile(inside.mean(axis=(1, 2)), 0.9) > MOST_COVERED:
         raise ElsewiseError(
             "Keypoints need objects that move in one scene, and these frames have little in "
-            "common. Fit one camera position at a time, or use --perception video."
+            "common. Fit one camera position at a time, or use `perception='video'`."
         )
     if inside.sum() < len(frames) / 4:
         raise ElsewiseError(
             "Nothing in these frames moves and stands out from the scene, so there is nothing for "
-            "keypoints to follow. If the objects are tiny, crop the videos or use --large."
+            "keypoints to follow. If the objects are tiny, crop the videos or use `large=True`."
         )
     hues = _hues(frames[inside])
     drawn = rng.choice(hues, 10_000) + rng.normal(0, 0.005, (10_000, hues.shape[1]))

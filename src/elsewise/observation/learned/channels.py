@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Bool, Float
 
-from elsewise.core.episodes import Episodes
+from elsewise.core.episodes import Episodes, Layout
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,12 +18,15 @@ class ChannelScale:
 
     @classmethod
     def of(cls, episodes: Episodes) -> "ChannelScale":
-        values = _unwrapped(episodes)
+        values = _unwrapped(episodes.layout, episodes.values)
         varies = np.nanmax(values, axis=0) > np.nanmin(values, axis=0)
         return cls(np.nanmean(values, axis=0), np.where(varies, np.nanstd(values, axis=0), np.inf))
 
     def features(self, episodes: Episodes) -> "Channels":
-        return Channels((_unwrapped(episodes) - self.centre) / self.spread)
+        return Channels(self.scaled(episodes.layout, episodes.values))
+
+    def scaled(self, layout: Layout, rows: np.ndarray) -> Float[np.ndarray, "row feature"]:
+        return (_unwrapped(layout, rows) - self.centre) / self.spread
 
 
 class Channels:
@@ -43,10 +46,10 @@ class Channels:
         return iter(np.split(self._values, range(size, len(self._values), size)))
 
 
-def _unwrapped(episodes: Episodes) -> Float[np.ndarray, "row feature"]:
+def _unwrapped(layout: Layout, rows: np.ndarray) -> Float[np.ndarray, "row feature"]:
     """Return the state columns, with each angle as its sine and cosine."""
     features = []
-    for column, values in zip(episodes.layout.columns, episodes.values.T, strict=True):
+    for column, values in zip(layout.columns, rows.T, strict=False):
         if column.role == "state" and column.wraps:
             angle = values * 2 * np.pi / (column.wraps[1] - column.wraps[0])
             features += [np.sin(angle), np.cos(angle)]

@@ -7,6 +7,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from elsewise.core.settings import Objective
 from elsewise.observation.learned.algebra import (
     Weights,
     eye,
@@ -18,7 +19,6 @@ from elsewise.observation.learned.algebra import (
 )
 from elsewise.observation.learned.contrast import contrast, new_critic
 from elsewise.observation.learned.directions import SLOW_COMPONENTS, Directions
-from elsewise.observation.learned.identification import Objective
 from elsewise.observation.learned.sample import Sample, Windows
 from elsewise.observation.learned.stage import WindowStage
 from elsewise.observation.learned.transitions import innovations

@@ -6,8 +6,8 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn.functional import cross_entropy, softplus
 
+from elsewise.core.settings import Objective
 from elsewise.observation.learned.algebra import Weights, affine
-from elsewise.observation.learned.identification import Objective
 from elsewise.observation.learned.sample import Sample
 
 _STATISTICS = 3

@@ -8,6 +8,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from elsewise.core.errors import ElsewiseError, counted
+from elsewise.core.settings import Objective
 from elsewise.observation.learned import checks
 from elsewise.observation.learned.algebra import Weights, eye, regress, standard
 from elsewise.observation.learned.chart import (
@@ -22,7 +23,7 @@ from elsewise.observation.learned.chart import (
 )
 from elsewise.observation.learned.directions import Directions, find_directions, telling_features
 from elsewise.observation.learned.encoder import StateEncoder, assemble
-from elsewise.observation.learned.identification import Identification, Objective
+from elsewise.observation.learned.identification import Identification
 from elsewise.observation.learned.sample import Sample
 from elsewise.observation.learned.straightening import between, fit_bend, run_bend, unbent
 from elsewise.observation.learned.unmixing import unmix
@@ -61,7 +62,7 @@ class Alignment:
         least = -(-(states or 1) // (1 + self.still))
         if least > sample.inputs.shape[1]:
             raise ElsewiseError(
-                f"--states {states} is too many: the recordings vary in only "
+                f"`states={states}` is too many: the recordings vary in only "
                 f"{counted(sample.inputs.shape[1], 'independent way')}. Ask for fewer."
             )
         directions = find_directions(sample, max(least, _MOST_SUGGESTED), self.recipe.ridge, rng)

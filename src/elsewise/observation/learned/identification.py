@@ -2,9 +2,11 @@
 
 from typing import Literal
 
-from elsewise.core.episodes import Record
+from elsewise.core.episodes import Layout
+from elsewise.core.record import Record
+from elsewise.core.settings import Objective
+from elsewise.observation.backbones.spec import BackboneSpec
 
-Objective = Literal["tcl", "gcl", "infonce"]
 Standing = Literal["single", "block", "unsteady", "filler"]
 
 _AGREED = 0.9
@@ -56,3 +58,23 @@ class Identification(Record):
         if self.mixed_with(position):
             return "block"
         return "single" if agreement >= _AGREED else "unsteady"
+
+
+class Perception(Record):
+    """How learned states come from frames or channels."""
+
+    kind: Literal["learned"] = "learned"
+    # How recordings are read. Its states are the channels, if any.
+    source: Layout
+    backbone: BackboneSpec | None
+    frame_size: tuple[int, int] | None
+    objective: Objective
+    plain: bool
+    identification: Identification
+
+    @property
+    def need_two_rows(self) -> list[int]:
+        """The positions of the states that an episode's first frame cannot show."""
+        if self.backbone and (self.plain or self.backbone.kind == "flow"):
+            return list(range(len(self.identification.states)))
+        return list(self.identification.rates.values())

@@ -81,7 +81,7 @@ def _without_depth(
     depths = [key for key, feature in known.items() if is_depth(key, feature)]
     if cameras.names is None and depths:
         notes.append(
-            f"Left out because they are depth maps: {listing(depths)}. --camera can use them."
+            f"Left out because they are depth maps: {listing(depths)}. `camera` can use them."
         )
     if cameras.names and not cameras.by_model:
         return list(known)

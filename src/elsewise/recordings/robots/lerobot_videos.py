@@ -120,7 +120,7 @@ class Videos:
                 return video, stretch.rows
             raise ElsewiseError(
                 f"meta/episodes does not say where episode '{stretch.label}' starts in {path}. "
-                "Export the data set again, or use --camera none."
+                "Export the data set again, or use `camera='none'`."
             )
         step = usual_step(np.diff(video.times)) or 0.0
         wanted = (start or 0) + stretch.times
@@ -130,6 +130,6 @@ class Videos:
             raise ElsewiseError(
                 f"{path} is shorter than episode '{stretch.label}': it ends at {end:.5g} s, and "
                 f"the last row needs a frame at {wanted[-1]:.5g} s. If it is cut off, copy it "
-                "again. Otherwise leave the camera out with --camera."
+                "again. Otherwise leave the camera out with `camera`."
             )
         return video, np.searchsorted((video.times[1:] + video.times[:-1]) / 2, wanted)

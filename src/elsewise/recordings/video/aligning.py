@@ -67,7 +67,7 @@ def align(
     if count == frames - 1:
         notes.append("The table has one row fewer than the frames, so its last row is repeated.")
         return rows.values[[*range(count), -1]], clip.times
-    remedy = "give the pictures' rate with --fps" if clock.name else "add a time column in seconds"
+    remedy = "give the pictures' rate with `fps`" if clock.name else "add a time column in seconds"
     raise ElsewiseError(
         f"{clip.path} has {frames:,} frames, but episode '{rows.ids[0]}' has {count:,} rows in the "
         f"table. Give it one row per frame or one row in all, or {remedy}."
@@ -77,7 +77,7 @@ def align(
 def _too_short(rows: Rows, clip: Clip, detail: str) -> ElsewiseError:
     return ElsewiseError(
         f"{clip.path} is shorter than episode '{rows.ids[0]}' in the table: {detail}. "
-        "If it is cut off, copy it again. Otherwise trim the table, or use --camera none."
+        "If it is cut off, copy it again. Otherwise trim the table, or use `camera='none'`."
     )
 
 
@@ -94,7 +94,7 @@ def _shared_times(rows: Rows, clip: Clip, clock: TableClock, notes: list[str]) -
     if not np.isclose(true, [logged, np.diff(rows.times).mean()], rtol=0.05).any():
         notes.append(
             f"The table has one row per frame, but its '{clock.name}' runs at another rate than "
-            "the video, whose rate is used. --fps sets the true one."
+            "the video, whose rate is used. `fps` sets the true one."
         )
     # A camera that stops with the log leaves no gap in its own file.
     relative = np.diff(rows.times) / logged

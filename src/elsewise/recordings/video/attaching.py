@@ -72,7 +72,7 @@ def _with_own_frames(rows: Rows, stack: Stack, unit: float) -> Rows:
     if (mixed := owner != own[rows.episode]).any():
         raise ElsewiseError(
             f"Episode '{rows.ids[rows.episode[mixed.argmax()]]}' has frames from several "
-            "recordings. Name another --episode-column, or use --camera none."
+            "recordings. Name another `episode_column`, or use `camera='none'`."
         )
     origin, chosen = rows.origin - starts[owner], tuple(films[k] for k in own)
     return replace(rows, times=rows.times * unit, origin=origin, films=chosen)
@@ -97,7 +97,7 @@ def _check_matches(
     if lost := [clip for clip in spare if not clip.stray or not matched]:
         raise ElsewiseError(
             f"{stack.name} has no rows for {listing(str(clip.path) for clip in lost)}. Give it an "
-            "episode column that holds the videos' names, or name one with --episode-column."
+            "episode column that holds the videos' names, or name one with `episode_column`."
         )
     if unfilmed and all(clip.stray for clip in clips):
         raise ElsewiseError(

@@ -9,14 +9,14 @@ from elsewise.recordings.video.film import SOLE_CAMERA
 
 @dataclass(frozen=True)
 class CameraChoice:
-    """The cameras that --camera or a fitted model asks for. None asks for all."""
+    """The cameras that `camera` or a fitted model asks for. None asks for all."""
 
     names: tuple[str, ...] | None = None
     by_model: bool = False
 
     @classmethod
     def of(cls, camera: str | Iterable[str] | None) -> "CameraChoice":
-        """Read the value of --camera."""
+        """Read the value of `camera`."""
         items = [camera] if isinstance(camera, str) else camera or ()
         names = tuple(part.strip() for item in items for part in str(item).split(",") if part)
         return cls(() if [name.casefold() for name in names] == ["none"] else names or None)
@@ -68,7 +68,7 @@ def complete_cameras(
         if lacking[camera]:
             raise ElsewiseError(
                 f"{holder} has no video from '{camera}' for episodes {listing(lacking[camera])}. "
-                "Copy those again, or choose with --camera."
+                "Copy those again, or choose with `camera`."
             )
     return chosen
 
@@ -77,4 +77,4 @@ def _spelled(name: str, known: Sequence[str], holder: str) -> str:
     """Let `wrist` stand for `observation.images.wrist`."""
     ends = [camera for camera in known if camera.casefold().endswith(f".{name.casefold()}")]
     short = len(ends) == 1 and name not in known
-    return ends[0] if short else match_name(name, known, "--camera", holder)
+    return ends[0] if short else match_name(name, known, "`camera`", holder)

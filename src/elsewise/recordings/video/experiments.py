@@ -18,7 +18,7 @@ _TRUTH_FILES = ("do_op.txt", "confounders.npy")
 _TRUTH_SUFFIXES = (".txt", ".npy")
 
 
-def twins(ids: Sequence[str]) -> list[tuple[int, int]]:
+def paired(ids: Sequence[str]) -> tuple[tuple[int, int], ...]:
     """Return the positions of each experiment's observed and changed run, `NAME/ab` and `NAME/cd`.
 
     A run without its twin is in no pair.
@@ -27,11 +27,11 @@ def twins(ids: Sequence[str]) -> list[tuple[int, int]]:
     for position, label in enumerate(ids):
         name, _, half = label.rpartition("/")
         places[name, half.casefold()] = position
-    return [
+    return tuple(
         (position, places[name, "cd"])
         for (name, half), position in places.items()
         if half == "ab" and (name, "cd") in places
-    ]
+    )
 
 
 @dataclass(frozen=True)

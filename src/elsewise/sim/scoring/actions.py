@@ -11,7 +11,7 @@ from elsewise.core.errors import ElsewiseError, listing
 from elsewise.core.inputs import Inputs, inputs_of
 from elsewise.core.storage import PathLike
 from elsewise.deltas.scores import calibration_error
-from elsewise.model.actions import ActionModel
+from elsewise.model.actions import ActionModel, classify, name_actions
 from elsewise.sim.worlds.manifest import reading
 
 
@@ -23,15 +23,15 @@ def score_actions(
     from elsewise.recordings.pairs import read_pairs
     from elsewise.sim.worlds.ownership import EDGES, PLACES, UNCHANGED
 
-    pairs, found = read_pairs(folder, labelled=True), model._manifest.training
+    pairs, found = read_pairs(folder, labelled=True), model.fitted.manifest.training
     truth = np.array([label_key(action) for action in pairs.table["action"]])
     if not set(truth) & set(map(label_key, model.actions)):
         raise ElsewiseError(
             f"{pairs.name} shows none of the model's actions: {listing(model.actions)}."
         )
     folder = Path(folder).parent if Path(folder).is_file() else folder
-    _, seen = model._read(pairs)
-    named = model._named(seen.logits)
+    _, seen = classify(model.fitted, pairs)
+    named = name_actions(model.fitted.manifest, seen.logits)
     right = truth == [label_key(action) for action in named["action"]]
     rows = [
         ("accuracy", right.mean(), (truth == label_key(found.commonest)).mean()),

@@ -26,7 +26,7 @@ _SETTLED = 5
 
 def cause_scores(model: WorldModel, truth: Truth, episodes: Episodes) -> tuple[Scores, Partners]:
     """Score a model's hidden causes. A true one that it lacks scores as if nothing were known."""
-    causes, kept = truth.causes, model._manifest.hidden
+    causes, kept = truth.causes, model.fitted.manifest.hidden
     assert causes is not None and kept is not None
     parameters: np.ndarray = np.empty((len(causes.parameter_values), 0))
     if kept.parameters:
@@ -51,7 +51,7 @@ def cause_scores(model: WorldModel, truth: Truth, episodes: Episodes) -> tuple[S
             _context(model, kept.context, truth, episodes, online) for online in (False, True)
         )
         scores |= _context_scores(causes, smoothed, online)
-    if model._manifest.dynamics is not None:
+    if model.fitted.manifest.dynamics is not None:
         errors = {}
         for true in causes.borrowings:
             names, lenders = zip(

@@ -3,6 +3,7 @@
 import warnings
 from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -11,34 +12,48 @@ from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError, ElsewiseWarning, counted, listing
 from elsewise.core.storage import PathLike
 from elsewise.model.actions import ActionModel
-from elsewise.model.keypoint_model import KeypointModel
 from elsewise.model.loading import load_world, opened
-from elsewise.model.results import Result
-from elsewise.model.world import WorldModel
+from elsewise.model.stored import inputs_for
+from elsewise.model.world import WorldModel, read_states
+from elsewise.results.results import Result, check_out, deliver
 from elsewise.sim import metrics
 from elsewise.sim.scoring import causes as cause_scoring
 from elsewise.sim.scoring import states as state_scoring
 from elsewise.sim.scoring.actions import score_actions
 from elsewise.sim.scoring.videos import score_experiments
 from elsewise.sim.worlds import Truth, holds_experiments, read_truth
-from elsewise.storage.codecs import unpack_graph
 
 Row = tuple[str, float, float | None]
 
 
-def score(model: WorldModel | ActionModel | PathLike, folder: PathLike) -> Result:
-    """Score a model against the ground truth in `folder`, beside a trivial baseline."""
-    if isinstance(found := opened(model), ActionModel):
+def score(
+    model: WorldModel | ActionModel | PathLike, folder: PathLike, *, out: PathLike | None = None
+) -> Result:
+    """Score a model against a world's ground truth, beside a trivial baseline.
+
+    Args:
+        model: A world model or a model of actions, or its folder.
+        folder: A folder from simulate, or one with data.csv and truth.csv (cause, effect).
+        out: Write csv, tsv, parquet or json.
+    """
+    found = opened(model)
+    check_out(Result, out, inputs := inputs_for(found, folder))
+    if isinstance(found, ActionModel):
         rows, notes, read = score_actions(found, folder)
-        return _scores(rows, notes)._delivered(found._inputs(folder, read))
+        return deliver(_scores(rows, notes), inputs_for(found, folder, read), out)
     world = load_world(found if isinstance(found, WorldModel) else model)
-    return _score_world(world, folder)._delivered(world._inputs(folder))
+    return deliver(_score_world(world, folder), inputs, out)
 
 
 def _score_world(model: WorldModel, folder: PathLike) -> Result:
-    _check_pairing(isinstance(model, KeypointModel), folder)
-    if isinstance(model, KeypointModel):
-        return score_experiments(model._restager, folder)
+    fitted = model.fitted
+    _check_pairing(fitted.manifest.keypoints is not None, folder)
+    if fitted.manifest.keypoints:
+        from elsewise.queries.keypoint_runs import KeypointPredictor
+
+        tracker: Any = fitted.parts.observation
+        predictor = KeypointPredictor.of(fitted.system()) if fitted.manifest.dynamics else None
+        return score_experiments(tracker, predictor, folder)
     truth = read_truth(folder)
     judge = _score_columns if truth.values is None else _score_learned
     return _scores(*judge(model, truth, folder))
@@ -54,7 +69,7 @@ def _check_pairing(keypoints: bool, folder: PathLike) -> None:
     if paired and not keypoints:
         raise ElsewiseError(
             f"{folder} holds paired experiments, and the model has no keypoints. "
-            "Fit it on such experiments with --perception keypoints."
+            "Fit it on such experiments with `perception='keypoints'`."
         )
     if keypoints and not paired:
         raise ElsewiseError(
@@ -66,10 +81,10 @@ def _check_pairing(keypoints: bool, folder: PathLike) -> None:
 def _score_columns(
     model: WorldModel, truth: Truth, folder: PathLike
 ) -> tuple[list[Row], tuple[str, ...]]:
-    if model._manifest.perception is not None:
+    if model.fitted.manifest.perception is not None:
         raise ElsewiseError(
             f"The model learned its states, but {folder} records them as columns. "
-            "Fit it on recordings of that world without --states."
+            "Fit it on recordings of that world without `states`."
         )
     names = [*model.states, *model.controls]
     if differing := set(names) ^ set(truth.variables) or set(truth.states) - set(model.states):
@@ -82,21 +97,21 @@ def _score_columns(
         if truth.causes is not None:
             more, remarks = _score_causes(model, truth, folder)
             rows, notes = rows + more, notes + remarks
-        if model._manifest.dynamics is not None:
+        if model.fitted.manifest.dynamics is not None:
             rows += _answer_scores(model, truth)
     return rows, tuple(notes)
 
 
 def _score_causes(model: WorldModel, truth: Truth, folder: PathLike) -> tuple[list[Row], list[str]]:
     assert truth.causes is not None
-    if model._manifest.hidden is None:
-        return [], [f"{folder} has hidden causes, and the model none. Try fit --parameters."]
+    if model.fitted.manifest.hidden is None:
+        return [], [f"{folder} has hidden causes, and the model none. Try fit `parameters`."]
     if (count := len(truth.causes.parameter_values)) < cause_scoring.LEAST_EPISODES:
         raise ElsewiseError(
             f"{folder} has {counted(count, 'episode')}, and scoring hidden causes needs "
-            f"{cause_scoring.LEAST_EPISODES}. Simulate more with --episodes."
+            f"{cause_scoring.LEAST_EPISODES}. Simulate more with `episodes`."
         )
-    ours, partners = cause_scoring.cause_scores(model, truth, model._read(truth.data))
+    ours, partners = cause_scoring.cause_scores(model, truth, read_states(model.fitted, truth.data))
     trivial = cause_scoring.trivial_scores(truth)
     pairs = (f"{name} {next(iter(partners[name]), 'none')}" for name in truth.causes.parameters)
     return [(measure, ours[measure], trivial[measure]) for measure in ours], [
@@ -108,24 +123,24 @@ def _score_causes(model: WorldModel, truth: Truth, folder: PathLike) -> tuple[li
 def _score_learned(
     model: WorldModel, truth: Truth, folder: PathLike
 ) -> tuple[list[Row], tuple[str, ...]]:
-    if model._manifest.perception is None:
+    if model.fitted.manifest.perception is None:
         raise ElsewiseError(
             f"{folder} hides its states, and the model learned none. "
-            f"Fit it with --states {len(truth.states)}."
+            f"Fit it with `states={len(truth.states)}`."
         )
     if differing := set(model.controls) ^ set(truth.controls):
         raise _mismatch(differing, truth, folder)
     if len(state_scoring.true_values(truth)) < 2:
         raise ElsewiseError(
             f"{folder} has one episode, and each is scored by a regression on the others. "
-            "Simulate more with --episodes."
+            "Simulate more with `episodes`."
         )
     with warnings.catch_warnings(action="ignore", category=ElsewiseWarning):
         learned = state_scoring.arrange_states(model.encode(truth.data).table, model.states, truth)
         ours = state_scoring.state_scores(truth, learned, model.states, model.graph(all=True).table)
         trivial = state_scoring.trivial_scores(truth, learned)
         rows: list[Row] = [(measure, ours[measure], trivial[measure]) for measure in ours]
-        if model._manifest.dynamics is not None:
+        if model.fitted.manifest.dynamics is not None:
             rows += _forecast_scores(model, truth.data)
             responses = state_scoring.response_scores(model, truth, learned)
             rows += [(measure, value, 0.0) for measure, value in responses.items()]
@@ -148,12 +163,12 @@ def _score_learned(
 def _mismatch(differing: set[str], truth: Truth, folder: PathLike) -> ElsewiseError:
     return ElsewiseError(
         f"The model and {folder} differ in {listing(sorted(differing))}. Fit it on recordings "
-        f"of that world, with --controls '{','.join(truth.controls)}'."
+        f"of that world, with `controls='{','.join(truth.controls)}'`."
     )
 
 
 def _graph_scores(model: WorldModel, truth: Truth) -> list[Row]:
-    graph, names = unpack_graph(model._arrays), [*model.states, *model.controls]
+    graph, names = model.fitted.graph, [*model.states, *model.controls]
     causes, effects = ([names.index(n) for n in part] for part in (truth.variables, truth.states))
     true, everything = truth.adjacency, np.ones_like(truth.adjacency)
 
@@ -174,7 +189,7 @@ def _graph_scores(model: WorldModel, truth: Truth) -> list[Row]:
 
 def _forecast_scores(model: WorldModel, data: Episodes | Path) -> list[Row]:
     check = model.check(data).table
-    scale = model._manifest.scaling.scale[: len(check)]
+    scale = model.fitted.manifest.scaling.scale[: len(check)]
     error, baseline = (
         metrics.rmse(check[c].to_numpy() / scale, 0 * scale) for c in ("error", "baseline_error")
     )
@@ -185,7 +200,7 @@ def _forecast_scores(model: WorldModel, data: Episodes | Path) -> list[Row]:
 
 
 def _answer_scores(model: WorldModel, truth: Truth) -> list[Row]:
-    episodes = model._read(truth.data)
+    episodes = read_states(model.fitted, truth.data)
     rows = _forecast_scores(model, episodes)
     errors = defaultdict(list)
     for true in truth.counterfactuals:

@@ -11,7 +11,7 @@ import numpy as np
 from elsewise.core.errors import ElsewiseError, listing
 from elsewise.core.footage import Footage, Frames
 from elsewise.core.storage import PathLike
-from elsewise.recordings import read, twins
+from elsewise.recordings import read
 from elsewise.sim import metrics
 from elsewise.sim.metrics.pictures import Masks, Scenes
 from elsewise.sim.metrics.tracks import Centres, Places
@@ -44,7 +44,7 @@ def open_cases(folder: PathLike) -> list[VideoCase]:
     experiments, episodes = read_experiments(folder), read(folder)
     filmed = {
         episodes.ids[observed].rpartition("/")[0]: (observed, changed)
-        for observed, changed in twins(episodes.ids)
+        for observed, changed in episodes.pairs
     }
     if lacking := [truth.name for truth in experiments if truth.name not in filmed]:
         raise ElsewiseError(

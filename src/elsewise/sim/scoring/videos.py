@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 from elsewise.core.errors import counted
 from elsewise.core.footage import Frame, Frames
 from elsewise.core.storage import PathLike
-from elsewise.model.results import Result
+from elsewise.results.results import Result
 from elsewise.sim import metrics
 from elsewise.sim.metrics.pictures import Masks
 from elsewise.sim.metrics.tracks import Places
@@ -28,18 +28,17 @@ _BATCH = 64
 _TARGET_FRAME = 49
 
 
-class Restaging(Protocol):
-    """What is asked of a model. A keypoint's numbers start with x and y in [-1, 1] and presence."""
-
-    @property
-    def predicts(self) -> bool: ...
-
-    @property
-    def steady(self) -> int: ...
+class Tracker(Protocol):
+    """A keypoint's numbers start with x and y in [-1, 1], and its presence."""
 
     def track(self, frames: Frames, before: np.ndarray | None = None, /) -> Points: ...
 
-    def render(self, points: Points, source: Frame, /) -> Frames: ...
+    def draw(self, points: Points, scene: Frame, /) -> Frames: ...
+
+
+class Predictor(Protocol):
+    @property
+    def steady(self) -> int: ...
 
     def confounders(self, tracks: list[Points], /) -> PerClip: ...
 
@@ -54,7 +53,7 @@ class _Tracked(NamedTuple):
     changed: Points
 
 
-def score_experiments(model: Restaging, folder: PathLike) -> Result:
+def score_experiments(model: Tracker, predictor: Predictor | None, folder: PathLike) -> Result:
     """Score how a model redraws the runs in `folder`, and how it predicts CD from AB and C."""
     cases = video_cases.open_cases(folder)
     scenes = video_cases.backgrounds(cases)
@@ -66,8 +65,11 @@ def score_experiments(model: Restaging, folder: PathLike) -> Result:
             changed = model.track(frames_of(case.changed), observed[0])
             tracked.append(_Tracked(case, observed, changed))
         partners = _match(tracked)
-        confounders = _confounders(model, tracked) if model.predicts else None
-        outcomes = _outcomes(model, tracked, confounders) if confounders is not None else iter(())
+        confounders = None
+        outcomes: Iterator[dict[str, Points]] = iter(())
+        if predictor:
+            confounders = _confounders(predictor, tracked)
+            outcomes = _outcomes(predictor, tracked, confounders)
         for done, own in enumerate(tracked):
             progress("scoring", done, len(cases))
             frames = frames_of(own.case.changed)
@@ -76,9 +78,9 @@ def score_experiments(model: Restaging, folder: PathLike) -> Result:
             if (guesses := next(outcomes, None)) is not None:
                 predicted.append(_prediction(model, own, partners, frames, masks, guesses))
     rows = mean_rows(redrawn) + prediction_rows(predicted, [case.truth.kind for case in cases])
-    if confounders is not None and model.steady:
-        rows.append(_probe(cases, confounders[..., : model.steady], partners))
-    return Result(as_table(rows), notes=_notes(model, cases, partners))
+    if confounders is not None and predictor and predictor.steady:
+        rows.append(_probe(cases, confounders[..., : predictor.steady], partners))
+    return Result(as_table(rows), notes=_notes(predictor is not None, cases, partners))
 
 
 def _pixels(points: Points, case: VideoCase) -> Places:
@@ -101,13 +103,13 @@ def _match(tracked: Sequence[_Tracked]) -> Partners:
     return metrics.match_keypoints(apart)
 
 
-def _confounders(model: Restaging, tracked: Sequence[_Tracked]) -> PerClip:
+def _confounders(model: Predictor, tracked: Sequence[_Tracked]) -> PerClip:
     batches = (tracked[first : first + _BATCH] for first in range(0, len(tracked), _BATCH))
     return np.concatenate([model.confounders([own.observed for own in part]) for part in batches])
 
 
 def _outcomes(
-    model: Restaging, tracked: Sequence[_Tracked], confounders: PerClip
+    model: Predictor, tracked: Sequence[_Tracked], confounders: PerClip
 ) -> Iterator[dict[str, Points]]:
     """Yield each experiment's prediction, and those from confounders alone: own and lent."""
     counts = np.array([len(own.case.truth.masses) for own in tracked])
@@ -131,21 +133,21 @@ def _outcomes(
 
 
 def _reconstruction(
-    model: Restaging, own: _Tracked, partners: Partners, frames: Frames, masks: Masks
+    model: Tracker, own: _Tracked, partners: Partners, frames: Frames, masks: Masks
 ) -> Scores:
     target = min(_TARGET_FRAME, len(frames) - 1)
     pair = [target // 2, target]
     true = frames[pair]
-    scores = picture_scores(true, model.render(own.changed[pair], true[0]), masks[pair])
+    scores = picture_scores(true, model.draw(own.changed[pair], true[0]), masks[pair])
     scores |= tagged(picture_scores(true, true[[0, 0]], masks[pair]), "copy")
-    whole = picture_scores(frames, model.render(own.changed, frames[0]), masks)
+    whole = picture_scores(frames, model.draw(own.changed, frames[0]), masks)
     scores |= {f"{measure}_from_start": value for measure, value in whole.items()}
     scores |= _placing(own.case, own.changed, partners)
     return {f"reconstruction_{name}": value for name, value in scores.items() if "mse" not in name}
 
 
 def _prediction(
-    model: Restaging,
+    model: Tracker,
     own: _Tracked,
     partners: Partners,
     frames: Frames,
@@ -153,7 +155,7 @@ def _prediction(
     guesses: dict[str, Points],
 ) -> Scores:
     case, true = own.case, own.changed
-    scores = picture_scores(frames, model.render(guesses["own"], frames[0]), masks)
+    scores = picture_scores(frames, model.draw(guesses["own"], frames[0]), masks)
     scores |= video_cases.copy_scores(case, frames_of(case.observed), frames, masks)
     for name, copied in video_cases.copies(own.observed, true).items():
         scores[f"keypoint_mse {name}"] = metrics.keypoint_mse(true[1:], copied[1:])
@@ -182,7 +184,7 @@ def _probe(cases: Sequence[VideoCase], steady: PerClip, partners: Partners) -> R
     return Row("mass_probe", *metrics.mass_probe(features, masses))
 
 
-def _notes(model: Restaging, cases: Sequence[VideoCase], partners: Partners) -> tuple[str, ...]:
+def _notes(predicts: bool, cases: Sequence[VideoCase], partners: Partners) -> tuple[str, ...]:
     notes = [
         f"Means over {counted(len(cases), 'experiment')}. A frame's PSNR is capped at 48.1 dB, "
         "and L-PSNR counts the true foreground alone.",
@@ -194,6 +196,6 @@ def _notes(model: Restaging, cases: Sequence[VideoCase], partners: Partners) -> 
         notes.append("There is no truth/, so the measures that need objects' centres are left out.")
     else:
         notes.append(f"Distances are in pixels, and a match is within {cases[0].reach:.1f}.")
-    if not model.predicts:
-        notes.append("The model predicts nothing, as it was fitted with --graph-only.")
+    if not predicts:
+        notes.append("The model predicts nothing, as it was fitted with `graph_only=True`.")
     return tuple(notes)

@@ -48,7 +48,7 @@ class HiddenWorld(ABC):
     model: Any = None
 
     def __init__(self, system_seed: int = 0) -> None:
-        require("--system-seed", system_seed, 0)
+        require("`system_seed`", system_seed, 0)
         self.system_seed = system_seed
 
     @property
@@ -72,8 +72,8 @@ class HiddenWorld(ABC):
         """Fill in the default size of a recording, and refuse one that cannot be made."""
         episodes = self.default_episodes if episodes is None else episodes
         steps = self.default_steps if steps is None else steps
-        require("--steps", steps, 1, self.most_steps)
-        require("--seed", seed, 0)
+        require("`steps`", steps, 1, self.most_steps)
+        require("`seed`", seed, 0)
         columns = self.states + self.controls + self.auxiliaries + self.channels
         require_size(episodes, steps, steps * len(columns))
         return episodes, steps

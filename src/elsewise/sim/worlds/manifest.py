@@ -7,8 +7,8 @@ from pathlib import Path
 import polars as pl
 from pydantic import ValidationError
 
-from elsewise.core.episodes import Record
 from elsewise.core.errors import ElsewiseError
+from elsewise.core.record import Record
 from elsewise.core.storage import write_text
 from elsewise.sim.worlds.world import Contact, Edge, Question
 

@@ -50,5 +50,5 @@ def spare(path: Path, ours: bool) -> None:
 def not_simulated(path: Path) -> ElsewiseError:
     return ElsewiseError(
         f"{path} is not from an earlier simulation, and would be lost. "
-        "Move it, or pick another --out."
+        "Move it, or pick another `out`."
     )

@@ -8,10 +8,11 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from elsewise.core.episodes import Column, Episodes, Record, episodes_of
+from elsewise.core.episodes import Column, Episodes, episodes_of
 from elsewise.core.errors import ElsewiseError, require
 from elsewise.core.intervention import Intervention
 from elsewise.core.limits import MAX_CELLS, MAX_STEPS
+from elsewise.core.record import Record
 
 LONGEST_LAG = 3
 
@@ -42,7 +43,7 @@ class Contact(Record):
 
 
 class Question(Record):
-    """A what-if over rows `start` to `start + steps - 1`, with changes written as for --do."""
+    """A what-if over rows `start` to `start + steps - 1`, with changes written as for `do`."""
 
     do: tuple[str, ...]
     start: int = 50
@@ -111,7 +112,7 @@ class World(ABC):
     questions: tuple[Question, ...]
 
     def __init__(self, system_seed: int = 0) -> None:
-        require("--system-seed", system_seed, 0)
+        require("`system_seed`", system_seed, 0)
         self.system_seed = system_seed
 
     @property
@@ -147,7 +148,7 @@ class World(ABC):
         return np.tile(resting, (len(commands), LONGEST_LAG, 1))
 
     def interventions(self, do: Sequence[str]) -> list[Intervention]:
-        """Parse changes written as for --do."""
+        """Parse changes written as for `do`."""
         columns = [Column(name=name, role="state") for name in self.states]
         columns += [Column(name=name, role="control") for name in self.controls]
         return [Intervention.parse(text, columns) for text in do]
@@ -158,8 +159,8 @@ class World(ABC):
         """Record episodes of `steps` rows each."""
         episodes = self.default_episodes if episodes is None else episodes
         steps = self.default_steps if steps is None else steps
-        require("--steps", steps, 1, MAX_STEPS)
-        require("--seed", seed, 0)
+        require("`steps`", steps, 1, MAX_STEPS)
+        require("`seed`", seed, 0)
         rows, states = self.burn_in + steps, len(self.states)
         require_size(episodes, steps, rows * len(self.variables))
         rng = np.random.default_rng([self.system_seed, seed, 1])
@@ -185,9 +186,9 @@ def _past(history: np.ndarray, row: int) -> Past:
 
 
 def require_size(episodes: int, steps: int, episode_cells: int) -> None:
-    require("--episodes", episodes, 1)
+    require("`episodes`", episodes, 1)
     if episodes * episode_cells > MAX_CELLS:
         raise ElsewiseError(
             f"{episodes:,} episodes of {steps:,} steps need more than {MAX_CELLS:,} values. "
-            "Lower --episodes or --steps."
+            "Lower `episodes` or `steps`."
         )

@@ -106,7 +106,7 @@ def _nothing(log: Log, choice: _Choice, opening: Opening) -> ElsewiseError:
         )
     reasons = " ".join(why.left_out(choice.left))
     return ElsewiseError(
-        f"{log.path} has no topic to read. Choose with --topics. {reasons}".strip()
+        f"{log.path} has no topic to read. Choose with `topics`. {reasons}".strip()
     )
 
 

@@ -160,7 +160,7 @@ class Bag:
         if count > MAX_COLUMNS:
             raise ElsewiseError(
                 f"With '{topic}', {self.path} has more than {MAX_COLUMNS:,} columns, which is the "
-                "limit. Choose other topics with --topics."
+                "limit. Choose other topics with `topics`."
             )
 
     def _camera(self, topic: str, samples: _Samples) -> Stream:

@@ -56,7 +56,7 @@ class Fields:
         self._scalars: dict[str, str] = {}
         self._arrays: list[_Array] = []
         self._stamp: Callable[[Any], int] | None = None
-        self._own_name: Callable[[Any], str] | None = None
+        self.own_name: Callable[[Any], str] | None = None
         self._add(msgtype, "", None, "")
         # With two more names, it gives a tuple however few the fields are.
         self._get = attrgetter(*self._scalars, "__class__", "__class__")
@@ -94,7 +94,7 @@ class Fields:
         elif px4 and name == "timestamp":
             self._stamp = lambda message: 1000 * message.timestamp
         elif kind == "string" and _LABELS.fullmatch(name):
-            self._own_name = attrgetter(name)
+            self.own_name = attrgetter(name)
 
     def stamp(self, message: Any) -> int:
         """Return the sender's time in nanoseconds, or 0."""
@@ -114,8 +114,8 @@ class Fields:
                 values.extend(entries.tolist())
             else:
                 inner = tuple(own.fields.spread(entry, values, names) for entry in entries)
-                if own.fields._own_name:
-                    names = list(map(own.fields._own_name, entries))
+                if own.fields.own_name:
+                    names = list(map(own.fields.own_name, entries))
             named = len(entries) == len(names) == len(set(names)) and all(names)
             form.append((tuple(names) if named else len(entries), inner))
         return tuple(form)

@@ -38,7 +38,7 @@ def check_image(message: Any, name: str) -> None:
         known = message.data[:4].tobytes().startswith((b"\xff\xd8\xff", b"\x89PNG"))
     if not known:
         raise ElsewiseError(
-            f"{name} has images encoded as '{encoding}'. Choose a --camera of JPEG or PNG, or of "
+            f"{name} has images encoded as '{encoding}'. Choose a `camera` of JPEG or PNG, or of "
             f"{listing(_ENCODINGS)}."
         )
 

@@ -35,7 +35,7 @@ def filmed_table(streams: Sequence[Stream], holder: str, label: str) -> Table:
     if not len(times):
         raise ElsewiseError(
             f"In {holder}, the cameras and the other topics never run together. "
-            "Choose others with --camera or --topics."
+            "Choose others with `camera` or `topics`."
         )
     check_size(holder, len(times), sum(len(own.columns) for own in streams))
     columns, film = {}, {}

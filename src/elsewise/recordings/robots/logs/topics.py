@@ -16,8 +16,8 @@ UNDEFINED = "are of types that the bag does not define"
 RARE = "are latched, rare or much slower than the rest"
 PARTIAL = "cover under half of the recording"
 NOT_SHARED = "are missing from some recordings"
-_REMEDIES = dict.fromkeys((DIAGNOSTIC, SCANS, RARE, PARTIAL), " --topics can use them.") | {
-    IMAGES: " --camera can use them.",
+_REMEDIES = dict.fromkeys((DIAGNOSTIC, SCANS, RARE, PARTIAL), " `topics` can use them.") | {
+    IMAGES: " `camera` can use them.",
     UNDEFINED: " `ros2 bag convert` to MCAP, where the types are installed, stores them.",
 }
 FEWEST_MESSAGES = 3
@@ -58,12 +58,12 @@ def matching(pattern: str, known: Iterable[str]) -> list[str]:
 
 
 def named_topics(patterns: Sequence[str], known: Collection[str], holder: str) -> list[str]:
-    """Return the topics that --topics names."""
+    """Return the topics that `topics` names."""
     named = []
     for pattern in patterns:
         alike = matching(pattern, known)
         exact = pattern in known or not alike
-        named += [match_name(pattern, known, "--topics", holder)] if exact else alike
+        named += [match_name(pattern, known, "`topics`", holder)] if exact else alike
     return list(dict.fromkeys(named))
 
 
@@ -96,7 +96,7 @@ def check_topics(topics: Sequence[Topic], seconds: float, holder: str) -> None:
     )
     more = f" and {len(largest) - 40} more" * (len(largest) > 40)
     raise ElsewiseError(
-        f"{holder} has {excess}. Choose fewer with --topics, or cut the log. "
+        f"{holder} has {excess}. Choose fewer with `topics`, or cut the log. "
         f"The topics, with their variables: {shown}{more}."
     )
 

@@ -44,10 +44,10 @@ def write_pairs(
 ) -> None:
     """Simulate, and write `pairs.csv`, its pictures and `truth/`. None takes the default."""
     count, size = _PAIRS if count is None else count, _SIZE if size is None else size
-    require("--episodes", count, 1, MAX_PAIRS)
-    require("--seed", seed, 0)
-    require("--system-seed", world.system_seed, 0)
-    require("--size", size, 16, 1024)
+    require("`episodes`", count, 1, MAX_PAIRS)
+    require("`seed`", seed, 0)
+    require("`system_seed`", world.system_seed, 0)
+    require("`size`", size, 16, 1024)
     # Starting the camera first spares earlier pairs where MuJoCo or OpenGL is missing.
     with studio(size):
         pass

@@ -17,9 +17,9 @@ from elsewise.sim.worlds.paired.layout import RECIPE, RUNS, ExperimentSetup, rea
 _DRAFTS = f"{DRAFT}experiments"
 _SETTINGS = {
     "world": "the world {}",
-    "seed": "--seed {}",
-    "steps": "--steps {}",
-    "size": "--size {}",
+    "seed": "`seed={}`",
+    "steps": "`steps={}`",
+    "size": "`size={}`",
     "filtered": "filtered={}",
     "filmed": "filmed={}",
 }
@@ -85,12 +85,12 @@ def _require_same(folder: Path, earlier: ExperimentSetup, recipe: ExperimentSetu
     ]
     # No experiment depends on how many there are, so a recording may grow.
     if recipe.episodes < earlier.episodes:
-        changed.append(("--episodes {}", earlier.episodes, recipe.episodes))
+        changed.append(("`episodes={}`", earlier.episodes, recipe.episodes))
     if changed:
         were = ", ".join(f"{words.format(old)} (not {new})" for words, old, new in changed)
         raise ElsewiseError(
-            f"--resume: {folder} was started with {were}. Give the same settings, or start again "
-            "with --overwrite."
+            f"Cannot resume: {folder} was started with {were}. Give the same settings, or start "
+            "again with `overwrite=True`."
         )
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from elsewise.core.episodes import Record
+from elsewise.core.record import Record
 from elsewise.sim.worlds.manifest import reading
 
 RUNS = ("ab", "cd")

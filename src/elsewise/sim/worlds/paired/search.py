@@ -68,5 +68,5 @@ def find_trial(world: PairedWorld, seed: int, number: int, steps: int, filtered:
                 return Trial(masses, change.told, observed.under(masses), changed.under(masses))
     raise ElsewiseError(
         f"None of {_MOST_STARTS:,} scenes of {world.name} passed the filters for experiment "
-        f"{number}. Try another --seed or --steps."
+        f"{number}. Try another `seed` or `steps`."
     )

@@ -68,7 +68,7 @@ def write_experiments(
         projection=projection(world.view, size).tolist(),
         radius=world.radius * size / world.view.width,
     )
-    with writing(folder, "Free some space and pass --resume, or pick another --out."):
+    with writing(folder, "Free some space and pass `resume=True`, or pick another `out`."):
         # Starting the camera first spares an earlier recording where MuJoCo or OpenGL is missing.
         with _camera(world, recipe):
             pass
@@ -94,17 +94,17 @@ def _checked(
     count = EXPERIMENTS if count is None else count
     steps = STEPS if steps is None else steps
     size = SIZE if size is None else size
-    require("--episodes", count, 1, MOST_EXPERIMENTS)
-    require("--seed", seed, 0)
-    require("--steps", steps, 2, _MOST_STEPS)
-    require("--size", size, *_SIZES)
+    require("`episodes`", count, 1, MOST_EXPERIMENTS)
+    require("`seed`", seed, 0)
+    require("`steps`", steps, 2, _MOST_STEPS)
+    require("`size`", size, *_SIZES)
     if size % 2:
-        raise ElsewiseError(f"--size must be even for H.264, not {size}. Try {size + 1}.")
+        raise ElsewiseError(f"`size` must be even for H.264, not {size}. Try {size + 1}.")
     if steps < STEPS:
         warn(
             [
                 f"The filters judge {STEPS} frames, so the first {steps} may not reveal the "
-                f"masses. Pass --steps {STEPS} or more for a fair benchmark."
+                f"masses. Pass `steps={STEPS}` or more for a fair benchmark."
             ]
         )
     return count, steps, size

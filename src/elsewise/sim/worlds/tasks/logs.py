@@ -75,9 +75,9 @@ def write_logs(
     """Write `data.csv` and `truth/`. `resume` goes on with the teacher that is there."""
     episodes = task.default_episodes if episodes is None else episodes
     steps = task.default_steps if steps is None else steps
-    require("--steps", steps, 2, MAX_STEPS)
-    require("--seed", seed, 0)
-    require("--system-seed", system_seed, 0)
+    require("`steps`", steps, 2, MAX_STEPS)
+    require("`seed`", seed, 0)
+    require("`system_seed`", system_seed, 0)
     require_size(episodes, steps, 3 * steps * len(task.states + task.controls))
     manifest = SimulationManifest(
         name=task.name,
@@ -135,7 +135,7 @@ def _require_same(folder: Path, asked: SimulationManifest) -> None:
     found = read_manifest(folder)
     if found.model_copy(update={"episodes": max(found.episodes, asked.episodes)}) != asked:
         raise ElsewiseError(
-            f"--resume: {folder} holds {found.name} with --episodes {found.episodes} --steps "
-            f"{found.steps} --seed {found.seed} --system-seed {found.system_seed}. Give the same "
-            "settings, or start again with --overwrite."
+            f"Cannot resume: {folder} holds {found.name} with `episodes={found.episodes}` "
+            f"`steps={found.steps}` `seed={found.seed}` `system_seed={found.system_seed}`. "
+            "Give the same settings, or start again with `overwrite=True`."
         )

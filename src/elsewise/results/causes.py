@@ -1,34 +1,30 @@
-"""Hidden causes and local graphs as tables. The episodes are already the model's states."""
-
-from typing import TYPE_CHECKING
+"""Hidden causes as tables. The episodes are already the model's states."""
 
 import polars as pl
 
 from elsewise.core.episodes import Episodes
 from elsewise.core.errors import listing
+from elsewise.core.estimator import Gaussian, Posterior
 from elsewise.core.hidden import HiddenSummary
-from elsewise.model.tables import state_table
-
-if TYPE_CHECKING:
-    from elsewise.inference.variational.estimator import Gaussian, Posterior, VariationalPosterior
+from elsewise.results.tables import state_table
 
 # A posterior this wide is mostly the prior.
 _VAGUE = 0.8
 
 
 def parameter_table(
-    inference: "Posterior", hidden: HiddenSummary, episodes: Episodes
+    posterior: Posterior, hidden: HiddenSummary, episodes: Episodes
 ) -> pl.DataFrame:
     """List each episode's parameters, and then their standard deviations."""
     ids = pl.Series("episode", episodes.ids, dtype=pl.String)
-    return ids.to_frame().hstack(_columns(inference.parameters, hidden.parameters).get_columns())
+    return ids.to_frame().hstack(_columns(posterior.parameters, hidden.parameters).get_columns())
 
 
 def context_table(
-    inference: "VariationalPosterior", hidden: HiddenSummary, episodes: Episodes, online: bool
+    posterior: Posterior, hidden: HiddenSummary, episodes: Episodes, online: bool
 ) -> pl.DataFrame:
     """List each row's context, and then its standard deviations."""
-    belief = inference.online_context() if online and hidden.context else inference.context
+    belief = posterior.filtered_context if online else posterior.context
     keys = state_table(episodes.values[:, :0], [], episodes)
     return keys.hstack(_columns(belief, hidden.context).get_columns())
 
@@ -46,7 +42,7 @@ def vague_parameters(table: pl.DataFrame, hidden: HiddenSummary) -> tuple[str, .
     )
 
 
-def _columns(belief: "Gaussian", names: tuple[str, ...]) -> pl.DataFrame:
+def _columns(belief: Gaussian, names: tuple[str, ...]) -> pl.DataFrame:
     means = dict(zip(names, belief.mean.T.numpy(), strict=True))
-    spreads = zip(names, belief.deviation.T.numpy(), strict=True)
+    spreads = zip(names, belief.std.T.numpy(), strict=True)
     return pl.DataFrame(means | {f"sd_{name}": spread for name, spread in spreads})

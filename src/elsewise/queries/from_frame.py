@@ -1,7 +1,6 @@
 """The video what-if: one run is observed, its first frame changed, and the outcome predicted."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
@@ -16,33 +15,45 @@ from elsewise.core.footage import Footage, Frame
 from elsewise.core.intervention import Intervention
 from elsewise.core.keypoints import PRESENCE
 from elsewise.core.limits import MAX_RESTAGED_FRAMES
-from elsewise.dynamics.objects.model import KeypointScaling
+from elsewise.core.system import System
 from elsewise.dynamics.objects.runs import LEAST_OBSERVED
-from elsewise.model.restager import Restager
-from elsewise.model.results import Outcome
-from elsewise.model.video import VideoAnswer
+from elsewise.observation.keypoints.observation import KeypointObservation
 from elsewise.observation.keypoints.scenes import camera_drifts, other_scene, strangers
+from elsewise.queries.caveats import cause_outside_range
+from elsewise.queries.keypoint_runs import KeypointPredictor
 from elsewise.queries.request import require_steps
+from elsewise.recordings import first_frame
+from elsewise.results.results import Outcome
+from elsewise.results.video import VideoAnswer
 
 _JUDGED_FRAMES = 24
 
 
-@dataclass(frozen=True)
-class Restaging:
+class FrameWhatIf:
     """A question about one episode of `recordings`. The others may lend parameters."""
 
-    restager: Restager
-    units: KeypointScaling
-    recordings: Episodes
-    episode: int
+    def __init__(self, system: System, recordings: Episodes, label: str | None) -> None:
+        self.predictor = KeypointPredictor.of(system)
+        assert isinstance(system.observation, KeypointObservation) and system.hidden
+        self.observation, self.hidden = system.observation, system.hidden
+        self.recordings, self.units = recordings, self.predictor.dynamics.units
+        if label is None and len(recordings) > 1:
+            raise ElsewiseError(
+                f"`start` changes one run, and these recordings hold {len(recordings)}. "
+                f"Give one video, or pick one with `episode`, such as '{recordings.ids[0]}'."
+            )
+        self.episode = 0 if label is None else recordings.position_of(label, "`episode`")
 
-    def answer(self, start: Any, steps: int | None, do: Sequence[Intervention]) -> Outcome:
-        restager, footage = self.restager, self.recordings.footage[self.episode]
+    def answer(
+        self, start: Any, steps: int | None, do: Sequence[Intervention], tested: int
+    ) -> Outcome:
+        """`tested` is the number of frames that the fit measured such answers over."""
+        footage = self.recordings.footage[self.episode]
         steps = self._checked(len(footage) if steps is None else steps, footage)
         name, picture = _first_frame(start, footage)
         warnings = [*self.recordings.warnings, *self._check_scene(footage, name, picture)]
         observed, controls, confounders = self._observe(self.episode)
-        points = restager.track([picture], observed[0])
+        points = self.observation.track([picture], observed[0])
         there, was = points[0, :, PRESENCE] > 0, observed[:, :, PRESENCE].max(axis=0) > 0
         if not there.any():
             raise ElsewiseError(f"{name} shows none of the objects that the model follows.")
@@ -51,29 +62,23 @@ class Restaging:
                 f"{footage.name} never shows the object of keypoint {listing(map(str, new))}, so "
                 "it starts at rest and nothing is known of its hidden properties."
             )
-        outcomes = restager.keypoints.outcomes
-        if outcomes and steps > 1.5 * (tested := outcomes.steps + 1):
+        if steps > 1.5 * tested:
             warnings.append(f"The model was tested on {tested} frames, not on later ones.")
         held = controls[np.arange(steps).clip(max=len(controls) - 1)]
         # With other parameters, even an undisturbed object may do something else.
         guides = None if do else [observed]
         confounders = self._changed(confounders, do, warnings) if do else confounders
-        (track,) = restager.predict(confounders, points, steps, guides, held[None])
-        notes = [f"The controls are held as recorded: {listing(restager.layout.controls)}."]
-        film = VideoAnswer(
-            lambda states: restager.frames(restager.keypoints.as_points(states), picture),
-            footage.size,
-            restager.layout.period,
-        )
+        (track,) = self.predictor.predict(confounders, points, steps, guides, held[None])
+        names = self.observation.layout.controls
         return Outcome(
             self._table(track, observed),
             tuple(warnings),
-            tuple(notes[: controls.shape[1]]),
-            film,
+            (f"The controls are held as recorded: {listing(names)}.",) if names else (),
+            _video=VideoAnswer(self.observation, picture),
         )
 
     def _checked(self, steps: Any, footage: Footage) -> int:
-        require_steps(steps, MAX_RESTAGED_FRAMES, " with --start")
+        require_steps(steps, MAX_RESTAGED_FRAMES, " with `start`")
         if len(footage) < LEAST_OBSERVED:
             raise ElsewiseError(
                 f"{footage.name} has too few frames to show how things move: {len(footage)}. "
@@ -82,10 +87,10 @@ class Restaging:
         return int(steps)
 
     def _check_scene(self, footage: Footage, name: str, picture: Frame) -> list[str]:
-        network, size = self.restager.derenderer, self.restager.keypoints.size
+        network, size = self.observation.network, self.observation.spec.size
         stride = -(-len(footage) // _JUDGED_FRAMES)
         frames = np.stack([*islice(footage.frames(size), 0, None, stride)])
-        start = self.restager.shrunk(picture)
+        start = self.observation.shrunk(picture)
         if camera_drifts(network, frames):
             raise ElsewiseError(
                 f"The camera moves in {footage.name}, or much else does that is no object of this "
@@ -100,7 +105,7 @@ class Restaging:
         if other_scene(network, frames[0]):
             warnings.append(
                 f"{footage.name} shows another scene than the model was fitted on, so the answer "
-                "may mean little. Fine-tune on such videos with fit --init."
+                "may mean little. Fine-tune on such videos with fit `init`."
             )
         if strangers(network, start, frames[0]):
             warnings.append(f"{name} shows something new that no keypoint follows. It stays still.")
@@ -108,43 +113,36 @@ class Restaging:
 
     def _observe(self, episode: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return an episode's keypoints, standardised controls and confounders."""
-        restager, scaling = self.restager, self.units.scaling
-        track = restager.track(self.recordings.footage[episode].frames(restager.keypoints.size))
+        observation, scaling = self.observation, self.units.scaling
+        track = observation.track(self.recordings.footage[episode].frames(observation.spec.size))
         recorded = self.recordings.variables[self.recordings.rows(episode)]
         controls = (recorded - scaling.centre[scaling.n_states :]) / scaling.scale[
             scaling.n_states :
         ]
-        return track, controls, restager.confounders([track], controls[None])
+        return track, controls, self.predictor.confounders([track], controls[None])
 
     def _changed(
         self, confounders: np.ndarray, do: Sequence[Intervention], warnings: list[str]
     ) -> np.ndarray:
-        hidden = self.restager.keypoints.hidden
-        assert hidden is not None
+        hidden = self.hidden
         parameters = self.units.parameters(torch.as_tensor(confounders)).numpy()
         for change in do:
             if change.variable not in hidden.names or (change.first, change.stop) != (None, None):
                 raise ElsewiseError(
-                    "With --start, --do changes a parameter for the whole run, as in "
-                    "parameter_0=1. To change a state or a control, use --from."
+                    "With `start`, `do` changes a parameter for the whole run, as in "
+                    "parameter_0=1. To change a state or a control, use `from_`."
                 )
             own = hidden.names.index(change.variable)
             if change.lender is None:
                 parameters[:, own] = change.apply(parameters[:, own])
             else:
-                lent = self._observe(self.recordings.position_of(change.lender, "--do"))[2]
+                lent = self._observe(self.recordings.position_of(change.lender, "`do`"))[2]
                 parameters[:, own] = self.units.parameters(torch.as_tensor(lent))[:, own]
-            cause, value = hidden.causes[own], parameters[0, own]
-            if not cause.low <= value <= cause.high:
-                warnings.append(
-                    "The change goes outside the recorded range, where the model is untested: "
-                    f"'{cause.name}' reaches {value:.4g} "
-                    f"(recorded: {cause.low:.4g} to {cause.high:.4g})."
-                )
+            warnings += cause_outside_range(hidden.causes[own], parameters[0, own], 0)
         return self.units.confounders(torch.as_tensor(parameters.clip(-FAR, FAR))).numpy()
 
     def _table(self, track: np.ndarray, observed: np.ndarray) -> pl.DataFrame:
-        names, keypoints = self.restager.layout.states, self.restager.keypoints
+        names, keypoints = self.observation.layout.states, self.observation.spec
         recorded = np.full((len(track), len(names)), np.nan)
         recorded[: len(observed)] = keypoints.as_states(observed[: len(track)])
         columns = {
@@ -159,9 +157,7 @@ class Restaging:
 
 def _first_frame(start: Any, like: Footage) -> tuple[str, Frame]:
     """Return the name and the pixels of a picture, or of a video's first frame."""
-    from elsewise.recordings import first_frame
-
-    name, picture = first_frame(start, "--start")
+    name, picture = first_frame(start, "`start`")
     if picture.shape[:2] != like.size:
         raise ElsewiseError(
             f"{name} is {picture.shape[1]} x {picture.shape[0]} pixels, and {like.name} is "

@@ -1,5 +1,6 @@
-"""What arrays alone show of the `model.json` that they were saved with: sizes, roles and ranges.
+"""What the arrays of formats 1 to 6 show of their `model.json`: sizes, roles and ranges.
 
+They hold no copy of it. Arrays and fields have the names of those formats here.
 Each check yields what does not fit. Later ones rely on earlier ones, so only the first counts.
 """
 
@@ -66,7 +67,7 @@ def _of_columns(layout: Layout, scaling: Scaling) -> Misfits:
 
 
 def _of_world(manifest: WorldManifest, arrays: Stored) -> Misfits:
-    layout, dynamics, hidden = manifest.layout, manifest.dynamics, manifest.hidden
+    layout, dynamics, hidden = manifest.layout, manifest.dynamics, manifest.variational
     yield from _has("perception", manifest.perception, arrays, "encoder")
     yield from _has("hidden", hidden, arrays, "frame")
     yield from _has("keypoints", manifest.keypoints, arrays, "derenderer")
@@ -174,12 +175,13 @@ def _of_keypoints(manifest: WorldManifest, arrays: Stored) -> Misfits:
     yield from _same("keypoints.kinds", len(keypoints.kinds), kinds)
     yield from _same("keypoints.recipe.width", recipe.width, width)
     yield from _has("keypoints.recipe.sprites", recipe.sprites, arrays, "derenderer.sprites")
-    yield from _has("keypoints.outcomes", keypoints.outcomes, arrays, "cody")
-    if keypoints.outcomes:
+    outcomes = manifest.dynamics and manifest.dynamics.outcomes
+    yield from _has("keypoints.outcomes", outcomes, arrays, "cody")
+    if outcomes:
         units, causes = len(arrays["cody.encoder.0.weight"]), len(arrays["parameters.centre"])
         yield from _same("keypoints.recipe.units", recipe.units, units)
         yield from _same("keypoints.recipe.confounders", recipe.confounders, causes // count - 2)
-        said = len(keypoints.hidden.causes) if keypoints.hidden else 0
+        said = len(manifest.hidden.causes) if manifest.hidden else 0
         yield from _same("keypoints.hidden.causes", said, causes)
 
 

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import polars as pl
 
-from elsewise.core.errors import ElsewiseError
+from elsewise.core.errors import ElsewiseError, warn
 from elsewise.core.extras import import_extra
 from elsewise.core.inputs import Inputs
+from elsewise.core.ownership import check_output
 from elsewise.core.storage import PathLike, format_of, write_text
-from elsewise.model.video import VIDEOS, VideoAnswer
-from elsewise.storage.ownership import check_output
+from elsewise.results.video import VIDEOS, VideoAnswer
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -22,15 +22,22 @@ _PRINTED_ROWS = 60
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
-    """A Polars `table`. `warnings` give reasons to doubt it, and `notes` what it assumes."""
+    """What a question returns. It prints as its table, and `len` and indexing are the table's.
+
+    Attributes:
+        table: A Polars frame.
+        warnings: Reasons to doubt it.
+        notes: What it assumes.
+    """
 
     table: pl.DataFrame
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     # What was read for it, which saving spares.
     _inputs: Inputs = field(default=(), kw_only=True)
+    _video: VideoAnswer | None = field(default=None, kw_only=True)
 
-    _suffixes: ClassVar[tuple[str, ...]] = _TABLES
+    suffixes: ClassVar[tuple[str, ...]] = _TABLES
 
     def __len__(self) -> int:
         return len(self.table)
@@ -39,7 +46,12 @@ class Result:
         return self.table[key]
 
     def __repr__(self) -> str:
-        return self._text(_PRINTED_ROWS)
+        return self.to_text(_PRINTED_ROWS)
+
+    @property
+    def shown(self) -> pl.DataFrame:
+        """The table that is printed."""
+        return self.table
 
     def to_pandas(self) -> Any:
         """Return the table as a pandas frame."""
@@ -47,48 +59,37 @@ class Result:
         return pandas.DataFrame({column.name: column.to_numpy() for column in self.table})
 
     def save(self, path: PathLike) -> None:
-        """Write the result in the format that the suffix names, but never over its inputs."""
-        self._check(path, self._inputs)
+        """Write the result, but never over what was read for it.
+
+        Args:
+            path: Its suffix names the format.
+        """
+        check_out(type(self), path, self._inputs)
         self._write(path)
-
-    @classmethod
-    def _check(cls, out: PathLike | None, inputs: Inputs) -> None:
-        """Refuse, before any work, a file that the result must not or cannot go to."""
-        if out is not None:
-            check_output(out, inputs)
-            cls._suffix_of(out)
-
-    def _delivered(self, inputs: Inputs, out: PathLike | None = None) -> Self:
-        result = replace(self, _inputs=inputs)
-        if out is not None:
-            result.save(out)
-        return result
 
     def _write(self, path: PathLike) -> None:
         from elsewise.recordings import write_table
 
-        suffix = self._suffix_of(path)
+        suffix = _suffix(type(self), path)
         if suffix in _TABLES:
             write_table(self.table, path)
         elif suffix in _PICTURES:
             from elsewise.figures.style import save_figure
 
             save_figure(self._figure, path)
+        elif suffix in VIDEOS:
+            require_frames(path, self._video is not None)
+            assert self._video is not None
+            self._video.write(self.table, path)
         else:
             write_text(path, self._document(suffix))
 
-    @classmethod
-    def _suffix_of(cls, path: PathLike) -> str:
-        suffix = format_of(path)
-        if suffix not in cls._suffixes:
-            raise ElsewiseError(
-                f"--out {path} names no format for this result. "
-                f"End it in one of {', '.join(cls._suffixes)}."
-            )
-        return suffix
+    def to_text(self, rows: int = -1) -> str:
+        """Lay the table out.
 
-    def _text(self, rows: int) -> str:
-        """Lay the table out; -1 prints every row."""
+        Args:
+            rows: At most this many. -1 is all.
+        """
         with pl.Config(
             tbl_rows=rows,
             tbl_cols=-1,
@@ -98,16 +99,12 @@ class Result:
             tbl_hide_column_data_types=True,
             tbl_hide_dataframe_shape=True,
         ):
-            shown = self.table.with_columns(
+            shown = self.shown.with_columns(
                 pl.Series(c.name, ["" if x is None else f"{x:.6g}" for x in c], dtype=pl.String)
-                for c in self.table
+                for c in self.shown
                 if c.dtype.is_float()
             )
             return "\n".join(line.rstrip() for line in str(shown).splitlines())
-
-    @property
-    def _printed_rows(self) -> int:
-        return len(self)
 
     def _figure(self) -> "Figure":
         raise NotImplementedError
@@ -124,7 +121,7 @@ class Edges(Result):
     _controls: tuple[str, ...] = ()
     _hidden: tuple[str, ...] = ()
 
-    _suffixes = (*_TABLES, *_PICTURES, ".dot", ".graphml")
+    suffixes = (*_TABLES, *_PICTURES, ".dot", ".graphml")
 
     def _figure(self) -> "Figure":
         from elsewise.figures.graph import draw_graph
@@ -142,7 +139,7 @@ class Edges(Result):
 class LocalEdges(Result):
     """The edges that are open at each step."""
 
-    _suffixes = (*_TABLES, *_PICTURES)
+    suffixes = (*_TABLES, *_PICTURES)
 
     def _figure(self) -> "Figure":
         from elsewise.figures.timeline import draw_timeline
@@ -154,7 +151,7 @@ class LocalEdges(Result):
 class Causes(Result):
     """The parameters of each episode, or the context of each row."""
 
-    _suffixes = (*_TABLES, *_PICTURES)
+    suffixes = (*_TABLES, *_PICTURES)
 
     def _figure(self) -> "Figure":
         from elsewise.figures.hidden import draw_context, draw_parameters
@@ -164,27 +161,15 @@ class Causes(Result):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Answer(Result):
-    """A forecast or a what-if. It is `confounded` if it changes something in closed-loop logs."""
+    """A forecast or a what-if.
+
+    Attributes:
+        confounded: It changes something in closed-loop logs.
+    """
 
     confounded: bool = False
-    _film: VideoAnswer | None = None
 
-    _suffixes = (*_TABLES, *_PICTURES, *VIDEOS)
-
-    def _write(self, path: PathLike) -> None:
-        if self._is_video(path, self._film) and self._film:
-            self._film.write(self.table, path)
-        else:
-            super()._write(path)
-
-    @classmethod
-    def _is_video(cls, path: PathLike, film: VideoAnswer | None) -> bool:
-        if cls._suffix_of(path) in VIDEOS and film is None:
-            raise ElsewiseError(
-                f"--out {path} asks for video, and this model was not fitted on frames. "
-                f"End it in one of {', '.join((*_TABLES, *_PICTURES))}."
-            )
-        return cls._suffix_of(path) in VIDEOS
+    suffixes = (*_TABLES, *_PICTURES, *VIDEOS)
 
     def _figure(self) -> "Figure":
         from elsewise.figures.trajectories import draw_answer
@@ -196,22 +181,14 @@ class Answer(Result):
 class Outcome(Result):
     """The keypoints that follow a changed first frame, beside those that were recorded."""
 
-    _film: VideoAnswer | None = None
-
-    _suffixes = (*_TABLES, *VIDEOS)
-
-    def _write(self, path: PathLike) -> None:
-        if self._suffix_of(path) in VIDEOS and self._film:
-            self._film.write(self.table, path)
-        else:
-            super()._write(path)
+    suffixes = (*_TABLES, *VIDEOS)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Check(Result):
     """How each state's mechanism does on new recordings."""
 
-    _suffixes = (*_TABLES, *_PICTURES)
+    suffixes = (*_TABLES, *_PICTURES)
 
     def _figure(self) -> "Figure":
         from elsewise.figures.errors import draw_errors
@@ -221,13 +198,84 @@ class Check(Result):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Evaluation(Result):
-    """How a planner did, with 90% intervals. `returns` has each episode's own."""
+    """How a planner did, with 90% intervals.
+
+    Attributes:
+        returns: Each episode's return.
+    """
 
     returns: tuple[float, ...] = ()
     _draw: Callable[[], "Figure"] | None = None
 
-    _suffixes = (*_TABLES, *_PICTURES)
+    suffixes = (*_TABLES, *_PICTURES)
 
     def _figure(self) -> "Figure":
         assert self._draw is not None
         return self._draw()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Report(Result):
+    """A model's report. Its table is the verdict: each topic, how far to trust it, and why.
+
+    Attributes:
+        html: The whole page, which has no scripts and fetches nothing.
+    """
+
+    html: str = ""
+
+    suffixes = (".html", ".htm")
+
+    def _document(self, suffix: str) -> str:
+        return self.html
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scan(Result):
+    """The action at every frame of a video.
+
+    Attributes:
+        events: One row for each action, which is what is printed.
+    """
+
+    events: pl.DataFrame | None = None
+
+    @property
+    def shown(self) -> pl.DataFrame:
+        return self.table if self.events is None else self.events
+
+
+AnyResult = TypeVar("AnyResult", bound=Result)
+
+
+def check_out(kind: type[Result], out: PathLike | None, inputs: Inputs) -> None:
+    """Refuse, before any work, a file that a result must not or cannot go to."""
+    if out is not None:
+        check_output(out, inputs)
+        _suffix(kind, out)
+
+
+def require_frames(out: PathLike | None, draws: bool) -> None:
+    if out is not None and format_of(out) in VIDEOS and not draws:
+        raise ElsewiseError(
+            f"`out='{out}'` asks for video, and this model was not fitted on frames. "
+            f"End it in one of {', '.join((*_TABLES, *_PICTURES))}."
+        )
+
+
+def deliver(result: AnyResult, inputs: Inputs, out: PathLike | None = None) -> AnyResult:
+    """Hand a result to the user: it remembers its inputs, is saved, and issues its warnings."""
+    result = replace(result, _inputs=inputs)
+    if out is not None:
+        result.save(out)
+    warn(result.warnings)
+    return result
+
+
+def _suffix(kind: type[Result], path: PathLike) -> str:
+    if (suffix := format_of(path)) not in kind.suffixes:
+        raise ElsewiseError(
+            f"`out='{path}'` names no format for this result. "
+            f"End it in one of {', '.join(kind.suffixes)}."
+        )
+    return suffix

@@ -53,7 +53,7 @@ def check_destination(folder: Path, overwrite: bool, inputs: Inputs, paged: bool
             raise not_ours(folder / name)
         if not overwrite:
             raise ElsewiseError(
-                f"{folder} already holds {name}. Pick another --out, or pass --overwrite."
+                f"{folder} already holds {name}. Pick another `out`, or pass `overwrite=True`."
             )
         check_file(folder / name)
 
@@ -73,4 +73,4 @@ def check_output(path: PathLike, inputs: Inputs) -> None:
 
 def not_ours(path: Path) -> ElsewiseError:
     what = "is a link" if path.is_symlink() else "was not written by elsewise"
-    return ElsewiseError(f"{path} {what}, and would be lost. Move it, or pick another --out.")
+    return ElsewiseError(f"{path} {what}, and would be lost. Move it, or pick another `out`.")

@@ -1,0 +1,73 @@
+"""What every family of dynamics is given, and what it returns."""
+
+from dataclasses import dataclass
+
+from elsewise.core.assessment import Assessment
+from elsewise.core.channels import Series
+from elsewise.core.episodes import Episodes
+from elsewise.core.graph import ControlUse, Graph
+from elsewise.core.keypoints import OutcomeErrors
+from elsewise.core.observation import Observation
+from elsewise.core.settings import Settings
+from elsewise.core.split import Mask
+from elsewise.core.system import System
+from elsewise.fitted.manifest import Family
+from elsewise.fitted.models import FittedWorld
+from elsewise.graph.discovery import EdgeTests
+from elsewise.graph.knowledge import Knowledge
+from elsewise.graph.selection import Selection, select_edges, with_rates
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    observation: Observation
+    # Their columns are the states.
+    episodes: Episodes
+    series: Series
+    held: Mask
+    settings: Settings
+    # The model that is fine-tuned.
+    init: FittedWorld | None
+    max_lag: int
+    graph: Graph
+    controls: tuple[ControlUse, ...]
+    warnings: tuple[str, ...]
+    # None where the graph is kept from `init`.
+    tests: EdgeTests | None
+
+    @property
+    def families(self) -> list[Family]:
+        """Those to fit, in order. Each is a module of this package, with a function `fit`."""
+        if self.observation.spec.kind == "keypoints":
+            return [] if self.settings.graph_only else ["objects"]
+        latent: list[Family] = ["attention"] if self.settings.hidden else []
+        if self.settings.graph_only or (self.init and self.init.dynamics.kind == "attention"):
+            return latent
+        return [*latent, "mechanisms"]
+
+    def select(self, tests: EdgeTests) -> Selection:
+        return select(tests, self.observation, self.settings)
+
+
+@dataclass(frozen=True, eq=False)
+class FamilyFit:
+    family: Family
+    system: System
+    # The rows that it reads before the latest.
+    max_lag: int
+    # The rest is for `DynamicsSummary`.
+    parts: tuple[str, ...]
+    # The steps that its choices were judged over.
+    horizon: int = 1
+    on_free_runs: bool = False
+    outcomes: OutcomeErrors | None = None
+    # None until it is calibrated.
+    held_out: Assessment | None = None
+
+
+def select(tests: EdgeTests, observation: Observation, settings: Settings) -> Selection:
+    knowledge = Knowledge.parse(observation.layout, settings.forbid, settings.require)
+    selection = select_edges(tests, knowledge, settings.false_discovery_rate)
+    if observation.spec.kind == "learned" and (rates := observation.spec.identification.rates):
+        return with_rates(selection, tests, rates)
+    return selection

@@ -1,0 +1,89 @@
+"""Which of a fit's systems answers, and the model that they make together."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from elsewise.core.errors import counted
+from elsewise.core.hidden import ENOUGH_EPISODES_EACH, HiddenSummary
+from elsewise.core.settings import Settings
+from elsewise.core.split import FittedRows
+from elsewise.fitted.manifest import DynamicsSummary, WorldManifest
+from elsewise.fitted.models import FittedWorld, WorldParts
+from elsewise.fitting.problem import FamilyFit, Problem
+from elsewise.fitting.run import Run
+
+# Attention answers unless its held-out error is clearly larger: its what-ifs are the sounder ones.
+_TOLERATED = 1.05
+
+
+def choose(problem: Problem, fits: Sequence[FamilyFit], seen: FittedRows, run: Run) -> FittedWorld:
+    plain = next((own for own in fits if own.system.hidden is None), None)
+    latent = next((own for own in fits if own.system.hidden is not None), None)
+    system, episodes = latent.system if latent else None, problem.episodes
+    hidden = system.hidden if system else None
+    if hidden and system and latent and latent.held_out and plain and plain.held_out:
+        ratio = latent.held_out.error_beside(plain.held_out)
+        hidden = hidden.model_copy(update={"error_ratio": ratio})
+        system, plain = replace(system, hidden=hidden), plain if ratio > _TOLERATED else None
+    warnings, answering = episodes.warnings + problem.warnings, plain or latent
+    graph, count = answering.system.graph if answering else problem.graph, len(problem.graph.lag)
+    if hidden and system and hidden.estimator == "variational":
+        graph = graph.with_causes(count, system.graph)
+        warnings += _warnings(problem.settings, hidden, len(episodes), run.cut_short)
+    else:
+        graph = graph.with_causes(count)
+    manifest = WorldManifest(
+        settings=problem.settings,
+        layout=episodes.layout,
+        scaling=problem.series.scaling,
+        episodes=len(episodes),
+        rows=len(episodes.values),
+        controls=problem.controls,
+        warnings=tuple(dict.fromkeys(warnings + run.pause_if_late())),
+        observation=problem.observation.spec,
+        dynamics=_summary(answering, run.cut_short) if answering else None,
+        hidden=hidden,
+    )
+    parts = WorldParts(problem.observation, plain.system if plain else None, system)
+    return FittedWorld(manifest, lambda: parts, graph, seen)
+
+
+def _summary(fit: FamilyFit, cut_short: bool) -> DynamicsSummary | None:
+    if fit.held_out is None:
+        return None
+    return DynamicsSummary(
+        kind=fit.family,
+        slots=fit.max_lag + 1,
+        warmup=fit.system.dynamics.warmup,
+        parts=fit.parts,
+        on_free_runs=fit.on_free_runs,
+        held_out=fit.held_out,
+        outcomes=fit.outcomes,
+        cut_short=cut_short,
+    )
+
+
+def _warnings(
+    settings: Settings, summary: HiddenSummary, episodes: int, capped: bool
+) -> tuple[str, ...]:
+    finding = "the time allowed found" if capped else "the recordings need"
+    warnings = [
+        f"Of `{kind}={asked}`, {finding} only {len(kept)}: {asked - len(kept)} went "
+        f"unused and {'was' if asked - len(kept) == 1 else 'were'} dropped."
+        for kind, asked, kept in (
+            ("parameters", settings.parameters, summary.parameters),
+            ("context", settings.context, summary.context),
+        )
+        if len(kept) < asked
+    ]
+    if episodes < (enough := ENOUGH_EPISODES_EACH * len(summary.parameters)):
+        warnings.append(
+            f"{episodes} episodes are few for {counted(len(summary.parameters), 'parameter')}, "
+            f"which may only tell these runs apart. About {enough} are needed to trust them."
+        )
+    if summary.error_ratio is not None and summary.error_ratio > _TOLERATED:
+        warnings.append(
+            f"Held-out forecasts are {summary.error_ratio - 1:.0%} worse with hidden causes than "
+            "without, so answers use them only when `do` changes one."
+        )
+    return tuple(warnings)

@@ -1,0 +1,85 @@
+"""Where a fit's states come from: the columns, mixed channels, frames or keypoints."""
+
+from dataclasses import replace
+from typing import Literal, NamedTuple
+
+from elsewise.core.episodes import Episodes
+from elsewise.core.errors import ElsewiseError, listing
+from elsewise.core.settings import Settings, StateSettings
+
+_KEYPOINT_FLAGS = ("keypoints", "large")
+
+
+class Source(NamedTuple):
+    # "kept" are those of the model that is fine-tuned.
+    kind: Literal["none", "channels", "video", "keypoints", "kept"]
+    settings: StateSettings
+    # Which of time and episode serve as auxiliary variables.
+    clocks: tuple[str, ...] = ()
+
+
+def choose_source(
+    episodes: Episodes, settings: StateSettings, clocks: list[str], others: Settings
+) -> tuple[Source, Episodes]:
+    """Return where the states come from, and the episodes without what that leaves unused."""
+    layout, source, notes = episodes.layout, settings.perception, []
+    asked = [name for name in settings.given if name != "perception"]
+    for_keypoints = [flag for flag in asked if flag in _KEYPOINT_FLAGS]
+    bare = not (asked or layout.states or others.hidden or others.forbid or others.require)
+    if source == "auto" and (for_keypoints or (bare and episodes.pairs)):
+        source = "keypoints"
+    elif source == "auto" and episodes.footage and (asked or not layout.states):
+        source = "video"
+    elif source == "auto":
+        source = "channels" if settings.states else "none"
+        if episodes.footage:
+            notes.append("The columns are the states. `perception='video'` would use the frames.")
+    if source == "keypoints":
+        _refuse_beside_keypoints([flag for flag in asked if flag not in for_keypoints], others)
+    elif for_keypoints:
+        raise ElsewiseError(f"`{for_keypoints[0]}` serves `perception='keypoints'`, not {source}.")
+    if source != "video" and settings.backbone:
+        raise ElsewiseError("`backbone` reads frames, and none are used. Give videos, or drop it.")
+    if source == "none" and asked:
+        raise ElsewiseError(
+            f"`{asked[0]}` is for learned states, and here the columns are the states. "
+            "Give `states=K` or `perception='channels'`, or drop it."
+        )
+    if source not in ("video", "keypoints"):
+        if not layout.states:
+            raise ElsewiseError(f"`perception='{source}'` needs columns of numbers. Use video.")
+        layout = layout.model_copy(update={"cameras": ()})
+        warnings = (*episodes.warnings, *notes)
+        return Source(source, settings, tuple(clocks)), replace(
+            episodes, layout=layout, footage=(), warnings=warnings
+        )
+    if not episodes.footage:
+        raise ElsewiseError(
+            f"`perception='{source}'` needs videos or pictures, and these data have none."
+        )
+    if unused := layout.states:
+        notes.append(
+            f"The states are learned from the frames, so these are left out: {listing(unused)}. "
+            "`controls` or `auxiliary` can use them."
+        )
+    return Source(source, settings, tuple(clocks)), replace(
+        episodes,
+        layout=layout.model_copy(update={"columns": layout.columns[len(unused) :]}),
+        values=episodes.values[:, len(unused) :],
+        warnings=(*episodes.warnings, *notes),
+    )
+
+
+def _refuse_beside_keypoints(flags: list[str], others: Settings) -> None:
+    if "states" in flags:
+        raise ElsewiseError("Each keypoint gives several states. Use `keypoints=N`, not `states`.")
+    # Any object may strike any other, so the dynamics cannot leave an edge out.
+    unused = [
+        "context",
+        "objects",
+        *(["parameters"] if others.graph_only else ["forbid", "require"]),
+    ]
+    if given := [*flags, *(flag for flag in unused if getattr(others, flag))]:
+        raise ElsewiseError(
+            f"`{given[0]}` does not go with keypoints. Drop it, or use `perception='video'`."
+        )

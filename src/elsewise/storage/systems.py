@@ -1,0 +1,108 @@
+"""One codec for each family of dynamics, with its estimator."""
+
+from collections.abc import Callable
+from typing import Any
+
+from elsewise.core.graph import Graph
+from elsewise.core.observation import Observation
+from elsewise.core.storage import under
+from elsewise.core.system import NoiseModel, System
+from elsewise.dynamics.attention.base import LinearBase
+from elsewise.dynamics.attention.heads import Heads
+from elsewise.dynamics.attention.model import SparseAttention
+from elsewise.dynamics.mechanisms.model import Mechanisms
+from elsewise.dynamics.objects.model import KeypointScaling, ObjectDynamics
+from elsewise.dynamics.objects.network import Cody
+from elsewise.dynamics.objects.static import StaticObjectClassifier
+from elsewise.fitted.manifest import WorldManifest
+from elsewise.inference.confounders import ConfounderEstimator, with_parameters
+from elsewise.inference.variational.drift import new_drift
+from elsewise.inference.variational.estimator import VariationalEstimator
+from elsewise.inference.variational.transitions import Prior
+from elsewise.storage.arrays import Arrays, load_weights, optional, pack, tensors
+from elsewise.training.loop import seeded
+
+# Some of the fields of a `System`.
+Fields = dict[str, Any]
+
+
+def decode_system(
+    family: str, manifest: WorldManifest, arrays: Arrays, observation: Observation
+) -> System:
+    own = under(f"{family}.", arrays)
+    graph = Graph(**under("graph.", arrays)).with_causes(len(manifest.layout.variables))
+    return System(
+        observation,
+        controls=manifest.controls,
+        calibration=optional(NoiseModel, "noise", own),
+        **CODECS[family][1](manifest, own, graph),
+    )
+
+
+def _encode_mechanisms(own: Any) -> Arrays:
+    return pack(dynamics=own.dynamics, rival=own.rival, single_step=own.single_step)
+
+
+def _decode_mechanisms(manifest: WorldManifest, arrays: Arrays, graph: Graph) -> Fields:
+    assert manifest.dynamics is not None
+    sizes = manifest.scaling, manifest.dynamics.slots, manifest.dynamics.warmup
+    return {"graph": graph, "refitted": True} | {
+        part: Mechanisms(*sizes, **stored)
+        for part in ("dynamics", "rival", "single_step")
+        if (stored := tensors(part, arrays))
+    }
+
+
+def _encode_attention(own: Any) -> Arrays:
+    base, heads, drift = own.dynamics.base, own.dynamics.heads, own.estimator.drift
+    return pack(base=base, heads=heads, drift=drift, rival=own.rival.heads, graph=own.graph)
+
+
+def _decode_attention(manifest: WorldManifest, arrays: Arrays, graph: Graph) -> Fields:
+    hidden, drift = manifest.hidden, None
+    assert hidden is not None
+    if hidden.context:
+        drift = new_drift(len(hidden.context), hidden.persistence, hidden.stride)
+        load_weights(drift, "drift", arrays)
+    base = LinearBase(manifest.scaling, **tensors("base", arrays))
+    heads, rival = (Heads(**tensors(part, arrays)) for part in ("heads", "rival"))
+    prior = Prior(hidden.n_parameters, hidden.persistence)
+    return {
+        "graph": Graph(**under("graph.", arrays)),
+        "dynamics": SparseAttention(base, heads),
+        "rival": SparseAttention(base, rival),
+        "estimator": VariationalEstimator(base, heads, prior, drift),
+        "hidden": hidden,
+    }
+
+
+def _encode_objects(own: Any) -> Arrays:
+    network, units, static = own.dynamics.network, own.dynamics.units, own.dynamics.static
+    return pack(network=network, rival=own.rival.network, static=static, scaling=units)
+
+
+def _decode_objects(manifest: WorldManifest, arrays: Arrays, graph: Graph) -> Fields:
+    spec, hidden, n_controls = manifest.keypoints, manifest.hidden, len(manifest.layout.controls)
+    assert spec is not None and hidden is not None
+    units, static = KeypointScaling(spec, manifest.scaling, **tensors("scaling", arrays)), None
+    with seeded(0):
+        network, rival = (
+            load_weights(Cody(spec.kind_of, n_controls, spec.recipe), part, arrays)
+            for part in ("network", "rival")
+        )
+        if under("static.", arrays):
+            static = load_weights(StaticObjectClassifier(spec.kind_of), "static", arrays)
+    return {
+        "graph": with_parameters(graph, hidden),
+        "dynamics": ObjectDynamics(network, units, static),
+        "rival": ObjectDynamics(rival, units),
+        "estimator": ConfounderEstimator(network, units),
+        "hidden": hidden,
+    }
+
+
+CODECS: dict[str, tuple[Callable[[System], Arrays], Callable[..., Fields]]] = {
+    "mechanisms": (_encode_mechanisms, _decode_mechanisms),
+    "attention": (_encode_attention, _decode_attention),
+    "objects": (_encode_objects, _decode_objects),
+}

@@ -1,0 +1,45 @@
+"""The codec of a world model's parts. Those of columns and of a graph alone need no torch."""
+
+from elsewise.core.observation import Columns, Observation
+from elsewise.core.storage import under
+from elsewise.fitted.manifest import WorldManifest
+from elsewise.fitted.models import WorldParts
+from elsewise.storage.arrays import Arrays, pack
+
+
+def encode(manifest: WorldManifest, parts: WorldParts) -> Arrays:
+    arrays: Arrays = {}
+    if not isinstance(parts.observation, Columns):
+        from elsewise.storage.observations import CODECS as OBSERVATIONS
+
+        arrays |= pack(observation=OBSERVATIONS[manifest.observation.kind][0](parts.observation))
+    for family, system in zip(_families(manifest), parts[1:], strict=True):
+        if family and system:
+            from elsewise.storage.systems import CODECS
+
+            arrays |= pack(**{family: CODECS[family][0](system) | pack(noise=system.calibration)})
+    return arrays
+
+
+def decode(manifest: WorldManifest, arrays: Arrays) -> WorldParts:
+    observation: Observation = Columns(manifest.layout)
+    if (kind := manifest.observation.kind) != "columns":
+        from elsewise.storage.observations import CODECS
+
+        observation = CODECS[kind][1](manifest, under("observation.", arrays))
+    if not any(families := _families(manifest)):
+        return WorldParts(observation, None, None)
+    from elsewise.storage.systems import decode_system
+
+    systems = (
+        decode_system(family, manifest, arrays, observation) if family else None
+        for family in families
+    )
+    return WorldParts(observation, *systems)
+
+
+def _families(manifest: WorldManifest) -> tuple[str | None, str | None]:
+    """Return the family of the plain system and of the latent one, where the model has them."""
+    plain = manifest.dynamics and manifest.dynamics.kind == "mechanisms"
+    latent = "attention" if manifest.variational else "objects" if manifest.hidden else None
+    return "mechanisms" if plain else None, latent
