@@ -18,7 +18,7 @@ from elsewise.core.estimator import FullyObserved
 from elsewise.dynamics.rollout import recorded_noise, rollout
 from elsewise.recordings import read_like
 from elsewise.training.windows import Windows
-from tests.model.questions import WORLDS
+from tests.model.questions import BALLS, MOVED, WORLDS
 
 STEPS = 4
 
@@ -174,3 +174,14 @@ def test_a_change_moves_nothing_before_it(case):
     answer = case.model.whatif(case.stored.data, start, do=f"{name}+=0.5@{start + 2}").table
     moved = answer.filter((pl.col("mean") - pl.col("recorded")).abs() > 1e-9)
     assert moved["step"].min() == start + 2 and moved["step"].max() > start + 2
+
+
+@pytest.mark.parametrize("start", [BALLS[0], MOVED], ids=["recorded", "moved"])
+def test_a_change_of_nothing_leaves_the_outcome_of_a_first_frame(start):
+    model = WORLDS[4].load()
+    plain, idle, small, large = (
+        model.whatif(BALLS, start=start, do=do)["mean"].to_numpy()
+        for do in ((), "parameter_0+=0", "parameter_0+=0.01", "parameter_0+=1")
+    )
+    np.testing.assert_allclose(idle, plain, rtol=0, atol=1e-6)
+    assert 0 < np.abs(small - plain).max() < np.abs(large - plain).max() / 10

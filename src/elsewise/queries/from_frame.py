@@ -65,10 +65,18 @@ class FrameWhatIf:
         if steps > 1.5 * tested:
             warnings.append(f"The model was tested on {tested} frames, not on later ones.")
         held = controls[np.arange(steps).clip(max=len(controls) - 1)]
-        # With other parameters, even an undisturbed object may do something else.
-        guides = None if do else [observed]
-        confounders = self._changed(confounders, do, warnings) if do else confounders
-        (track,) = self.predictor.predict(confounders, points, steps, guides, held[None])
+        (track,) = self.predictor.predict(confounders, points, steps, [observed], held[None])
+        if do:
+            # A guide would hold the objects to their old parameters. So, as in `replay`, the effect
+            # is the difference of two runs that take the same path through the arithmetic.
+            (changed,), (unchanged,) = (
+                self.predictor.predict(
+                    self._changed(confounders, own, warnings), points, steps, None, held[None]
+                )
+                for own in (do, ())
+            )
+            track = track + (changed - unchanged)
+            track[..., PRESENCE:] = track[..., PRESENCE:].clip(0, 1)
         names = self.observation.layout.controls
         return Outcome(
             self._table(track, observed),
