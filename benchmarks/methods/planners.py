@@ -66,9 +66,11 @@ def fitted(
     return elsewise.Planner(learn_planner(episodes, settings, run))
 
 
-def on_world_model(logs: Path, world: str, seed: int) -> elsewise.Planner:
+def on_world_model(logs: Path, world: str, seed: int, options: dict[str, Any]) -> elsewise.Planner:
     data = logs / "data.csv"
-    model = elsewise.fit(data, controls=TASKS[world].controls, ignore="reward", seed=seed)
+    model = elsewise.fit(
+        data, controls=TASKS[world].controls, ignore="reward", seed=seed, **options
+    )
     return elsewise.planner.fit(data, world=model, reward="reward", seed=seed)
 
 

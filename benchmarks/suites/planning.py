@@ -35,7 +35,8 @@ class Contestant(NamedTuple):
     # The settings of further rows, which sample from the same networks.
     samplings: Sequence[dict[str, Any]] = ()
     told: bool = False
-    ranked: bool = False
+    # The options of the world model that ranks its plans.
+    world: dict[str, Any] | None = None
     tuned: bool = False
 
 
@@ -64,8 +65,8 @@ def measure(contestant: Contestant, job: Job, bench: Bench) -> list[Scores]:
         return planners.Told(env) if contestant.told else env
 
     with warnings.catch_warnings(action="ignore", category=elsewise.ElsewiseWarning):
-        if contestant.ranked:
-            planner = planners.on_world_model(logs, job.family, job.seed)
+        if contestant.world is not None:
+            planner = planners.on_world_model(logs, job.family, job.seed, contestant.world)
         else:
             changes = contestant.changes | {"seed": job.seed}
             planner = planners.fitted(logs, world, changes, contestant.told, bench.paper_scale)
@@ -126,7 +127,10 @@ METHODS = {
     "unet": _method("--denoiser unet", Contestant({"denoiser": "unet"}), seeds=1),
     "states": _method("--mode states", Contestant({"mode": "states"}), seeds=1),
     "policy": _method("--mode policy", Contestant({"mode": "policy"}), seeds=1),
-    "ranked": _method("--world", Contestant({}, ranked=True), seeds=1),
+    "ranked": _method("--world", Contestant({}, world={}), seeds=1),
+    "ranked_hidden": _method(
+        "--world, fitted with --context 2", Contestant({}, world={"context": 2}), seeds=1
+    ),
 }
 _MAIN = ("elsewise", "memoryless", "oracle")
 _GAP = {"form": ".0%", "against": ("oracle", "memoryless")}

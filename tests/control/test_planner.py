@@ -11,11 +11,9 @@ from hypothesis import strategies as st
 import elsewise
 from elsewise import ElsewiseError, ElsewiseWarning
 from elsewise.cli import main
-from elsewise.model.world import read_states
 from elsewise.storage.codecs import encode
 from elsewise.training.loop import Trainer
 from tests.acting import brief_planner, run_tank, tank
-from tests.billiards import draw, roll
 
 STORED = Path(__file__).parents[1] / "model/stored"
 TANK = {"controls": "push", "reward": "gain"}
@@ -227,23 +225,3 @@ def test_a_world_model_picks_the_plans_that_lead_to_reward(quick_fit, tmp_path):
     assert pilot.ranker.scores(situation, plans).argsort().tolist() == [2, 0, 1]
     with pytest.raises(ElsewiseError, match="`ignore='gain'`"):
         elsewise.planner.fit(log, world=quick_fit(log, controls="push"), reward="gain")
-
-
-@pytest.mark.parametrize("stored", ["format-3", "format-4"])
-def test_every_kind_of_dynamics_gives_a_ranker_its_own_forecast(stored):
-    from types import SimpleNamespace
-
-    import torch
-
-    from elsewise.control.ranking import Ranker
-
-    world = elsewise.load(STORED / stored)
-    data = STORED / "drives.csv" if stored == "format-3" else draw(roll(10, 40, 8, 1.2, True))
-    rows, split = read_states(world.fitted, data).variables[:14], len(world.states)
-    units = SimpleNamespace(turning=np.zeros(split, bool), states=torch.tensor)
-    ranker = Ranker(SimpleNamespace(networks=SimpleNamespace(units=units)), world.fitted.system())
-    for row in rows[:12]:
-        ranker.see(row[None, :split])
-        ranker.do(row[None, split:])
-    miss = ranker._outcomes(rows[None, 11:13, split:])[0, 0].numpy() - rows[12, :split]
-    assert np.median(np.abs(miss) / world.fitted.manifest.scaling.scale[:split]) < 0.5

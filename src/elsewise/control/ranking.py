@@ -1,6 +1,7 @@
 """Ranks candidate plans by where a world model says their actions lead."""
 
 from collections import deque
+from itertools import islice, repeat
 
 import numpy as np
 import torch
@@ -11,20 +12,28 @@ from elsewise.control.context.likelihood import Steps
 from elsewise.control.diffusion.network import Situation
 from elsewise.control.diffusion.noise import Plans
 from elsewise.control.diffusion.policy import DiffusionPolicy
+from elsewise.core.channels import Series
 from elsewise.core.system import System
 from elsewise.dynamics.rollout import recorded_noise, rollout
 
 # The model's mean error over this many rows is taken to last, as that of an unknown wind does.
 _RECENT = 5
+# Hidden causes are inferred from this many, which bounds the time that an action takes.
+_INFERRED = 200
 
 
 class Ranker:
     def __init__(self, policy: DiffusionPolicy, system: System) -> None:
         self.policy, self.networks, self.units = policy, policy.networks, policy.networks.units
-        self.dynamics, self.scaling = system.causal, system.scaling
+        self.dynamics, self.scaling, self.estimator = (
+            system.causal,
+            system.scaling,
+            system.estimator,
+        )
         self.n_states = self.scaling.n_states
         # Standardised as the world model has them, with angles unwrapped.
-        self.rows: deque[np.ndarray] = deque(maxlen=self.dynamics.history + _RECENT)
+        kept = max(self.dynamics.history + _RECENT, _INFERRED if system.hidden else 0)
+        self.rows: deque[np.ndarray] = deque(maxlen=kept)
 
     def see(self, states: Float[np.ndarray, "episode state"]) -> None:
         """Begin a row. Until `do`, its controls are the last row's."""
@@ -69,18 +78,31 @@ class Ranker:
         split, length = self.n_states, self.dynamics.history
         recent = min(_RECENT, len(self.rows) - 1)
         padded = [self.rows[0]] * (length + recent - len(self.rows)) + list(self.rows)
-        rows = torch.tensor(np.stack(padded, axis=1))
+        rows = torch.tensor(np.stack(padded[-length - recent :], axis=1))
+        hidden = self._hidden(commands.shape[1])
         lasting = rows.new_zeros(len(rows), 1, split)
         if recent:
-            errors = recorded_noise(self.dynamics, rows[:, :length], rows[:, length:])
+            errors = recorded_noise(
+                self.dynamics, rows[:, :length], rows[:, length:], repeat(hidden[:, 0])
+            )
             lasting = errors.mean(dim=1, keepdim=True)
         each, controls = len(commands) // len(rows), torch.tensor(self._controls(commands))
         history = rows[:, -length:].repeat_interleave(each, dim=0)
         history[:, -1, split:] = controls[:, 0]
         later = torch.cat([controls[:, 1:], controls[:, -1:]], dim=1)
         noise = lasting.repeat_interleave(each, dim=0).expand(-1, later.shape[1], -1)
-        run = rollout(self.dynamics, history, later, noise=noise).states.numpy()
+        hidden = hidden.repeat_interleave(each, dim=0)
+        run = rollout(self.dynamics, history, later, noise=noise, hidden=hidden).states.numpy()
         return self.units.states(self.scaling.restore(run))
+
+    def _hidden(self, steps: int) -> Float[Tensor, "episode step cause"]:
+        """Return the hidden causes that each episode's rows so far lead one to expect."""
+        rows = np.stack(self.rows, axis=1)
+        count, length, _ = rows.shape
+        series = Series(self.scaling, np.concatenate(rows), np.tile(np.arange(length) + 1, count))
+        bounds = length * np.arange(count + 1)
+        paths = self.estimator.infer(series, bounds).predicted(bounds[1:] - 1, 1)
+        return torch.cat([*islice(paths, steps)], dim=1)
 
     def _controls(self, commands: np.ndarray) -> np.ndarray:
         split = self.n_states
