@@ -26,9 +26,11 @@ def fingerprint(results: Path, sources: Sequence[Path] = SOURCES) -> str:
 
 
 def _files(folder: Path, results: Path) -> Iterator[Path]:
-    """Yield templates and scenes as well as modules, and nothing that running leaves behind."""
+    """Yield templates and scenes as well as modules, and no docs nor what running leaves behind."""
     for path in folder.iterdir():
         if path.name.startswith(".") or path.name in ("__pycache__", "results") or path == results:
+            continue
+        if path.suffix == ".md":
             continue
         yield from _files(path, results) if path.is_dir() else [path]
 

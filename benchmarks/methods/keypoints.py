@@ -9,7 +9,8 @@ from typing import Any
 import elsewise
 from elsewise.core.settings import Settings
 from elsewise.fitting import objects
-from elsewise.fitting.keypoints import held_rows, learn_objects
+from elsewise.fitting.holding_out import held_rows
+from elsewise.fitting.keypoints import learn_objects
 from elsewise.fitting.structure import find_structure
 from elsewise.observation.keypoints.observation import KeypointObservation
 from elsewise.queries.keypoint_runs import KeypointPredictor
@@ -48,7 +49,7 @@ def varied(
     """Learn as `whole` was learned, but for one part."""
     recordings, trainer = elsewise.read(train), Trainer(seed, choose_device(_device()))
     recipe = whole.spec.recipe.model_copy(update=(MOTION | KEYPOINTS | DRAWING)[variant])
-    held = held_rows(recordings)
+    held = held_rows(recordings, Settings(), keypoints=True)
     if variant in MOTION:
         observation = replace(whole, spec=whole.spec.model_copy(update={"recipe": recipe}))
     else:

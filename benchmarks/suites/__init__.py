@@ -6,6 +6,7 @@ from benchmarks.suites.actions import ACTIONS
 from benchmarks.suites.counterfactual import COUNTERFACTUAL
 from benchmarks.suites.graphs import GRAPHS, NULL
 from benchmarks.suites.hidden import HIDDEN
+from benchmarks.suites.optimism import OPTIMISM
 from benchmarks.suites.overheads import OVERHEADS
 from benchmarks.suites.planning import PLANNING
 from benchmarks.suites.races import RACES
@@ -23,6 +24,7 @@ SUITES: dict[str, Suite[Any]] = {
     "null": NULL,
     "systems": SYSTEMS,
     "whatif": WHATIF,
+    "optimism": OPTIMISM,
     "states": STATES,
     "choices": CHOICES,
     "real": REAL,

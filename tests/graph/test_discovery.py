@@ -17,7 +17,12 @@ LAGGED = "lagged"
 
 def structure(data, **options):
     episodes = elsewise.read(data, controls=options.pop("controls", ()))
-    return find_structure(Columns(episodes.layout), episodes, None, Settings(**options))
+    return find_structure(
+        Columns(episodes.layout),
+        episodes,
+        np.zeros(len(episodes.values), bool),
+        Settings(**options),
+    )
 
 
 def found(data, **options):

@@ -14,7 +14,9 @@ FIRST = Hint(states=(0,), count=1)
 
 
 def suggested(episodes):
-    found = find_structure(Columns(episodes.layout), episodes, None, Settings())
+    found = find_structure(
+        Columns(episodes.layout), episodes, np.zeros(len(episodes.values), bool), Settings()
+    )
     return suggest_hidden_causes(found.series, found.tests, episodes.bounds, found.graph)
 
 

@@ -30,9 +30,9 @@ def test_windows_cross_no_end_or_hole_and_held_out_rows_are_not_trained_on(lengt
     runs[0][hole] = np.nan
     sample = sample_of(runs)
     counter = (sample.inputs / sample.basis + sample.centre)[:, 0]
-    for windows in sample.training, sample.held_out:
+    for windows in sample.training, sample.validation:
         assert torch.allclose(counter[windows].diff(), torch.tensor(1.0), atol=0.01)
-    assert not np.intersect1d(sample.training, sample.held_out).size
+    assert not np.intersect1d(sample.training, sample.validation).size
 
 
 def test_a_long_recording_is_sampled_from_start_to_end():

@@ -10,7 +10,7 @@ from tests.scenes import disc
 def test_a_colours_centre_follows_the_object_to_a_small_part_of_a_pixel():
     x, y = np.random.default_rng(0).uniform(8, 32, (2, 60))
     episodes = elsewise.read(disc(x, y))
-    backbone = learn_colours(episodes, 0, lambda *_: None)
+    backbone = learn_colours(episodes, np.ones(len(episodes.values), bool), 0, lambda *_: None)
     frames = np.stack([*episodes.footage[0].frames(backbone.size)])
     features = backbone.features(frames)
     by_colour = features.reshape(60, 24, -1)

@@ -80,7 +80,7 @@ class PlannerLogs:
             ahead,
             behind,
             runs,
-            hold_out(complete, episodes.bounds),
+            hold_out(episodes, complete),
             returns.to(device),
         )
 

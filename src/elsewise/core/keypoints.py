@@ -12,6 +12,11 @@ from elsewise.core.record import Record
 
 # A keypoint's numbers are x and y, its presence, and then its shape coefficients.
 PRESENCE, SHAPE = 2, 3
+# The steps from which a velocity is judged.
+RECENT = 3
+# The fewest rows from which anything is inferred, and the fewest that a run must have.
+LEAST_OBSERVED = RECENT + 1
+LEAST_ROWS = LEAST_OBSERVED + 2
 
 
 class Recipe(Record):

@@ -10,21 +10,37 @@ from elsewise.core.episodes import Episodes
 
 Mask = Bool[np.ndarray, " row"]
 
-_HELD_OUT = 5  # one part in this many
+# One part in this many is held out. Paired runs are never refitted, so of many it is fewer.
+_PARTS, _PARTS_OF_MANY_PAIRS, _MANY_PAIRS = 5, 10, 100
 _BLOCK = 1000
 
 
-def hold_out(
-    usable: Bool[np.ndarray, " row"], bounds: Int[np.ndarray, " episode_and_one"]
-) -> Bool[np.ndarray, " row"]:
-    """Hold out a fifth of the rows: whole episodes if there are enough, else spaced blocks."""
-    lengths = np.diff(bounds)
-    held = np.repeat(np.arange(len(lengths)) % _HELD_OUT == _HELD_OUT // 2, lengths)
-    if len(lengths) >= _HELD_OUT and 0.08 < held[usable].mean() < 0.35:
+def hold_out(recordings: Episodes, usable: Mask, least: int = 1) -> Mask:
+    """Hold out whole episodes, with their pairs, if there are enough; else spaced blocks.
+
+    The share is of the `usable` rows. Both sides get a stretch of `least` rows, if they can.
+    """
+    group, lengths = np.arange(len(recordings)), np.diff(recordings.bounds)
+    for observed, changed in recordings.pairs:
+        group[changed] = observed
+    names, group = np.unique(group, return_inverse=True)
+    parts = _PARTS_OF_MANY_PAIRS if len(recordings.pairs) >= _MANY_PAIRS else _PARTS
+    held = np.repeat(group % parts == _PARTS // 2, lengths)
+    if not (len(names) >= _PARTS and 0.08 < held[usable].sum() / max(usable.sum(), 1) < 0.35):
+        cycles = int(np.clip(usable.sum() // _BLOCK, 1, 8))
+        position = np.cumsum(usable) / (usable.sum() + 1)
+        held = (position * cycles * _PARTS).astype(int) % _PARTS == _PARTS // 2
+    if min(_longest(recordings, side) for side in (held, ~held)) >= least:
         return held
-    cycles = int(np.clip(usable.sum() // _BLOCK, 1, 8))
-    position = np.cumsum(usable) / (usable.sum() + 1)
-    return (position * cycles * _HELD_OUT).astype(int) % _HELD_OUT == _HELD_OUT // 2
+    left = recordings.bounds[1:].repeat(lengths) - np.arange(lengths.sum())
+    return left <= np.maximum(lengths // _PARTS, least * (lengths >= 2 * least)).repeat(lengths)
+
+
+def _longest(recordings: Episodes, within: Mask) -> int:
+    """Return the most complete rows in a row that lie `within`."""
+    row = np.arange(len(within))
+    inside = row - np.maximum.accumulate(np.where(within, -1, row))
+    return int(np.minimum(inside, recordings.run_lengths).max())
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +59,10 @@ class FittedRows:
         episode = recordings.episode_of(first)
         steps = np.stack([first, last + 1]) - recordings.bounds[episode]
         return cls(_keys(recordings), np.vstack([episode, steps]).T)
+
+    def after(self, earlier: "FittedRows") -> "FittedRows":
+        """Add the episodes of a model that this one was fine-tuned from."""
+        return FittedRows(np.concatenate([self.keys, earlier.keys]), self.held)
 
     def known(self, recordings: Episodes) -> Int[np.ndarray, " episode"]:
         """Return each episode's position among the fitted ones, or -1."""

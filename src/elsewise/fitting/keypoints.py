@@ -5,11 +5,11 @@ import numpy as np
 from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError
 from elsewise.core.footage import fitted_size
-from elsewise.core.keypoints import LARGE, SMALL, Keypoints, Recipe
+from elsewise.core.keypoints import LARGE, LEAST_ROWS, SMALL, Keypoints, Recipe
 from elsewise.core.observation import Observation, learned_layout
 from elsewise.core.settings import Settings, StateSettings
 from elsewise.core.split import Mask
-from elsewise.dynamics.objects.runs import LEAST_ROWS, stretches
+from elsewise.dynamics.objects.runs import stretches
 from elsewise.observation.backbones.flow import camera_moves
 from elsewise.observation.keypoints.fitting import learn_keypoints
 from elsewise.observation.keypoints.observation import KeypointObservation
@@ -18,8 +18,6 @@ from elsewise.training.loop import Trainer
 from elsewise.training.networks import frozen
 from elsewise.training.threads import without_denormals
 
-# One experiment or clip in this many is held out: of few, and of many.
-_FEW, _MANY = 5, 10
 # The networks halve a frame's sides twice.
 _CELL = 4
 # Under --minutes, the keypoints get this share of the time.
@@ -46,20 +44,6 @@ def follow_objects(
     if not np.ptp(episodes.values[:, : len(observation.layout.states)], axis=0).any():
         raise ElsewiseError("No keypoint found an object. If they are tiny, crop the videos.")
     return observation, episodes
-
-
-def held_rows(recordings: Episodes) -> Mask:
-    """Hold out whole experiments or clips, or of fewer than five, the end of each."""
-    group, lengths = np.arange(len(recordings)), np.diff(recordings.bounds)
-    for observed, changed in recordings.pairs:
-        group[changed] = observed
-    names, group = np.unique(group, return_inverse=True)
-    if len(names) >= _FEW:
-        every = _MANY if len(names) >= _MANY**2 else _FEW
-        return np.repeat(group % every == _FEW // 2, lengths)
-    left = recordings.bounds[1:].repeat(lengths) - np.arange(lengths.sum())
-    ends = np.maximum(lengths // _FEW, LEAST_ROWS * (lengths >= 2 * LEAST_ROWS))
-    return left <= ends.repeat(lengths)
 
 
 def learn_objects(
@@ -94,7 +78,7 @@ def _check(recordings: Episodes, held: Mask, graph_only: bool) -> None:
     parts = [~held] if graph_only else [~held, held]
     if not all(len(stretches(recordings, part)) for part in parts):
         raise ElsewiseError(
-            f"Keypoints need {_FEW} clips of {LEAST_ROWS} or more frames in a row, with their "
+            f"Keypoints need 5 clips of {LEAST_ROWS} or more frames in a row, with their "
             f"controls filled in, or one clip of {2 * LEAST_ROWS}. Record more."
         )
     if camera_moves(recordings):

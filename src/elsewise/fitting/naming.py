@@ -16,6 +16,7 @@ from elsewise.core.options import RunOptions
 from elsewise.core.settings import Settings
 from elsewise.core.storage import PathLike, real
 from elsewise.fitted.manifest import WorldManifest
+from elsewise.fitting.holding_out import held_rows
 from elsewise.fitting.pipeline import fit_systems
 from elsewise.fitting.run import Run, running
 from elsewise.fitting.structure import find_structure
@@ -75,7 +76,8 @@ def name(
     ) as run:
         observation, episodes, warnings = _named(model, measurements, data, state)
         settings, seen = _with_new_names(earlier.manifest, observation.layout), earlier.seen
-        held = seen.unseen(np.arange(len(episodes)), episodes.bounds) if len(seen.keys) else None
+        held = seen.unseen(np.arange(len(episodes)), episodes.bounds)
+        held = held if len(seen.keys) else held_rows(episodes, settings)
         problem = find_structure(observation, episodes, held, settings, progress=run.progress)
         run.inputs = inputs_of(measurements, data)
         found = fit_systems(problem, seen, Run(run.seed, progress=run.progress))

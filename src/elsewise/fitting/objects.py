@@ -10,11 +10,11 @@ from torch import Tensor
 from elsewise.core.channels import Series
 from elsewise.core.episodes import Episodes
 from elsewise.core.hidden import Cause, HiddenSummary, hidden_names
-from elsewise.core.keypoints import Keypoints
+from elsewise.core.keypoints import RECENT, Keypoints
 from elsewise.core.system import System
 from elsewise.dynamics.objects.fitting import learn_cody, learn_static, measure, outcomes
 from elsewise.dynamics.objects.model import KeypointScaling, ObjectDynamics, flattened
-from elsewise.dynamics.objects.network import RECENT, Cody
+from elsewise.dynamics.objects.network import Cody
 from elsewise.dynamics.objects.runs import Runs, stretches
 from elsewise.dynamics.objects.static import StaticObjectClassifier
 from elsewise.fitting.problem import FamilyFit, Problem

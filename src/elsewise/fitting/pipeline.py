@@ -10,6 +10,7 @@ from elsewise.core.observation import Columns, Observation
 from elsewise.core.settings import Settings
 from elsewise.core.split import FittedRows, Mask
 from elsewise.fitted.models import FittedWorld
+from elsewise.fitting.holding_out import split_rows
 from elsewise.fitting.problem import FamilyFit, Problem
 from elsewise.fitting.run import Run
 from elsewise.fitting.selection import choose
@@ -29,17 +30,14 @@ class Fit(NamedTuple):
 def fit_world(
     recordings: Episodes, source: Source, settings: Settings, run: Run, init: FittedWorld | None
 ) -> Fit:
-    held = None
-    if source.kind == "keypoints":
-        from elsewise.fitting.keypoints import held_rows
-
-        held = held_rows(recordings)
+    recordings, held, seen = split_rows(recordings, settings, source.kind == "keypoints", init)
     observation, episodes = _observe(recordings, held, source, settings, run, init)
     problem = find_structure(observation, episodes, held, settings, init, run.progress)
-    return fit_systems(problem, FittedRows.of(recordings, problem.held), run)
+    return fit_systems(problem, seen, run)
 
 
 def fit_systems(problem: Problem, seen: FittedRows, run: Run) -> Fit:
+    """`name` comes in here, since its states are already known."""
     fits = [_fit_family(family, problem, run) for family in problem.families]
     if not problem.settings.graph_only:
         fits = _calibrated(fits, problem, run)
@@ -48,7 +46,7 @@ def fit_systems(problem: Problem, seen: FittedRows, run: Run) -> Fit:
 
 def _observe(
     recordings: Episodes,
-    held: Mask | None,
+    held: Mask,
     source: Source,
     settings: Settings,
     run: Run,
@@ -60,13 +58,12 @@ def _observe(
     if source.kind == "keypoints":
         from elsewise.fitting.keypoints import follow_objects
 
-        assert held is not None
         earlier = init.parts.observation if init else None
         return follow_objects(recordings, held, source.settings, settings, run.trainer, earlier)
     if init is None:
         from elsewise.fitting.states import learn_states
 
-        return learn_states(recordings, source, run, drawn=not settings.graph_only)
+        return learn_states(recordings, held, source, run, drawn=not settings.graph_only)
     episodes = init.encode(recordings, run.device)
     return init.parts.observation.fitted_to(episodes), episodes
 

@@ -2,11 +2,10 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from elsewise.core.episodes import Episodes
 from elsewise.core.errors import counted
 from elsewise.core.observation import learned_layout
+from elsewise.core.split import Mask
 from elsewise.fitting.run import Run
 from elsewise.fitting.source import Source
 from elsewise.observation.backbones.cache import extract
@@ -21,11 +20,9 @@ from elsewise.observation.learned.sample import FeatureRows, draw_sample
 from elsewise.observation.sizes import usual_size
 from elsewise.training.threads import one_thread
 
-_PAINTER_BLOCK, _PAINTER_HELD_OUT = 12, 8
-
 
 def learn_states(
-    recordings: Episodes, source: Source, run: Run, drawn: bool
+    recordings: Episodes, held: Mask, source: Source, run: Run, drawn: bool
 ) -> tuple[LearnedStates, Episodes]:
     """Return the observation model and the states. Only those to be `drawn` get a decoder."""
     settings, trainer, notes = source.settings, run.trainer, list[str]()
@@ -39,7 +36,7 @@ def learn_states(
                 "Most of the picture moves, so the states are learned from its motion. "
                 "`backbone='colours'` would learn them from what it shows."
             )
-        backbone = create_backbone(name or "colours", recordings, trainer, run.device)
+        backbone = create_backbone(name or "colours", recordings, trainer, run.device, held)
         features = extract(backbone, recordings.footage, trainer.progress)
         spec, size, weights = backbone.spec, usual_size(recordings), backbone.arrays
         usable = ~(recordings.starts & bool(backbone.looks_back))
@@ -51,7 +48,7 @@ def learn_states(
         sample = draw_sample(
             features,
             recordings,
-            usable,
+            usable & ~held,
             source.clocks,
             settings.plain,
             trainer.seed,
@@ -75,11 +72,10 @@ def learn_states(
     observation = LearnedStates(perception, layout, encoder, scale, weights)
     episodes = observation.with_states(recordings, encoder.encode(features, recordings.starts))
     if drawn and recordings.footage:
-        held_out = np.arange(len(usable)) // _PAINTER_BLOCK % _PAINTER_HELD_OUT == 1
         # A frame shows no rates, and a decoder that read them would fail on new combinations.
         shown = episodes.values[:, : len(layout.states) - len(identification.rates)]
         with one_thread():
-            decoder = fit_decoder(shown, recordings, trainer, held_out)
+            decoder = fit_decoder(shown, recordings, trainer, held)
         observation = replace(observation, decoder=decoder)
     if settings.states is None:
         found = counted(len(layout.states), "state")

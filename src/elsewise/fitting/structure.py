@@ -1,14 +1,12 @@
 """The step between the states and the dynamics: the graph, and what the controls allow."""
 
-import numpy as np
-
 from elsewise.core.channels import Scaling, Series
 from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError, counted, listing
 from elsewise.core.graph import ControlUse
 from elsewise.core.observation import Observation
 from elsewise.core.settings import Settings
-from elsewise.core.split import Mask, hold_out
+from elsewise.core.split import Mask
 from elsewise.fitted.models import FittedWorld
 from elsewise.fitting.problem import Problem, select
 from elsewise.graph.discovery import EdgeTests, run_edge_tests
@@ -28,7 +26,7 @@ _KEYPOINT_ROWS, _KEYPOINT_LAGS = 20_000, 2
 def find_structure(
     observation: Observation,
     episodes: Episodes,
-    held: Mask | None,
+    held: Mask,
     settings: Settings,
     init: FittedWorld | None = None,
     progress: Progress = lambda *_: None,
@@ -60,10 +58,6 @@ def find_structure(
     if tests and not (keypoints or settings.hidden or settings.graph_only):
         hints = suggest_hidden_causes(series, tests, episodes.bounds, graph)
         warnings += describe_hints(hints, episodes.layout.states)
-    if held is None:
-        usable = np.zeros(len(series.values), dtype=bool)
-        usable[series.rows_after(max_lag)] = True
-        held = hold_out(usable, episodes.bounds)
     return Problem(
         observation,
         episodes,

@@ -4,7 +4,7 @@ from elsewise.core.channels import Series
 from elsewise.core.errors import ElsewiseError, counted
 
 # With one more row for an angle's change, twenty rows of history always suffice.
-DEFAULT_REACH = 19
+DEFAULT_MAX_LAG = 19
 _LEAST_ROWS = 20
 _PLENTY = 3000
 
@@ -29,4 +29,4 @@ def choose_max_lag(series: Series, lags: int | None) -> int:
         share = 0.55 if max_lag <= 3 or left >= _PLENTY else 0.95
         return left >= max(needed, share * available)
 
-    return next(max_lag for max_lag in range(DEFAULT_REACH, 0, -1) if affordable(max_lag))
+    return next(max_lag for max_lag in range(DEFAULT_MAX_LAG, 0, -1) if affordable(max_lag))

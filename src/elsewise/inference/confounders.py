@@ -13,9 +13,10 @@ from elsewise.core.channels import Series
 from elsewise.core.estimator import Bounds, Gaussian, Paths, Posterior, Rows, certain
 from elsewise.core.graph import Graph
 from elsewise.core.hidden import HiddenSummary
+from elsewise.core.keypoints import LEAST_OBSERVED
 from elsewise.dynamics.objects.model import KeypointScaling
 from elsewise.dynamics.objects.network import Cody
-from elsewise.dynamics.objects.runs import LEAST_OBSERVED, Runs, Spans
+from elsewise.dynamics.objects.runs import Runs, Spans
 
 _BATCH = 64
 # Of a long run, this many evenly spread pieces are read.

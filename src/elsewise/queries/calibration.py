@@ -23,25 +23,31 @@ def calibrate(
     system: System, episodes: Episodes, split: Split, horizon: int
 ) -> tuple[System, Assessment]:
     """Return the system with its noise model, and how it forecasts the held-out rows."""
-    blind, posterior, everything = system.blind, system.infer(episodes), split.everything
-    length = min(STRETCH, everything.longest())
-    starts = everything.starts(length, _MOST_STRETCHES)
+    blind, posterior, training = system.blind, system.infer(episodes), split.training
+    length = min(STRETCH, training.longest())
+    starts = training.starts(length, _MOST_STRETCHES)
     stretches = recorded_noise(
-        blind.dynamics, *everything.cut(starts, length), as_recorded(posterior, starts)
+        blind.dynamics, *training.cut(starts, length), as_recorded(posterior, starts)
     ).numpy()
     # The sample's own mean would push every forecast the same way.
     stretches = stretches - stretches.mean(axis=(0, 1))
     spread, actual = window_spread(blind.dynamics, posterior, stretches, split.held_out, horizon)
-    noise = _noise_model(stretches, spread, actual, len(split.held_out.rows))
-    found = assess(blind, posterior, split.held_out, spread.band(noise), actual)
-    return replace(system, calibration=noise), found
+    rows, band = len(split.held_out.rows), np.empty((3, *spread.mean.shape))
+    # A band holds 90% of the windows that sized it, whatever the model. So the figures take each
+    # half's band from the other half.
+    halves = np.array_split(np.arange(len(actual)), min(2, len(actual)))
+    for own, other in zip(halves, halves[::-1], strict=True):
+        sized = _noise_model(stretches, spread.take(other), actual[other], rows / 2)
+        band[:, own] = spread.take(own).band(sized)
+    found = assess(blind, posterior, split.held_out, band, actual)
+    return replace(system, calibration=_noise_model(stretches, spread, actual, rows)), found
 
 
 def _noise_model(
     stretches: np.ndarray,
     spread: Spread,
     actual: Float[np.ndarray, "window one_and_step state"],
-    held_out_rows: int,
+    held_out_rows: float,
 ) -> NoiseModel:
     """Choose each state's centre, and widen its band until it holds 90% of held-out values."""
     actual = actual[:, 1:]

@@ -31,6 +31,9 @@ class Spread(NamedTuple):
     below: Float[Tensor, "case step state"]
     above: Float[Tensor, "case step state"]
 
+    def take(self, cases: np.ndarray) -> "Spread":
+        return Spread(*(part[cases] for part in self))
+
     def band(self, noise: NoiseModel) -> Float[np.ndarray, "3 case step state"]:
         """Return the centre, and the lower and upper end of the 90% band."""
         centre = np.where(noise.averaged, self.mean.numpy(), self.noiseless.numpy())

@@ -13,10 +13,9 @@ from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError, listing
 from elsewise.core.footage import Footage, Frame
 from elsewise.core.intervention import Intervention
-from elsewise.core.keypoints import PRESENCE
+from elsewise.core.keypoints import LEAST_OBSERVED, PRESENCE
 from elsewise.core.limits import MAX_RESTAGED_FRAMES
 from elsewise.core.system import System
-from elsewise.dynamics.objects.runs import LEAST_OBSERVED
 from elsewise.observation.keypoints.observation import KeypointObservation
 from elsewise.observation.keypoints.scenes import camera_drifts, other_scene, strangers
 from elsewise.queries.caveats import cause_outside_range

@@ -8,9 +8,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from elsewise.core.keypoints import RECENT
 from elsewise.core.system import System
 from elsewise.dynamics.objects.model import ObjectDynamics
-from elsewise.dynamics.objects.network import RECENT
 from elsewise.dynamics.objects.runs import Runs, as_recent
 from elsewise.inference.confounders import infer_confounders
 from elsewise.observation.keypoints.tracking import Track

@@ -13,9 +13,8 @@ from PIL import Image, ImageDraw
 from elsewise.core.channels import Series
 from elsewise.core.episodes import Episodes
 from elsewise.core.footage import Frame, Frames
-from elsewise.core.keypoints import PRESENCE, Keypoints
+from elsewise.core.keypoints import LEAST_OBSERVED, LEAST_ROWS, PRESENCE, Keypoints
 from elsewise.core.split import Mask
-from elsewise.dynamics.objects.runs import LEAST_OBSERVED, LEAST_ROWS
 from elsewise.fitted.models import FittedWorld
 from elsewise.observation.keypoints.observation import KeypointObservation
 from elsewise.observation.keypoints.tracking import Track

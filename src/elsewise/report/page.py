@@ -31,7 +31,8 @@ def report_on(fitted: FittedWorld, recordings: Episodes) -> Report:
     """Return the report on any recordings. On the fitted ones, it is the fit's own."""
     known, episodes = fitted.seen.known(recordings), fitted.encode(recordings)
     unseen = fitted.seen.unseen(known, recordings.bounds)
-    if len(known) == len(fitted.seen.keys) and (known >= 0).all():
+    own = fitted.manifest.episodes
+    if len(known) == own and ((known >= 0) & (known < own)).all():
         return make_report(fitted, recordings, episodes, unseen)
     manifest, warnings = fitted.manifest, episodes.warnings
     if not len(fitted.seen.keys):

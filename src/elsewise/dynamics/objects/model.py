@@ -10,8 +10,8 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from elsewise.core.channels import Scaling
-from elsewise.core.keypoints import PRESENCE, Keypoints
-from elsewise.dynamics.objects.network import RECENT, Cody, LiftedState, Points, ever_seen
+from elsewise.core.keypoints import PRESENCE, RECENT, Keypoints
+from elsewise.dynamics.objects.network import Cody, LiftedState, Points, ever_seen
 from elsewise.dynamics.objects.static import StaticObjectClassifier
 
 # A step this many usual ones off course is not motion: the keypoint was put there.

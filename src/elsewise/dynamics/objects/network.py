@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor, nn
 from torch.nn.functional import one_hot, silu
 
-from elsewise.core.keypoints import PRESENCE, SHAPE, Recipe
+from elsewise.core.keypoints import PRESENCE, RECENT, SHAPE, Recipe
 from elsewise.dynamics.objects.guide import FEATURES, FactualTrack, compare
 from elsewise.dynamics.objects.messages import MessagePassing, Vectors
 
@@ -21,8 +21,6 @@ Points = Float[Tensor, "batch keypoint number"]
 Tracks = Float[Tensor, "batch time keypoint number"]
 Steady = Float[Tensor, "batch keypoint confounder"]
 
-# The steps from which a velocity is judged.
-RECENT = 3
 _POOLED = 3
 # No object moves faster than this many usual speeds, or far out of the picture.
 _FASTEST, _FARTHEST = 12.0, 1.5

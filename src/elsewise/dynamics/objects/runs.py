@@ -10,13 +10,10 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from elsewise.core.episodes import Episodes
-from elsewise.core.keypoints import PRESENCE
+from elsewise.core.keypoints import LEAST_OBSERVED, LEAST_ROWS, PRESENCE, RECENT
 from elsewise.dynamics.objects.guide import FactualTrack
-from elsewise.dynamics.objects.network import RECENT, Cody, Steady, Tracks
+from elsewise.dynamics.objects.network import Cody, Steady, Tracks
 
-# The fewest rows from which anything is inferred, and the fewest that a run must have.
-LEAST_OBSERVED = RECENT + 1
-LEAST_ROWS = LEAST_OBSERVED + 2
 # The other questions keep the dynamics able to do without, as forecasts must.
 _GUIDED_SHARE = 0.7
 

@@ -15,6 +15,7 @@ from scipy.special import softmax
 
 from elsewise.core.episodes import Episodes
 from elsewise.core.footage import Frames
+from elsewise.core.split import Mask
 from elsewise.observation.backbones.spec import Arrays, Backbone, BackboneSpec, Rows, digest_of
 from elsewise.observation.frames import pick_rows, read_frames
 from elsewise.observation.sizes import frame_size
@@ -81,10 +82,10 @@ class Colours(Backbone):
         return (np.stack(patterns, axis=1) / len(x)).astype(np.float32)
 
 
-def learn_colours(episodes: Episodes, seed: int, progress: Progress) -> Colours:
+def learn_colours(episodes: Episodes, training: Mask, seed: int, progress: Progress) -> Colours:
     """Take the background and the palette from a sample of the frames."""
     size, rng = frame_size(episodes, _SIDE), np.random.default_rng(seed)
-    rows = pick_rows(episodes, np.ones(len(episodes.values), bool), _SAMPLED_FRAMES, rng)
+    rows = pick_rows(episodes, training, _SAMPLED_FRAMES, rng)
     frames = read_frames(episodes, rows, size, progress).reshape(len(rows), -1, 3)
     background = np.median(frames, axis=0).astype(np.float32)
     total = np.cumsum([_unlike(frame, background) ** 2 + 1e-9 for frame in frames], dtype=float)

@@ -12,6 +12,7 @@ from torch.nn.functional import mse_loss, pixel_unshuffle
 from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError
 from elsewise.core.footage import Frames, Size
+from elsewise.core.split import Mask
 from elsewise.observation.backbones.diffusion import Diffusion, Pictures, as_pictures
 from elsewise.observation.backbones.spec import Arrays, BackboneSpec, Tap, digest_of
 from elsewise.observation.frames import Picks, SampleStage, pick_rows, read_frames
@@ -70,11 +71,11 @@ class Autoencoder(nn.Module):
 
 
 def train_diffusion(
-    tap: Tap, episodes: Episodes, trainer: Trainer, device: torch.device
+    tap: Tap, episodes: Episodes, training: Mask, trainer: Trainer, device: torch.device
 ) -> tuple[BackboneSpec, Arrays]:
     """Train as much of the model as `tap` reads."""
     size, rng = frame_size(episodes, 64, 4 * _PATCH), np.random.default_rng(trainer.seed)
-    picked = pick_rows(episodes, np.ones(len(episodes.values), bool), _SAMPLED_PAIRS, rng)
+    picked = pick_rows(episodes, training, _SAMPLED_PAIRS, rng)
     starts = episodes.bounds[episodes.episode_of(picked)]
     rows, pairs = np.unique([picked, np.maximum(picked - 1, starts)], return_inverse=True)
     frames = read_frames(episodes, rows, size, trainer.progress)

@@ -6,9 +6,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, cast, get_args
 
+import numpy as np
+
 from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError, listing
 from elsewise.core.footage import Size, fitted_size
+from elsewise.core.split import Mask
 from elsewise.observation.backbones.architectures import Architecture, recognise
 from elsewise.observation.backbones.pixels import Pixels
 from elsewise.observation.backbones.spec import Arrays, Backbone, BackboneSpec, Tap
@@ -51,18 +54,24 @@ def backbone_folder(name: str | None) -> Path | None:
 
 
 def create_backbone(
-    name: str, episodes: Episodes, trainer: "Trainer", device: str | None = None
+    name: str,
+    episodes: Episodes,
+    trainer: "Trainer",
+    device: str | None = None,
+    held: Mask | None = None,
 ) -> Backbone:
     """Return the backbone of this name, sized for the footage, and trained on it if need be.
 
     It runs on the trainer's device, unless `device` names another. `auto` is a GPU if there is one.
+    It learns nothing from the `held` rows.
     """
     source, tap = _parse(name)
     device = device or str(trainer.device)
+    training = np.ones(len(episodes.values), bool) if held is None else ~held
     if source == "colours":
         from elsewise.observation.backbones.colours import learn_colours
 
-        return learn_colours(episodes, trainer.seed, trainer.progress)
+        return learn_colours(episodes, training, trainer.seed, trainer.progress)
     if source in _PLAIN:
         spec = BackboneSpec.model_validate({"kind": source, "size": frame_size(episodes, 64)})
         return restore_backbone(spec, {})
@@ -71,7 +80,7 @@ def create_backbone(
         from elsewise.observation.backbones.own_diffusion import train_diffusion
 
         return restore_backbone(
-            *train_diffusion(tap or "latents", episodes, trainer, _device(device)), device
+            *train_diffusion(tap or "latents", episodes, training, trainer, _device(device)), device
         )
     weights, architecture = _locate(source, tap)
     from elsewise.observation.backbones.pretrained import input_size, load_pretrained

@@ -75,7 +75,7 @@ def _blocks(
     therefore unmixed by itself too.
     """
     coordinates = standard(coordinates)
-    windows = torch.cat([sample.training, sample.held_out])
+    windows = torch.cat([sample.training, sample.validation])
     windows = windows[windows[:, 0].argsort()]
     # Runs of neighbouring windows are dealt in turn, so each quarter meets all conditions.
     turn = torch.arange(len(windows), device=windows.device) // min(25, len(windows) // 8)

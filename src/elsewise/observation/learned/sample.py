@@ -18,7 +18,7 @@ Windows = Int[Tensor, "window time"]
 _MOST_ROWS, _STRETCH = 30_000, 200
 _MOST_INPUTS, _COMPONENT_ROWS, _CHUNK = 256, 2500, 500
 _LEAST_WINDOWS, _JUDGED_WINDOWS = 30, 1000
-_HELD_OUT = 7  # one block in this many
+_VALIDATED = 7  # one block in this many
 _MOVING = 0.12
 
 
@@ -47,11 +47,11 @@ class Sample:
     episode: Int[Tensor, " row"]
     # Consecutive rows, which cross no episode's end, pause or empty cell.
     training: Windows
-    held_out: Windows
+    validation: Windows
 
     @property
     def judged(self) -> Windows:
-        return self.held_out[:: -(-len(self.held_out) // _JUDGED_WINDOWS)]
+        return self.validation[:: -(-len(self.validation) // _JUDGED_WINDOWS)]
 
     def within(self, values: Float[Tensor, "row width"], every: int = 1) -> Tensor:
         """Subtract each episode's mean from the values of the rows `[::every]`.
@@ -105,7 +105,7 @@ def draw_sample(
     fresh = episodes.starts[rows] | (np.diff(rows, prepend=-2) != 1)
     episode = np.unique(episodes.episode_of(rows), return_inverse=True)[1]
     # Contrast alone can be judged only under conditions that it has met.
-    training, held_out = _windows(np.cumsum(fresh), episode * (not plain))
+    training, validation = _windows(np.cumsum(fresh), episode * (not plain))
     centre, basis = _components(observations, rows, np.random.default_rng(seed))
     inputs = [
         (torch.as_tensor(observations.take(part), dtype=torch.float32) - centre) @ basis
@@ -122,32 +122,32 @@ def draw_sample(
         auxiliaries=conditions.names,
         episode=torch.as_tensor(episode, device=device),
         training=torch.as_tensor(training, device=device),
-        held_out=torch.as_tensor(held_out, device=device),
+        validation=torch.as_tensor(validation, device=device),
     )
 
 
 def _windows(
     run: Int[np.ndarray, " row"], episode: Int[np.ndarray, " row"]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return training and held-out windows, as long as most runs allow.
+    """Return windows to train on and to stop early by, as long as most runs allow.
 
-    Whole episodes are held out if there are enough, and else blocks.
+    The fit's held-out rows are in neither: the later, linear steps learn from both.
     """
-    block = np.arange(len(run)) // np.clip(len(run) // (5 * _HELD_OUT), 10, 64)
-    held = episode % _HELD_OUT == _HELD_OUT // 2
+    block = np.arange(len(run)) // np.clip(len(run) // (5 * _VALIDATED), 10, 64)
+    held = episode % _VALIDATED == _VALIDATED // 2
     if not 0.07 * len(run) < held.sum() < 0.2 * len(run):
-        held = block % _HELD_OUT == _HELD_OUT // 2
+        held = block % _VALIDATED == _VALIDATED // 2
     typical = np.median(np.bincount(run)[run]) if len(run) else 0
     length = int(np.clip(typical - 2, 3, 6))
     windows = np.arange(max(0, len(run) - length + 1))[:, None] + np.arange(length)
     windows = windows[run[windows[:, 0]] == run[windows[:, -1]]]
-    training, held_out = windows[~held[windows].any(axis=1)], windows[held[windows].all(axis=1)]
-    if len(training) < _LEAST_WINDOWS or not len(held_out):
+    training, validation = windows[~held[windows].any(axis=1)], windows[held[windows].all(axis=1)]
+    if len(training) < _LEAST_WINDOWS or not len(validation):
         raise ElsewiseError(
             f"{len(run):,} usable rows, in runs of about {typical:.0f}, are too few to learn "
             "states from. Record at least 100, in episodes of 10 or more."
         )
-    return training, held_out
+    return training, validation
 
 
 def _components(

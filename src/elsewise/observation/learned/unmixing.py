@@ -102,6 +102,6 @@ def unmix(
     hurried: bool = False,
 ) -> Float[Tensor, "state state"]:
     """Return the best of a few starts. At `order` 0 this is independent component analysis."""
-    windows = torch.cat([sample.training, sample.held_out])
+    windows = torch.cat([sample.training, sample.validation])
     mixings, costs = unmix_each(coordinates, sample, [windows] * 3, order, rng, hurried)
     return mixings[costs.argmin()]
