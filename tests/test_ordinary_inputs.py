@@ -157,4 +157,4 @@ def test_ctrl_c_leaves_no_traceback():
 def test_a_missing_extra_prints_its_install_command(package, line, tmp_path, capsys):
     with mock.patch.dict(sys.modules, {package: None}), pytest.raises(SystemExit, match="2"):
         main([*line.split(), "--out", str(tmp_path)])
-    assert "pip install 'elsewise[sim]'" in capsys.readouterr().err
+    assert "pip install '.[sim]'" in capsys.readouterr().err

@@ -14,9 +14,8 @@ from elsewise.fitting.keypoints import learn_objects
 from elsewise.fitting.structure import find_structure
 from elsewise.observation.keypoints.observation import KeypointObservation
 from elsewise.queries.keypoint_runs import KeypointPredictor
-from elsewise.training.devices import choose_device
+from elsewise.training.devices import choose_device, one_thread
 from elsewise.training.loop import Trainer
-from elsewise.training.threads import one_thread
 
 # These keep the whole model's keypoints, so that only the dynamics differ.
 MOTION: dict[str, dict[str, Any]] = {

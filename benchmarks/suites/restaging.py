@@ -23,7 +23,7 @@ from elsewise.sim.scoring.video_table import as_table, prediction_rows
 from elsewise.sim.scoring.videos import score_experiments
 from elsewise.sim.worlds import Blocktower, Experiment, read_experiments
 from elsewise.sim.worlds.paired.blocktower import any_tower
-from elsewise.sim.worlds.paired.physics import Outcomes
+from elsewise.sim.worlds.paired.search import Outcomes
 from elsewise.sim.worlds.paired.writing import published
 
 Attempt = Callable[[Job, Bench], Scores]

@@ -154,8 +154,9 @@ def test_saving_changes_no_action_and_other_commands_say_what_it_is(planner, tmp
         elsewise.planner.evaluate(STORED / "format-1", env="point-wind")
 
 
-def test_a_planner_of_format_5_still_gives_its_actions():
-    levels = run_tank(elsewise.load(STORED / "format-5"), GUSTS[14:26], 100)
+@pytest.mark.parametrize("folder", [".", "in-format-7"])
+def test_a_stored_planner_still_gives_its_actions(folder):
+    levels = run_tank(elsewise.load(STORED / folder / "format-5"), GUSTS[14:26], 100)
     np.testing.assert_allclose(levels, pl.read_csv(STORED / "levels.csv")["level"], atol=0.02)
 
 

@@ -185,9 +185,10 @@ def test_each_transformer_gives_a_model_that_loads_as_it_was_tuned(named, tmp_pa
         assert np.abs(other.table[:, 2:].to_numpy() - embeddings).max() > 1e-6
 
 
-def test_the_stored_model_gives_its_stored_answers(tmp_path):
-    assert json.loads((STORED / "format-6/model.json").read_bytes())["format_version"] == 6
-    answer = elsewise.load(STORED / "format-6").predict(STORED / "pairs").table
+@pytest.mark.parametrize(("folder", "version"), [("format-6", 6), ("in-format-7/format-6", 7)])
+def test_the_stored_model_gives_its_stored_answers(folder, version):
+    assert json.loads((STORED / folder / "model.json").read_bytes())["format_version"] == version
+    answer = elsewise.load(STORED / folder).predict(STORED / "pairs").table
     stored = pl.read_csv(STORED / "pairs/pairs.csv")
     assert answer["action"].equals(stored["action"])
     assert answer["confidence"].to_numpy() == pytest.approx(stored["confidence"], abs=1e-3)

@@ -7,7 +7,7 @@ from scipy.special import softmax
 
 from elsewise.deltas import splits
 from elsewise.deltas.classifier import Classification
-from elsewise.deltas.judging import fit_temperature
+from elsewise.deltas.learning import fit_temperature
 from elsewise.deltas.scanning import find_events
 from elsewise.deltas.scores import action_cosines, calibration_error
 from elsewise.deltas.stages import supervised_contrast

@@ -8,8 +8,7 @@ from elsewise.core.episodes import episodes_of
 from elsewise.dynamics.attention.base import fit_base
 from elsewise.dynamics.attention.model import SparseAttention
 from elsewise.dynamics.attention.objects import guess_objects, parse_objects
-from elsewise.dynamics.attention.weights import Weights
-from elsewise.dynamics.attention.wiring import wire
+from elsewise.dynamics.attention.weights import Weights, wire
 from elsewise.sim.worlds import WORLDS
 from elsewise.training.soap import Soap
 

@@ -8,7 +8,7 @@ import torch
 
 import elsewise
 from elsewise.core.settings import Settings, StateSettings
-from elsewise.fitting.placement import training_device
+from elsewise.fitting.run import training_device
 from elsewise.fitting.source import Source
 from elsewise.training.devices import choose_device
 from tests import shapes

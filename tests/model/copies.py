@@ -4,6 +4,8 @@ from pathlib import Path
 
 STORED = Path(__file__).parent / "stored"
 FORMATS = sorted(path.name for path in STORED.glob("format-*"))
+# Older models of every other kind, as format 7 writes them. They share the older ones' answers.
+REWRITTEN = STORED / "in-format-7"
 
 
 def contents(folder):

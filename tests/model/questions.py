@@ -31,6 +31,7 @@ WORLDS = [
     Stored("format-2-video", disc(*PATH, size=(20, 24)), 20, ("state_0+=0.5",), 0.02),
     Stored("format-3", STORED / "drives.csv", 20, ("parameter_0=episode:1", "context_0+=1"), 1e-3),
     Stored("format-4", BALLS, 10, ("parameter_0+=1",), 0.02),
+    Stored("format-7", STORED / "data.csv", 20, ("u+=0.5",), 1e-6),
 ]
 
 

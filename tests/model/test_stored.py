@@ -6,16 +6,18 @@ import pytest
 from PIL import Image
 
 import elsewise
-from tests.model.copies import STORED
+from tests.model.copies import REWRITTEN, STORED
 from tests.model.questions import BALLS, MOVED, PATH, WORLDS, answers
 from tests.scenes import where_disc
 
 
-@pytest.mark.parametrize("saved_again", [False, True])
+@pytest.mark.parametrize("copy", ["stored", "saved again", "rewritten"])
 @pytest.mark.parametrize("stored", WORLDS, ids=lambda stored: stored.name)
-def test_means_and_bands_are_as_pinned(stored, saved_again, tmp_path):
+def test_means_and_bands_are_as_pinned(stored, copy, tmp_path):
     model = stored.load()
-    if saved_again:
+    if copy == "rewritten" and (REWRITTEN / stored.name).exists():
+        model = elsewise.load(REWRITTEN / stored.name)
+    elif copy != "stored":
         model.save(tmp_path)
         model = elsewise.load(tmp_path)
     for name, table in answers(model, stored):
@@ -39,3 +41,10 @@ def test_keypoints_are_drawn_as_they_were():
     states = model.whatif(BALLS, start=MOVED)["mean"].to_numpy().reshape(len(BALLS), -1)
     *_, last = model.fitted.parts.observation.render(states, MOVED)
     np.testing.assert_allclose(last, np.asarray(Image.open(STORED / "outcome.png"), float), atol=3)
+
+
+def test_an_answer_becomes_a_pandas_frame():
+    answer = WORLDS[0].load().forecast(WORLDS[0].data, 20, steps=3)
+    frame = answer.to_pandas()
+    assert frame.to_dict("list") == answer.table.to_dict(as_series=False)
+    assert frame["step"].dtype.kind == "i" and frame["mean"].dtype.kind == "f"

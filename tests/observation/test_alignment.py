@@ -11,8 +11,7 @@ from elsewise.core.episodes import episodes_of
 from elsewise.observation.learned.channels import Channels
 from elsewise.observation.learned.conditions import conditions_of
 from elsewise.observation.learned.sample import draw_sample
-from elsewise.observation.learned.straightening import between, run_bend
-from elsewise.observation.learned.transitions import nll
+from elsewise.observation.learned.straightening import between, nll, run_bend
 from elsewise.observation.learned.unmixing import unmix
 
 

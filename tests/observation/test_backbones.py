@@ -44,7 +44,7 @@ def test_a_wrong_name_is_refused_with_the_right_ones(name, message):
 @pytest.mark.parametrize("name", ["diffusion", "dinov2"])
 def test_a_missing_extra_is_named(name, monkeypatch):
     monkeypatch.setitem(sys.modules, "diffusers", None)
-    with pytest.raises(ElsewiseError, match=rf"{name}.*pip install 'elsewise\[vision\]'"):
+    with pytest.raises(ElsewiseError, match=rf"{name}.*pip install '\.\[vision\]'"):
         check_backbone(name)
 
 

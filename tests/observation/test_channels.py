@@ -50,13 +50,14 @@ def test_sources_that_nothing_tells_apart_are_a_block():
 def test_each_contrast_alone_finds_what_the_conditions_move(quick_fit, objective):
     # Two quiet channels follow the condition, among loud ones that do not.
     rng = np.random.default_rng(0)
-    condition = np.repeat(np.arange(12), 100)
-    sources = rng.normal(size=(12, 2))[condition] * 2 + rng.normal(size=(1200, 2)) * 0.3
-    channels = np.hstack([sources, rng.normal(size=(1200, 4)) * 4]) @ rng.normal(size=(6, 6))
+    # Each comes twice, so that the held-out block takes none away.
+    condition = np.tile(np.repeat(np.arange(12), 100), 2)
+    sources = rng.normal(size=(12, 2))[condition] * 2 + rng.normal(size=(2400, 2)) * 0.3
+    channels = np.hstack([sources, rng.normal(size=(2400, 4)) * 4]) @ rng.normal(size=(6, 6))
     table = pl.DataFrame(channels).with_columns(condition=pl.Series(condition))
     model = learn(quick_fit, table, 400, states=2, plain=True, objective=objective)
     learned = model.encode(table).table[model.states].to_numpy()
-    assert metrics.block_r2(sources, learned, np.arange(1200) % 10).min() > 0.8
+    assert metrics.block_r2(sources, learned, np.arange(2400) % 10).min() > 0.8
 
 
 def test_units_and_column_order_make_no_difference_to_the_states(quick_fit, model):
@@ -132,4 +133,6 @@ def test_noise_free_channels_give_finite_states(quick_fit, rows, states):
     model = learn(quick_fit, table.with_columns(locked=1.0), 40, states=states, auxiliary=())
     found = model.encode(table.with_columns(locked=1.0)).table[model.states].to_numpy()
     assert found.shape == (rows, states)
-    assert found.std(axis=0) == pytest.approx(1, abs=0.05)
+    [(_, first, stop)] = model.fitted.seen.held
+    trained = np.delete(found, slice(first, stop), axis=0)
+    assert trained.std(axis=0) == pytest.approx(1, abs=0.05)

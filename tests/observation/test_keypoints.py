@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 from elsewise.core.keypoints import Keypoints, ObjectKind
 from elsewise.observation.keypoints.drawing import oriented_filters
 from elsewise.observation.keypoints.kinds import guess_kinds
-from elsewise.observation.keypoints.network import DeRenderer
-from elsewise.observation.keypoints.tracking import _held, _named
+from elsewise.observation.keypoints.network import DeRenderer, _held, _named
 from tests.billiards import BLUE, BRIEF, RADIUS, RED, SIZE, draw
 
 BALL = ObjectKind(colour=RED, count=1, area=np.pi * RADIUS**2, reach=RADIUS)

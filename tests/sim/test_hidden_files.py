@@ -149,7 +149,7 @@ def test_impossible_sizes_are_refused_before_anything_is_written(
 
 def test_only_the_filmed_worlds_need_mujoco(tmp_path):
     with mock.patch.dict(sys.modules, mujoco=None):
-        with pytest.raises(ElsewiseError, match=r"pip install 'elsewise\[sim\]'"):
+        with pytest.raises(ElsewiseError, match=r"pip install '\.\[sim\]'"):
             elsewise.simulate("arm", out=tmp_path)
         elsewise.simulate("mixture", out=tmp_path, episodes=1)
     assert read_truth(tmp_path).values.shape == (1, 200, 6)

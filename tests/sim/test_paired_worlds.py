@@ -11,7 +11,7 @@ from elsewise.core.errors import ElsewiseError
 from elsewise.sim.worlds import PAIRED_WORLDS, Balls, Blocktower, Collision
 from elsewise.sim.worlds.paired import search
 from elsewise.sim.worlds.paired.blocktower import has_fallen, margin
-from elsewise.sim.worlds.paired.physics import Outcomes
+from elsewise.sim.worlds.paired.search import Outcomes
 from elsewise.sim.worlds.paired.stage import build
 from elsewise.sim.worlds.paired.world import FirstFrame, Wish, every_mass
 

@@ -73,6 +73,7 @@ EDITS = {
             for size in ("horizon", "history", "context", "units", "width", "layers")
         ),
     ],
+    "format-7": [*OF_COLUMNS, *OF_SCALING],
     "format-6": [
         ("actions", lambda own: own[1:]),
         ("actions", lambda own: [own[1], own[0], *own[2:]]),

@@ -11,8 +11,7 @@ from contextlib import ExitStack, redirect_stderr, redirect_stdout
 from cyclopts import App, CycloptsError, Parameter
 
 from elsewise.cli.adapter import derive
-from elsewise.cli.commands import COMMANDS, GROUPS
-from elsewise.cli.printing import tell
+from elsewise.cli.commands import COMMANDS, GROUPS, tell
 from elsewise.core.errors import ElsewiseError, ElsewiseWarning
 
 

@@ -1,9 +1,64 @@
 """Which function each command calls, and how its result is printed."""
 
+import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from elsewise.cli import printing
+from elsewise.core.errors import as_flags
+
+Arguments = dict[str, Any]
+
+
+def tell(label: str, message: object) -> None:
+    print(f"{label}: {as_flags(str(message))}", file=sys.stderr)
+
+
+def result(found: Any, given: Arguments) -> None:
+    """Print a result, unless it went to a file. A terminal gets only the ends of a long one."""
+    for note in found.notes:
+        tell("note", note)
+    if given.get("out") is not None:
+        tell("wrote", given["out"])
+    elif not sys.stdout.isatty():
+        print(found.to_text())
+    else:
+        print(text := repr(found))
+        if text.count("\n") < len(found.shown):
+            tell("note", f"There are {len(found.shown):,} rows. --out FILE writes them all.")
+    # What `actions scan` calls video is its input.
+    if given.get("video") is not None and "env" in given:
+        tell("wrote", given["video"])
+
+
+def model(found: Any, given: Arguments) -> None:
+    print(found)
+    tell("wrote", given["out"] / ("" if found.fitted.manifest.kind == "planner" else "report.html"))
+
+
+def states(found: Any, given: Arguments) -> None:
+    print(f"states     {', '.join(found.states)}")
+    tell("wrote", given["out"] / "report.html")
+
+
+def recordings(found: Any, given: Arguments) -> None:
+    from elsewise.recordings import describe
+
+    print(as_flags(str(describe(found))))
+
+
+def demo(scores: Any, given: Arguments) -> None:
+    result(scores, {})
+    tell("wrote", given["out"] / "whatif.png")
+    tell("wrote", given["out"] / "report.html")
+
+
+def simulation(path: Path, given: Arguments) -> None:
+    from elsewise.sim.simulation import advice
+
+    tell("wrote", path)
+    if note := advice(given["world"], given["out"]):
+        tell("note", note)
 
 
 class Command(NamedTuple):
@@ -12,7 +67,7 @@ class Command(NamedTuple):
     # For the list of commands, which imports none of them.
     summary: str
     # Given the result and the arguments.
-    show: Callable[[Any, dict[str, Any]], None] = printing.result
+    show: Callable[[Any, dict[str, Any]], None] = result
     # A terminal has nowhere to keep what it returns.
     needs_out: bool = False
     # Under torchrun, all processes share its work.
@@ -20,7 +75,7 @@ class Command(NamedTuple):
 
 
 def _fit(target: str, summary: str) -> Command:
-    return Command(target, summary, printing.model, needs_out=True, shared=True)
+    return Command(target, summary, model, needs_out=True, shared=True)
 
 
 GROUPS = {
@@ -28,11 +83,11 @@ GROUPS = {
     "planner": "Learn to act from logs, and adapt to hidden conditions.",
 }
 COMMANDS = {
-    "demo": Command("demo", "Simulate a greenhouse, fit it and write a report.", printing.demo),
-    "inspect": Command("read", "Show how recordings are read.", printing.recordings),
+    "demo": Command("demo", "Simulate a greenhouse, fit it and write a report.", demo),
+    "inspect": Command("read", "Show how recordings are read.", recordings),
     "fit": _fit("fit", "Learn the graph and the dynamics, and write a model with its report."),
     "encode": Command("WorldModel.encode", "List the states of every row or frame."),
-    "name": Command("name", "Give learned states names and units.", printing.states),
+    "name": Command("name", "Give learned states names and units.", states),
     "graph": Command("WorldModel.graph", "List the edges, or those that are open at each step."),
     "parameters": Command("WorldModel.parameters", "List each episode's hidden parameters."),
     "context": Command("WorldModel.context", "List each row's hidden context."),
@@ -40,7 +95,7 @@ COMMANDS = {
     "whatif": Command("WorldModel.whatif", "Replay recordings with something changed."),
     "check": Command("WorldModel.check", "Measure forecasts, and flag changed mechanisms."),
     "report": Command("WorldModel.report", "Write a model's report on recordings.", needs_out=True),
-    "simulate": Command("simulate", "Record a simulated world.", printing.simulation, shared=True),
+    "simulate": Command("simulate", "Record a simulated world.", simulation, shared=True),
     "score": Command("score", "Score a model against a world's ground truth."),
     "actions fit": _fit("actions.fit", "Learn what each action looks like as a change."),
     "actions predict": Command("ActionModel.predict", "Name each pair's action."),

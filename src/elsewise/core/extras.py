@@ -7,15 +7,15 @@ from typing import Any
 
 from elsewise.core.errors import ElsewiseError
 
-ROBOTS = "elsewise[robots]"
+ROBOTS = ".[robots]"
 
 
-def import_extra(package: str, requirement: str = "elsewise[sim]") -> Any:
+def import_extra(package: str, requirement: str = ".[sim]") -> Any:
     try:
         # gymnasium-robotics prints news of its releases.
         with redirect_stderr(io.StringIO()):
             return import_module(package)
     except ModuleNotFoundError as error:
         raise ElsewiseError(
-            f"This needs {error.name}. Install it with: pip install '{requirement}'"
+            f"This needs {error.name}. In the clone of elsewise: pip install '{requirement}'"
         ) from error

@@ -1,19 +1,39 @@
 """Tells the files that elsewise wrote in a model folder from a user's own of the same names."""
 
+import json
 import os
 import re
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from elsewise.core.errors import ElsewiseError
-from elsewise.core.headers import is_checkpoint
 from elsewise.core.inputs import Inputs, spare_inputs
 from elsewise.core.storage import PathLike, check_file, check_folder, first_bytes, real
 
+# The one note of a checkpoint.
+FINGERPRINT = "fingerprint"
+_LONGEST_HEADER = 1 << 24
 MANIFEST, REPORT, CHECKPOINT = "model.json", "report.html", "checkpoint.safetensors"
 _WEIGHTS = re.compile(r"weights-[0-9a-f]{16}\.safetensors")
 _CHECKPOINTS = re.compile(r"checkpoint(-elsewise-\d+)?\.safetensors")
 _SEARCHED_BYTES = 1 << 26
+
+
+def metadata_of(start: bytes) -> dict[str, Any]:
+    """Return the metadata in a file's first bytes, or none if they are no such header."""
+    try:
+        return dict(json.loads(start[8 : 8 + int.from_bytes(start[:8], "little")])["__metadata__"])
+    except (ValueError, KeyError, TypeError):
+        return {}
+
+
+def is_checkpoint(path: Path) -> bool:
+    """Say whether a fit wrote this file. It writes no links."""
+    length = int.from_bytes(first_bytes(path, 8), "little")
+    if length > _LONGEST_HEADER or path.is_symlink():
+        return False
+    return metadata_of(first_bytes(path, 8 + length)).keys() == {FINGERPRINT}
 
 
 def is_page(path: Path) -> bool:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from elsewise.core.actions import ActionSettings
+from elsewise.core.footage import Frame
 from elsewise.deltas.classifier import (
     Classification,
     DeltaClassifier,
@@ -17,7 +18,6 @@ from elsewise.deltas.classifier import (
 )
 from elsewise.deltas.network import DeltaNetwork, PatchChanges
 from elsewise.deltas.stages import DeltaStage
-from elsewise.deltas.stillness import retaken
 from elsewise.observation.backbones.cache import extract
 from elsewise.observation.backbones.patches import PatchBackbone
 from elsewise.recordings import footage_of, resized
@@ -26,6 +26,8 @@ from elsewise.training.loop import Trainer, seeded
 
 _MADE_UP = (16, 500)
 _SCALED_ON = 200
+# The largest standard deviations: in picture widths, as shares, and in grey levels.
+_SHIFT, _WARP, _LIGHT, _NOISE = 0.012, 0.006, 0.04, 6.0
 
 
 class PairDataset:
@@ -154,3 +156,23 @@ def tuned_parameters(backbone: PatchBackbone, settings: ActionSettings) -> dict[
 
 def _adam(parameters: list[Tensor]) -> torch.optim.Optimizer:
     return torch.optim.AdamW(parameters, weight_decay=0.05, fused=parameters[0].is_cpu or None)
+
+
+def retaken(picture: Frame, rng: np.random.Generator) -> list[Frame]:
+    """Return two copies that differ by camera shake, exposure and sensor noise."""
+    from scipy import ndimage
+
+    shake, light, noise = rng.random(3) * (rng.random(3) < 0.7)
+    middle, copies = np.array(picture.shape[:2]) / 2, []
+    for _ in range(2):
+        zoom, turn = rng.normal(0, _WARP * shake, 2)
+        warp = np.array([[1 + zoom, -turn], [turn, 1 + zoom]])
+        offset = middle - warp @ middle + rng.normal(0, _SHIFT * shake, 2) * 2 * middle
+        planes = [
+            ndimage.affine_transform(plane, warp, offset, mode="nearest", output=np.float32)
+            for plane in np.moveaxis(picture, 2, 0)
+        ]
+        copy = np.stack(planes, 2) * rng.normal(1, _LIGHT * light)
+        copy += rng.normal(0, _NOISE * noise, copy.shape)
+        copies.append(copy.round().clip(0, 255).astype(np.uint8))
+    return copies

@@ -1,4 +1,4 @@
-"""Forecasts and what-ifs as curves with bands, one panel per state."""
+"""Forecasts, what-ifs and their errors as pictures."""
 
 from collections.abc import Sequence
 
@@ -21,6 +21,7 @@ from elsewise.figures.style import (
 )
 
 MOST_PANELS = 12
+_MOST_STATES = 60
 
 
 def draw_answer(table: pl.DataFrame) -> Figure:
@@ -83,3 +84,17 @@ def _band(axes: Axes, rows: pl.DataFrame, colour: str, name: str) -> None:
     marker = "o" if len(rows) == 1 else ""
     axes.plot(rows["step"], rows["mean"], color=colour, linewidth=1.5, marker=marker, label=name)
     whole_steps(axes)
+
+
+def draw_errors(table: pl.DataFrame) -> Figure:
+    table = table.sort("changed", descending=True, maintain_order=True).head(_MOST_STATES)
+    ratio = (table["error"] / table["baseline_error"]).to_numpy()
+    figure = Figure(figsize=(7, 1.2 + 0.28 * len(table)))
+    axes = figure.add_subplot()
+    names = [label(name) + " (changed)" * new for name, new in table["variable", "changed"].rows()]
+    colours = [ORANGE if changed else BLUE for changed in table["changed"]]
+    axes.barh(range(len(table)), np.nan_to_num(ratio, posinf=0), color=colours, tick_label=names)
+    axes.axvline(1, color=MUTED, linestyle="--")
+    axes.invert_yaxis()
+    axes.set_xlabel(f"Error over {table['steps'][0]} steps; 1 is that of repeating the last value")
+    return figure

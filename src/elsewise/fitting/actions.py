@@ -15,8 +15,7 @@ from elsewise.core.storage import PathLike
 from elsewise.deltas import splits
 from elsewise.fitted.manifest import ActionManifest
 from elsewise.fitted.models import FittedActions
-from elsewise.fitting.placement import require_device
-from elsewise.fitting.run import Run, running
+from elsewise.fitting.run import Run, require_device, running
 from elsewise.model.actions import ActionModel, name_actions
 
 if TYPE_CHECKING:

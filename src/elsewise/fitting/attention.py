@@ -18,8 +18,8 @@ from elsewise.inference.variational.edges import attention_graph, describe_cause
 from elsewise.inference.variational.estimator import VariationalEstimator
 from elsewise.inference.variational.fitting import LearnedCauses, learn_causes, tune_causes
 from elsewise.inference.variational.tokens import LatentProblem
+from elsewise.training.devices import without_denormals
 from elsewise.training.loop import Trainer
-from elsewise.training.threads import without_denormals
 from elsewise.training.windows import Windows
 
 _LEAST_LENGTH, _LEAST_ROWS = 10, 400

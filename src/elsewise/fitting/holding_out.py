@@ -9,7 +9,7 @@ from elsewise.core.keypoints import LEAST_ROWS
 from elsewise.core.settings import Settings
 from elsewise.core.split import FittedRows, Mask, hold_out
 from elsewise.fitted.models import FittedWorld
-from elsewise.graph.history import DEFAULT_MAX_LAG
+from elsewise.graph.past import DEFAULT_MAX_LAG
 
 # With a smaller share of new rows, a fine-tuned model has too few to be tested on them alone.
 _LEAST_NEW = 0.2

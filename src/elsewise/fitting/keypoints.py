@@ -11,12 +11,12 @@ from elsewise.core.settings import Settings, StateSettings
 from elsewise.core.split import Mask
 from elsewise.dynamics.objects.runs import stretches
 from elsewise.observation.backbones.flow import camera_moves
+from elsewise.observation.backbones.spec import usual_size
 from elsewise.observation.keypoints.fitting import learn_keypoints
 from elsewise.observation.keypoints.observation import KeypointObservation
-from elsewise.observation.sizes import usual_size
+from elsewise.training.devices import without_denormals
 from elsewise.training.loop import Trainer
 from elsewise.training.networks import frozen
-from elsewise.training.threads import without_denormals
 
 # The networks halve a frame's sides twice.
 _CELL = 4

@@ -6,11 +6,10 @@ import numpy as np
 
 from elsewise.core.graph import Graph, Kind
 from elsewise.core.system import System
-from elsewise.dynamics.mechanisms.fitting import Candidate, MechanismFit
+from elsewise.dynamics.mechanisms.fitting import Candidate, MechanismFit, with_variants
 from elsewise.dynamics.mechanisms.jacobian_screening import screen_edges
 from elsewise.dynamics.mechanisms.model import Mechanisms
 from elsewise.dynamics.mechanisms.starts import closed_form_starts
-from elsewise.dynamics.mechanisms.uncertainty import with_variants
 from elsewise.fitting.problem import FamilyFit, Problem
 from elsewise.training.loop import Trainer
 from elsewise.training.windows import Split, Windows

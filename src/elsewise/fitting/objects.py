@@ -20,9 +20,9 @@ from elsewise.dynamics.objects.static import StaticObjectClassifier
 from elsewise.fitting.problem import FamilyFit, Problem
 from elsewise.inference.confounders import ConfounderEstimator, infer_confounders, with_parameters
 from elsewise.queries.keypoint_runs import KeypointPredictor
+from elsewise.training.devices import without_denormals
 from elsewise.training.loop import Trainer, seeded
 from elsewise.training.networks import frozen
-from elsewise.training.threads import without_denormals
 
 
 @without_denormals()

@@ -69,7 +69,7 @@ def _observe(
 
 
 def _fit_family(family: str, problem: Problem, run: Run) -> FamilyFit:
-    from elsewise.training.threads import one_thread
+    from elsewise.training.devices import one_thread
 
     with one_thread():
         return import_module(f"elsewise.fitting.{family}").fit(problem, run.trainer)
@@ -78,7 +78,7 @@ def _fit_family(family: str, problem: Problem, run: Run) -> FamilyFit:
 def _calibrated(fits: Sequence[FamilyFit], problem: Problem, run: Run) -> list[FamilyFit]:
     """All are measured over the same steps, so that their errors compare."""
     from elsewise.queries.calibration import calibrate
-    from elsewise.training.threads import one_thread
+    from elsewise.training.devices import one_thread
     from elsewise.training.windows import Split
 
     run.progress("bands", 0, 1)

@@ -15,9 +15,8 @@ from elsewise.core.options import Names, Reading, RunOptions, TableReading, flat
 from elsewise.core.storage import PathLike
 from elsewise.fitted.manifest import PlannerManifest
 from elsewise.fitted.models import FittedPlanner, FittedWorld
-from elsewise.fitting.options import first_change, names_in
-from elsewise.fitting.placement import require_device
-from elsewise.fitting.run import Run, fingerprint, running
+from elsewise.fitting.run import Run, fingerprint, require_device, running
+from elsewise.fitting.source import first_change, names_in
 from elsewise.model.loading import load_world
 from elsewise.model.planner import Planner
 from elsewise.model.stored import inputs_for
@@ -118,7 +117,7 @@ def learn_planner(
     from elsewise.control.diffusion.policy import learn_policy
     from elsewise.control.logs import complete_steps
     from elsewise.control.scaling import measure
-    from elsewise.training.threads import one_thread, without_denormals
+    from elsewise.training.devices import one_thread, without_denormals
 
     if (steps := int(complete_steps(episodes).sum())) < _LEAST_STEPS:
         raise ElsewiseError(

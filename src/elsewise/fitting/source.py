@@ -3,8 +3,9 @@
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
-from elsewise.core.episodes import Episodes
+from elsewise.core.episodes import Episodes, Layout
 from elsewise.core.errors import ElsewiseError, listing
+from elsewise.core.options import Names, TableReading
 from elsewise.core.settings import Settings, StateSettings
 
 _KEYPOINT_FLAGS = ("keypoints", "large")
@@ -83,3 +84,18 @@ def _refuse_beside_keypoints(flags: list[str], others: Settings) -> None:
         raise ElsewiseError(
             f"`{given[0]}` does not go with keypoints. Drop it, or use `perception='video'`."
         )
+
+
+def names_in(names: Names) -> list[str]:
+    parts = (
+        part
+        for item in ([names] if isinstance(names, str) else names or ())
+        for part in str(item).split(",")
+    )
+    return [name.strip() for name in parts if name.strip()]
+
+
+def first_change(reading: TableReading, layout: Layout) -> str | None:
+    """Return the first option that is set. Repeating the model's own controls changes nothing."""
+    asked, own = ({*map(str.casefold, names_in(x))} for x in (reading.controls, layout.controls))
+    return next((name for name in reading.given if name != "controls" or asked != own), None)

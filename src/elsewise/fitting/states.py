@@ -11,14 +11,14 @@ from elsewise.fitting.source import Source
 from elsewise.observation.backbones.cache import extract
 from elsewise.observation.backbones.flow import camera_moves
 from elsewise.observation.backbones.registry import create_backbone
+from elsewise.observation.backbones.spec import usual_size
 from elsewise.observation.learned.channels import ChannelScale
 from elsewise.observation.learned.decoder import fit_decoder
 from elsewise.observation.learned.fitting import Alignment
 from elsewise.observation.learned.identification import Perception
 from elsewise.observation.learned.observation import LearnedStates
 from elsewise.observation.learned.sample import FeatureRows, draw_sample
-from elsewise.observation.sizes import usual_size
-from elsewise.training.threads import one_thread
+from elsewise.training.devices import one_thread
 
 
 def learn_states(

@@ -13,8 +13,8 @@ from elsewise.graph.discovery import EdgeTests, run_edge_tests
 from elsewise.graph.features import LaggedColumns
 from elsewise.graph.feedback import control_use, most_rows
 from elsewise.graph.hints import describe_hints, suggest_hidden_causes
-from elsewise.graph.history import choose_max_lag
 from elsewise.graph.knowledge import Knowledge
+from elsewise.graph.past import choose_max_lag
 from elsewise.queries.caveats import control_caveats
 from elsewise.training.progress import Progress
 

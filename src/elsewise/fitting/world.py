@@ -13,11 +13,9 @@ from elsewise.core.ownership import check_destination
 from elsewise.core.settings import Settings, StateSettings
 from elsewise.core.storage import PathLike
 from elsewise.fitted.identified import doubts
-from elsewise.fitting.options import first_change, names_in
 from elsewise.fitting.pipeline import Fit, fit_world
-from elsewise.fitting.placement import require_device, training_device
-from elsewise.fitting.run import fingerprint, running
-from elsewise.fitting.source import Source, choose_source
+from elsewise.fitting.run import fingerprint, require_device, running, training_device
+from elsewise.fitting.source import Source, choose_source, first_change, names_in
 from elsewise.model.loading import load_world
 from elsewise.model.stored import Page, inputs_for
 from elsewise.model.world import WorldModel
@@ -68,12 +66,8 @@ def fit(
             recordings = read_like(earlier.manifest.source, *data)
         if settings.hidden and source.kind == "none":
             require_attendable(settings, len(recordings.layout.variables))
-        if (
-            out is not None
-            and settings.graph_only
-            and not settings.hidden
-            and source.kind == "none"
-        ):
+        trains = not settings.graph_only or settings.hidden or source.kind != "none"
+        if out is not None and not trains:
             # Only a fit that trains checks that a checkpoint is its own, and may replace its model.
             check_destination(Path(out), options.overwrite, ())
         heavy = source.kind == "keypoints"

@@ -80,7 +80,7 @@ def run_edge_tests(
     immediate = np.array([False] * n_states + [not control.reacts for control in controls])
     regressions = Regressions(series, features, immediate)
 
-    # Each member of a team fills in its own states, and the zeros add nothing.
+    # Each process fills in its own states, and the zeros add nothing.
     forms, own = dict[int, Form](), members.share(list(range(n_states)))
     innovations, summaries = (
         np.zeros((n_states, len(features)), np.float32),

@@ -28,8 +28,7 @@ from jaxtyping import Float, Int
 from elsewise.core.channels import Series
 from elsewise.core.errors import listing
 from elsewise.core.graph import Graph
-from elsewise.graph.agreement import STRETCH, Columns, RowPairs
-from elsewise.graph.curves import fit_curves
+from elsewise.graph.agreement import STRETCH, Columns, RowPairs, fit_curves
 from elsewise.graph.discovery import EdgeTests
 from elsewise.graph.evidence import winsorise
 

@@ -1,4 +1,4 @@
-"""Every channel's recent past, which all states' regressions share as one Gram matrix."""
+"""Every channel's recent past: how far back it goes, and the Gram matrix that all states share."""
 
 from collections.abc import Sequence
 
@@ -6,6 +6,8 @@ import numpy as np
 from jaxtyping import Float
 from scipy import linalg
 
+from elsewise.core.channels import Series
+from elsewise.core.errors import ElsewiseError, counted
 from elsewise.graph.features import LaggedColumns, blocks
 from elsewise.training.process_group import process_group
 
@@ -13,6 +15,10 @@ _RIDGE = 1e-10
 _LEAST_BLOCK = 2048
 
 Stack = Float[np.ndarray, "series place"]
+# With one more row for an angle's change, twenty rows of history always suffice.
+DEFAULT_MAX_LAG = 19
+_LEAST_ROWS = 20
+_PLENTY = 3000
 
 
 class LinearPast:
@@ -25,7 +31,7 @@ class LinearPast:
     def __init__(self, features: LaggedColumns, order: int) -> None:
         self.features, self.n_channels, self.order = features, len(features.owner), order
         width = self.n_channels * order
-        # These sums add up over blocks of rows, and so over the members of a team.
+        # These sums add up over blocks of rows, and so over processes.
         gram, sums = np.zeros((width, width)), np.zeros(width)
         for block in process_group().share(list(blocks(features.length, width, _LEAST_BLOCK))):
             columns = features.lagged(order, block)
@@ -70,3 +76,26 @@ class LinearPast:
         total = np.einsum("sp,sp->s", responses, responses)[:, None]
         left = np.maximum(total - explained, 1e-12 * total + 1e-300)
         return (1 + np.argmin(n * np.log(left) + widths * np.log(n), axis=1)).tolist()
+
+
+def choose_max_lag(series: Series, lags: int | None) -> int:
+    """Return the longest lag that costs few of the rows; the user's `lags` if given."""
+    channels = series.channels.shape[1]
+    needed = max(_LEAST_ROWS, 2 * channels + 5)
+    available = len(series.rows_after(lags or 1))
+    if available < needed:
+        remedy = "lower `lags`" if (lags or 1) > 1 else "leave out columns with `ignore`"
+        raise ElsewiseError(
+            f"Only {available} rows follow {counted(lags or 1, 'complete row')} of their episode, "
+            f"and {len(series.scaling.variables)} variables need at least {needed}. "
+            f"Record more or longer episodes, or {remedy}."
+        )
+    if lags is not None:
+        return lags
+
+    def affordable(max_lag: int) -> bool:
+        left = len(series.rows_after(max_lag))
+        share = 0.55 if max_lag <= 3 or left >= _PLENTY else 0.95
+        return left >= max(needed, share * available)
+
+    return next(max_lag for max_lag in range(DEFAULT_MAX_LAG, 0, -1) if affordable(max_lag))

@@ -19,7 +19,6 @@ from elsewise.fitted.models import FittedWorld
 from elsewise.fitted.summary import summarise
 from elsewise.model.stored import StoredModel, inputs_for
 from elsewise.queries.request import Request, require_steps
-from elsewise.results.causes import context_table, parameter_table, vague_parameters, without_spread
 from elsewise.results.results import (
     Answer,
     Causes,
@@ -33,7 +32,15 @@ from elsewise.results.results import (
     deliver,
     require_frames,
 )
-from elsewise.results.tables import check_table, edge_table, state_table
+from elsewise.results.tables import (
+    check_table,
+    context_table,
+    edge_table,
+    parameter_table,
+    state_table,
+    vague_parameters,
+    without_spread,
+)
 from elsewise.results.video import VIDEOS
 
 
@@ -327,11 +334,8 @@ class WorldModel(StoredModel[FittedWorld]):
         out: PathLike | None,
         forecast: bool,
     ) -> Answer:
-        manifest, request = (
-            self.fitted.manifest,
-            Request(from_, steps, _label(episode), (), forecast),
-        )
-        variables = manifest.layout.variables
+        request = Request(from_, steps, _label(episode), (), forecast)
+        manifest, variables = self.fitted.manifest, self.fitted.manifest.layout.variables
         request.require_room(1, len(variables))
         check_out(Answer, out, inputs := inputs_for(self, data))
         self.fitted.dynamics  # noqa: B018 - refuses a model without dynamics

@@ -19,7 +19,7 @@ from elsewise.queries.request import Request
 from elsewise.queries.whatif import replay
 from elsewise.results.results import Answer
 from elsewise.results.video import VideoAnswer
-from elsewise.training.threads import one_thread
+from elsewise.training.devices import one_thread
 
 # Answers that pass the recorded range by this share of it get a warning.
 _SLACK = 0.25

@@ -18,7 +18,7 @@ from elsewise.graph.evidence import log_tail, winsorise
 from elsewise.graph.regression import orthonormal
 from elsewise.queries.forecast import BATCH_CELLS, Spread, sample_runs
 from elsewise.queries.hidden_changes import as_recorded, unchanged
-from elsewise.training.threads import one_thread
+from elsewise.training.devices import one_thread
 from elsewise.training.windows import Windows
 
 STRETCH, _MOST_STRETCHES = 16, 1000

@@ -16,8 +16,8 @@ from elsewise.core.intervention import Intervention
 from elsewise.core.keypoints import LEAST_OBSERVED, PRESENCE
 from elsewise.core.limits import MAX_RESTAGED_FRAMES
 from elsewise.core.system import System
+from elsewise.observation.keypoints.compositing import camera_drifts, other_scene, strangers
 from elsewise.observation.keypoints.observation import KeypointObservation
-from elsewise.observation.keypoints.scenes import camera_drifts, other_scene, strangers
 from elsewise.queries.caveats import cause_outside_range
 from elsewise.queries.keypoint_runs import KeypointPredictor
 from elsewise.queries.request import require_steps

@@ -13,8 +13,8 @@ from elsewise.core.system import System
 from elsewise.dynamics.objects.model import ObjectDynamics
 from elsewise.dynamics.objects.runs import Runs, as_recent
 from elsewise.inference.confounders import infer_confounders
-from elsewise.observation.keypoints.tracking import Track
-from elsewise.training.threads import one_thread
+from elsewise.observation.keypoints.network import Track
+from elsewise.training.devices import one_thread
 
 Confounders = Float[np.ndarray, "clip keypoint number"]
 Controls = Float[np.ndarray, "clip time control"]

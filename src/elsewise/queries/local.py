@@ -9,7 +9,7 @@ from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError, counted
 from elsewise.core.limits import MAX_CELLS
 from elsewise.core.system import System
-from elsewise.training.threads import one_thread
+from elsewise.training.devices import one_thread
 
 _BATCH = 2000
 

@@ -7,16 +7,3 @@ from elsewise.recordings.video.encoding import write_video
 from elsewise.recordings.video.pictures import footage_of, resized
 from elsewise.recordings.video.stills import first_frame
 from elsewise.recordings.writing import write_table
-
-__all__ = [
-    "Overview",
-    "describe",
-    "first_frame",
-    "footage_of",
-    "read",
-    "read_like",
-    "read_with",
-    "resized",
-    "write_table",
-    "write_video",
-]

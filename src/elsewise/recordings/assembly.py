@@ -8,8 +8,8 @@ import numpy as np
 
 from elsewise.core.episodes import Column, Episodes, Layout, Quaternion
 from elsewise.core.errors import ElsewiseError, listing
+from elsewise.recordings.angles import signs
 from elsewise.recordings.joining import group_runs, number_episodes
-from elsewise.recordings.quaternions import signs
 from elsewise.recordings.resampling import stacked
 from elsewise.recordings.table import Samples, Stack
 from elsewise.recordings.timeline import Rows, put_in_order

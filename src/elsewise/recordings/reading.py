@@ -13,18 +13,16 @@ import numpy as np
 from elsewise.core.episodes import Episodes, Layout, Spelling
 from elsewise.core.errors import ElsewiseError, PastLimit, listing
 from elsewise.core.options import Names, Reading, flat
-from elsewise.recordings.angles import find_wrap
+from elsewise.recordings.angles import find_quaternions, find_wrap
 from elsewise.recordings.assembly import arrange, assemble, continuous
 from elsewise.recordings.checks import check_values
 from elsewise.recordings.clocks import find_time_column
 from elsewise.recordings.events import find_held
 from elsewise.recordings.files import file_tables, is_peekable
-from elsewise.recordings.gaps import without_gappy_states
 from elsewise.recordings.joining import respell, use_aliases
 from elsewise.recordings.keys import find_stacked_runs
 from elsewise.recordings.opening import Opening
-from elsewise.recordings.pace import steps_of
-from elsewise.recordings.quaternions import find_quaternions
+from elsewise.recordings.pace import steps_of, without_gappy_states
 from elsewise.recordings.resampling import (
     likely_unit,
     parse_interval,

@@ -10,7 +10,7 @@ import polars as pl
 
 from elsewise.core.episodes import Column, Episodes, Layout
 from elsewise.core.errors import ElsewiseError, listing, match_name
-from elsewise.recordings.angles import find_wrap
+from elsewise.recordings.angles import find_quaternions, find_wrap
 from elsewise.recordings.assembly import arrange, assemble, continuous
 from elsewise.recordings.clocks import find_time_column
 from elsewise.recordings.codes import without_codes
@@ -19,7 +19,6 @@ from elsewise.recordings.keys import find_stacked_runs
 from elsewise.recordings.labels import category_codes
 from elsewise.recordings.numbers import parse_quantity, refuse_words
 from elsewise.recordings.opening import Opening
-from elsewise.recordings.quaternions import find_quaternions
 from elsewise.recordings.resampling import refuse_mixed_rates, resample_rows
 from elsewise.recordings.sources import flatten, load_sources, paths_of
 from elsewise.recordings.table import Samples, Stack, Table

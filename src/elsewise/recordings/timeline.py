@@ -8,10 +8,10 @@ import numpy as np
 import polars as pl
 
 from elsewise.core.errors import counted, listing
-from elsewise.recordings.gaps import missed_samples
 from elsewise.recordings.pace import (
     episode_steps,
     frame_step,
+    missed_samples,
     pause_factor,
     spread_ties,
     steps_of,

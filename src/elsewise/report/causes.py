@@ -17,8 +17,8 @@ from elsewise.fitted.models import FittedWorld
 from elsewise.queries.local import local_edges
 from elsewise.report.exhibits import ShownWhatIf, show_whatif
 from elsewise.report.templates import drawn
-from elsewise.results.causes import context_table, parameter_table
-from elsewise.training.threads import one_thread
+from elsewise.results.tables import context_table, parameter_table
+from elsewise.training.devices import one_thread
 
 # The rows that are read in all and of one episode, and those in a timeline.
 MOST_ROWS, MOST_EACH, _TIMELINE_ROWS = 40_000, 5000, 300

@@ -16,7 +16,7 @@ from elsewise.fitted.manifest import DynamicsSummary
 from elsewise.queries.answering import forecast, whatif
 from elsewise.queries.request import Request
 from elsewise.results.results import Answer
-from elsewise.training.threads import one_thread
+from elsewise.training.devices import one_thread
 from elsewise.training.windows import Split, Windows
 
 MOST_CURVES = 150

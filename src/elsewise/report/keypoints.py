@@ -16,8 +16,8 @@ from elsewise.core.footage import Frame, Frames
 from elsewise.core.keypoints import LEAST_OBSERVED, LEAST_ROWS, PRESENCE, Keypoints
 from elsewise.core.split import Mask
 from elsewise.fitted.models import FittedWorld
+from elsewise.observation.keypoints.network import Track
 from elsewise.observation.keypoints.observation import KeypointObservation
-from elsewise.observation.keypoints.tracking import Track
 from elsewise.queries.keypoint_runs import KeypointPredictor
 from elsewise.recordings import write_video
 from elsewise.report.templates import embedded, photo

@@ -191,7 +191,7 @@ class Check(Result):
     suffixes = (*_TABLES, *_PICTURES)
 
     def _figure(self) -> "Figure":
-        from elsewise.figures.errors import draw_errors
+        from elsewise.figures.trajectories import draw_errors
 
         return draw_errors(self.table)
 

@@ -1,4 +1,4 @@
-"""The graph and the assessment as tables in the user's names."""
+"""Graphs, states, hidden causes and checks as tables in the user's names."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,13 @@ import polars as pl
 
 from elsewise.core.assessment import Assessment
 from elsewise.core.episodes import Episodes, Layout
+from elsewise.core.errors import listing
+from elsewise.core.estimator import Gaussian, Posterior
 from elsewise.core.graph import Graph, Kind
+from elsewise.core.hidden import HiddenSummary
+
+# A posterior this wide is mostly the prior.
+_VAGUE = 0.8
 
 
 def edge_table(graph: Graph, causes: Sequence[str]) -> pl.DataFrame:
@@ -56,3 +62,39 @@ def check_table(found: Assessment, reference: Assessment, layout: Layout) -> pl.
     )
     units = pl.Series("unit", [layout.units.get(name) for name in layout.states], pl.String)
     return table.with_columns(units) if layout.units else table
+
+
+def parameter_table(
+    posterior: Posterior, hidden: HiddenSummary, episodes: Episodes
+) -> pl.DataFrame:
+    """List each episode's parameters, and then their standard deviations."""
+    ids = pl.Series("episode", episodes.ids, dtype=pl.String)
+    return ids.to_frame().hstack(_columns(posterior.parameters, hidden.parameters).get_columns())
+
+
+def context_table(
+    posterior: Posterior, hidden: HiddenSummary, episodes: Episodes, online: bool
+) -> pl.DataFrame:
+    """List each row's context, and then its standard deviations."""
+    belief = posterior.filtered_context if online else posterior.context
+    keys = state_table(episodes.values[:, :0], [], episodes)
+    return keys.hstack(_columns(belief, hidden.context).get_columns())
+
+
+def without_spread(table: pl.DataFrame) -> pl.DataFrame:
+    return table.drop(pl.selectors.starts_with("sd_"))
+
+
+def vague_parameters(table: pl.DataFrame, hidden: HiddenSummary) -> tuple[str, ...]:
+    """Name the episodes that say next to nothing about a parameter."""
+    return tuple(
+        f"These episodes hardly show '{name}', so it stays near its mean of 0: {listing(ids)}."
+        for name in hidden.parameters
+        if (ids := table.filter(pl.col(f"sd_{name}") > _VAGUE)["episode"].to_list())
+    )
+
+
+def _columns(belief: Gaussian, names: tuple[str, ...]) -> pl.DataFrame:
+    means = dict(zip(names, belief.mean.T.numpy(), strict=True))
+    spreads = zip(names, belief.std.T.numpy(), strict=True)
+    return pl.DataFrame(means | {f"sd_{name}": spread for name, spread in spreads})

@@ -60,7 +60,7 @@ def model_destination(
 
 @contextmanager
 def held(folder: Path, check: Callable[[], None]) -> Iterator[None]:
-    """Claim a folder that passes `check`. A team's leader does so for all, and tells the rest."""
+    """Claim a folder that passes `check`. The main process does so for all, and tells the rest."""
     with ExitStack() as stack:
         refusal = ""
         if process_group().is_main:

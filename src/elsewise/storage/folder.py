@@ -7,8 +7,11 @@ cut off, the folder holds either the earlier model or the new one.
 import hashlib
 import json
 import re
+import reprlib
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel, Field, ValidationError
@@ -16,21 +19,22 @@ from safetensors import SafetensorError
 from safetensors import numpy as safetensors
 
 from elsewise.core.errors import ElsewiseError
-from elsewise.core.headers import metadata_of
-from elsewise.core.ownership import MANIFEST, REPORT, checkpoint_in, is_page
+from elsewise.core.ownership import MANIFEST, REPORT, checkpoint_in, is_page, metadata_of
 from elsewise.core.storage import DRAFT, atomic_file, is_read_only, real, write_text, writing
 from elsewise.fitted.manifest import ActionManifest, AnyManifest, PlannerManifest, WorldManifest
 from elsewise.fitted.models import AnyFitted
 from elsewise.storage.codecs import decode, encode
 from elsewise.storage.legacy.consistency import misfits
 from elsewise.storage.legacy.upgrade import upgrade
-from elsewise.storage.seal import edits, seal
 
 FORMAT_VERSION = 7
 _KINDS: dict[str, type[AnyManifest]] = {"planner": PlannerManifest, "actions": ActionManifest}
 _HASH = "[0-9a-f]{16}"
 _RECEIPT = re.compile(rf"{re.escape(DRAFT)}({_HASH})\.weights")
 _DRAFTS = re.compile(rf"{re.escape(DRAFT)}([0-9a-f]{{12}}\.(safetensors|json|html)|{_HASH}\.html)")
+_NOTE = "model.json"
+# The weights depend on none of these. A backbone's folder may move, and has a hash of its own.
+_FREE = ("warnings", "backbone.source")
 
 
 class _Head(BaseModel):
@@ -170,3 +174,34 @@ def _receipt(folder: Path, digest: str) -> Path:
 def _pending_page(folder: Path, digest: str) -> Path:
     """Where a model's page waits for the switch. It is still there if a save was killed then."""
     return folder / f"{DRAFT}{digest[:16]}.html"
+
+
+def seal(manifest: AnyManifest) -> dict[str, str]:
+    """Return the metadata for the weights. It is one note, since several have no fixed order."""
+    return {_NOTE: manifest.model_dump_json()}
+
+
+def edits(manifest: AnyManifest, metadata: Mapping[str, str]) -> Iterator[str]:
+    """Name the fields that are not as they were saved."""
+    saved = json.loads(metadata[_NOTE])
+    if saved["kind"] != manifest.kind:
+        yield f"kind is '{manifest.kind}', and was saved as '{saved['kind']}'"
+        return
+    # Validating both fills in the same defaults.
+    now, then = (json.loads(own.model_dump_json()) for own in (manifest, type(manifest)(**saved)))
+    yield from _differences("", now, then)
+
+
+def _differences(field: str, now: Any, then: Any) -> Iterator[str]:
+    if now == then or field.endswith(_FREE):
+        return
+    if isinstance(now, dict) and isinstance(then, dict):
+        for key in now | then:
+            yield from _differences(f"{field}.{key}".lstrip("."), now.get(key), then.get(key))
+    elif not (isinstance(now, list) and isinstance(then, list)):
+        yield f"{field} is {reprlib.repr(now)}, and was saved as {reprlib.repr(then)}"
+    elif len(now) != len(then):
+        yield f"{field} lists {len(now)}, and was saved with {len(then)}"
+    else:
+        for position, pair in enumerate(zip(now, then, strict=True)):
+            yield from _differences(f"{field}.{position}", *pair)

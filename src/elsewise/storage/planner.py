@@ -20,11 +20,8 @@ def encode(manifest: PlannerManifest, policy: DiffusionPolicy) -> Arrays:
 
 
 def decode(manifest: PlannerManifest, arrays: Arrays) -> DiffusionPolicy:
-    settings, units, found = (
-        manifest.settings,
-        PlannerScaling(manifest.interface),
-        manifest.training,
-    )
+    settings, found = manifest.settings, manifest.training
+    units = PlannerScaling(manifest.interface)
     context_filter = drift = None
     if "context.axes" in arrays:
         with seeded(0):

@@ -8,7 +8,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from elsewise.core.errors import ElsewiseError
-from elsewise.core.headers import FINGERPRINT
+from elsewise.core.ownership import FINGERPRINT
 from elsewise.core.storage import atomic_file, under
 from elsewise.training.process_group import process_group
 

@@ -32,7 +32,7 @@ class Stage(Protocol):
     def loss(self, rng: np.random.Generator) -> Tensor:
         """Return the loss on one batch, drawn with `rng` alone.
 
-        A loss that is a mean over its batch may keep just `team().of_batch` of it.
+        A loss that is a mean over its batch may keep just `process_group().of_batch` of it.
         """
 
     def validate(self) -> Float[Tensor, " part"]:
@@ -159,7 +159,7 @@ def _clip(parameters: list[Tensor]) -> bool:
 
 @torch.no_grad()
 def _average(parameters: list[Tensor]) -> None:
-    """Average the team's gradients, and any running figures that a loss keeps, in one exchange."""
+    """Average all processes' gradients, and a loss's running figures, in one exchange."""
     kept = [x for x in parameters if x.is_floating_point()]
     parts = [x if not x.requires_grad else 0 * x if x.grad is None else x.grad for x in kept]
     reached = parts[0].new_tensor([x.grad is not None for x in kept])

@@ -1,4 +1,4 @@
-"""The processes that share one command under torchrun. Alone, a process is a team of one.
+"""The processes that share one command under torchrun. Alone, a process is a group of one.
 
 Every member runs the same code on the same recordings, and so reaches each exchange together.
 """

@@ -8,15 +8,60 @@ from torch import Tensor, nn
 
 from elsewise.control.context.filter import ContextBelief, ContextFilter
 from elsewise.control.context.likelihood import Steps
-from elsewise.control.diffusion.denoisers import DENOISERS
 from elsewise.control.diffusion.noise import Levels, Plans, shares
 from elsewise.control.scaling import FAR, PlannerScaling, States
 from elsewise.control.settings import PlannerSettings
 from elsewise.training.networks import perceptron
 
+Tokens = Float[Tensor, "batch step width"]
 # Waves over a goal's columns let the networks tell one side of a wall from the other. They are
 # whole numbers, so that they suit angles too.
 _WAVES = (2, 5)
+
+
+class Transformer(nn.Module):
+    def __init__(self, width: int, layers: int) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(
+            *(
+                nn.TransformerEncoderLayer(
+                    width, max(1, width // 32), 2 * width, 0.0, batch_first=True, norm_first=True
+                )
+                for _ in range(layers)
+            )
+        )
+
+    def forward(self, tokens: Tokens) -> Tokens:
+        return self.layers(tokens)
+
+
+class UNet(nn.Module):
+    """Convolutions in time, at the full rate and at each of `layers` halvings."""
+
+    def __init__(self, width: int, layers: int) -> None:
+        super().__init__()
+        self.before, self.after = _Residual(width), _Residual(width)
+        self.down = nn.Conv1d(width, width, 3, stride=2, padding=1)
+        self.inner = UNet(width, layers - 1) if layers > 1 else _Residual(width)
+
+    def forward(self, tokens: Tokens) -> Tokens:
+        tokens = self.before(tokens)
+        coarse = self.inner(self.down(tokens.mT).mT)
+        return self.after(tokens + torch.repeat_interleave(coarse, 2, dim=1)[:, : tokens.shape[1]])
+
+
+class _Residual(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        # Each step is normalised by itself, since a clean one and a noisy one differ in size.
+        self.norm, self.mix = nn.LayerNorm(width), nn.Conv1d(width, width, 3, padding=1)
+        self.out = nn.Sequential(nn.SiLU(), nn.Linear(width, width))
+
+    def forward(self, tokens: Tokens) -> Tokens:
+        return tokens + self.out(self.mix(self.norm(tokens).mT).mT)
+
+
+DENOISERS = {"transformer": Transformer, "unet": UNet}
 
 
 class Situation(NamedTuple):

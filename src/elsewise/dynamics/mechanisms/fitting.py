@@ -5,16 +5,27 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from jaxtyping import Float, Int
+from torch import Tensor
 
 from elsewise.dynamics.mechanisms.adjustment import Adjustment
-from elsewise.dynamics.mechanisms.assembly import with_memory, with_units
-from elsewise.dynamics.mechanisms.judging import ROUNDING, choose_horizon, judge
+from elsewise.dynamics.mechanisms.equations import with_memory, with_units
+from elsewise.dynamics.mechanisms.judging import (
+    JUDGED_WINDOWS,
+    ROUNDING,
+    choose_horizon,
+    judge,
+    log_error,
+    one_step,
+)
 from elsewise.dynamics.mechanisms.model import Mechanisms
-from elsewise.dynamics.mechanisms.stages import RolloutStage
 from elsewise.dynamics.mechanisms.starts import Start
+from elsewise.dynamics.rollout import recorded_noise, rollout
 from elsewise.training.loop import Trainer
-from elsewise.training.windows import Split
+from elsewise.training.process_group import process_group
+from elsewise.training.windows import Split, Windows
 
+_ONE_IN = 2
 _UNITS, _CELLS = 16, 2
 _LEARNING_RATE = 0.015
 _LEAST_ROWS_TO_LEARN = 300
@@ -22,6 +33,73 @@ _LEAST_ROWS_TO_LEARN = 300
 # must bring a clear one; a start that is far behind will not catch up.
 _SMALL_GAIN, _CLEAR_GAIN, _FAR_BEHIND = 0.01, 0.03, 1.0
 _SURE_GAIN = 0.15
+_PAIRS = 24
+_BLOCKS = 48
+_MOST_ROWS = 24_000
+_RIDGE = 1e-9
+_TRIAL_WINDOWS, _TRIAL_STEPS = 12, 64
+# A variant with this many times the squared error is wild.
+_WILD, _SHRINKINGS = 2.0, 5
+
+
+class RolloutStage:
+    """Lowers the error over `horizon` steps. With one step, each mechanism is judged by itself."""
+
+    def __init__(
+        self,
+        name: str,
+        adjustment: Adjustment,
+        split: Split,
+        horizon: int,
+        steps: int,
+        learning_rate: float,
+        to_beat: float = np.inf,
+    ) -> None:
+        self.name, self.steps, self.learning_rate = name, steps, learning_rate
+        self.adjustment, self.parameters = adjustment, adjustment.parameters
+        self.horizon, self.to_beat = horizon, to_beat
+        self.split, self.starts = split, split.training.starts(horizon)
+
+    def loss(self, rng: np.random.Generator) -> Tensor:
+        starts = rng.choice(self.starts, 64 if self.horizon > 1 else 256)
+        # Some runs have a state held to its record, as a what-if may hold it. The other
+        # mechanisms must then stand by themselves, and cannot lean on its errors.
+        n_states = self.adjustment.base.scaling.n_states
+        held = rng.integers(_ONE_IN * n_states, size=(len(starts), 1, 1)) == np.arange(n_states)
+        starts, held = process_group().of_batch(starts), process_group().of_batch(held)
+        errors = self._errors(
+            self.split.training, starts, torch.as_tensor(held) if n_states > 1 else None
+        )
+        return log_error(errors).mean()
+
+    def validate(self) -> Float[Tensor, " part"]:
+        def measure(windows: Windows) -> Tensor:
+            starts = windows.starts(self.horizon, JUDGED_WINDOWS if self.horizon > 1 else 2000)
+            return log_error(self._errors(windows, starts))
+
+        error = self.split.score(measure, self.horizon)
+        return error if self.horizon == 1 else error.mean(dim=0, keepdim=True)
+
+    def hopeless(self, progress: float, best: Float[Tensor, " part"]) -> bool:
+        return progress >= 0.4 and float(best.mean()) > self.to_beat
+
+    def result(self) -> Mechanisms:
+        with torch.no_grad():
+            return self.adjustment.apply().to("cpu", torch.float64)
+
+    def _errors(
+        self, windows: Windows, starts: Int[np.ndarray, " window"], held: Tensor | None = None
+    ) -> Tensor:
+        # The weights are summed in double precision; single is enough to run them.
+        device = self.parameters["response"].device
+        mechanisms = self.adjustment.apply().to(device, torch.float32)
+        history, future = (x.to(device, torch.float32) for x in windows.cut(starts, self.horizon))
+        n_states = mechanisms.scaling.n_states
+        if self.horizon == 1:
+            return recorded_noise(mechanisms, history, future)
+        actual = future[..., :n_states]
+        forced = None if held is None else torch.where(held.to(device), actual, torch.nan)
+        return rollout(mechanisms, history, future[..., n_states:], forced=forced).states - actual
 
 
 @dataclass(frozen=True)
@@ -116,3 +194,43 @@ class MechanismFit:
         adjustment = Adjustment(mechanisms, self.split.training, self.generator)
         adjustment.to(self.trainer.device)
         return adjustment
+
+
+def with_variants(mechanisms: Mechanisms, windows: Windows, seed: int) -> Mechanisms:
+    """Bootstrap the response's weights over blocks of rows, which may depend on each other."""
+    starts = windows.starts(1, _MOST_ROWS)
+    pulls, gram = [], torch.zeros(())
+    for block in np.array_split(starts, min(_BLOCKS, len(starts))):
+        features, noise = one_step(mechanisms, windows, block)
+        # A feature without weight is padding or was never needed, and stays without.
+        features = features * (mechanisms.head[:, 0] != 0)[..., None]
+        features = torch.cat([features, torch.ones_like(features[:, :1])], dim=1)
+        gram = gram + features @ features.mT
+        pulls.append(features @ noise.T[..., None])
+    pull = torch.cat(pulls, dim=2)
+    pull -= pull.mean(dim=2, keepdim=True)
+    draws = torch.as_tensor(np.random.default_rng(seed).standard_normal((len(pulls), _PAIRS)))
+    ridge = _RIDGE * len(starts) * torch.eye(gram.shape[1])
+    shifts = torch.linalg.solve(gram + ridge, pull @ draws) * np.sqrt(
+        len(starts) / len(windows.rows)
+    )
+    shifts = torch.cat([torch.zeros_like(shifts[..., :1]), shifts, -shifts], dim=2)
+    return _tamed(replace(mechanisms, head_shifts=shifts), windows)
+
+
+def _tamed(mechanisms: Mechanisms, windows: Windows) -> Mechanisms:
+    """Draw in the variants that run much worse than the best estimate: the data rule them out."""
+    n_states, variants = mechanisms.scaling.n_states, mechanisms.variants
+    horizon = min(_TRIAL_STEPS, windows.longest())
+    cut = windows.evenly(horizon, _TRIAL_WINDOWS)
+    history, future = (part.repeat_interleave(variants, dim=0) for part in cut)
+    variant = torch.arange(variants).repeat(len(cut[0]))
+    for _ in range(_SHRINKINGS):
+        runs = rollout(mechanisms, history, future[..., n_states:], variant=variant).states
+        errors = (runs - future[..., :n_states]).square().mean(dim=1).view(-1, variants, n_states)
+        errors = errors.mean(dim=0) + ROUNDING
+        wild = ~(errors < _WILD * errors[0]).all(dim=1)
+        if not wild.any():
+            break
+        mechanisms = replace(mechanisms, head_shifts=mechanisms.head_shifts / (1 + 2 * wild))
+    return mechanisms

@@ -13,10 +13,15 @@ from elsewise.core.channels import Series
 from elsewise.core.estimator import Bounds, Gaussian, Paths, Posterior, Rows, certain
 from elsewise.dynamics.attention.base import LinearBase
 from elsewise.dynamics.attention.heads import Heads
-from elsewise.inference.variational.blocks import Blocks, Spans
 from elsewise.inference.variational.drift import BLOCK, Drift, FactorSums
 from elsewise.inference.variational.posterior import Factors, context_factors, encode
-from elsewise.inference.variational.transitions import CHUNK_ROWS, Prior, residuals_of
+from elsewise.inference.variational.transitions import (
+    CHUNK_ROWS,
+    Blocks,
+    Prior,
+    Spans,
+    residuals_of,
+)
 
 # Fixed, so that an episode's answer does not depend on the others in its file.
 _BLOCK_ROWS = 64

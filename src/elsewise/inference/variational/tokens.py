@@ -12,8 +12,7 @@ from elsewise.core.errors import ElsewiseError
 from elsewise.core.graph import Graph
 from elsewise.dynamics.attention.base import LinearBase, Objects, fit_base
 from elsewise.dynamics.attention.objects import guess_objects
-from elsewise.dynamics.attention.weights import Weights
-from elsewise.dynamics.attention.wiring import wire
+from elsewise.dynamics.attention.weights import Weights, wire
 from elsewise.graph.knowledge import Knowledge
 from elsewise.inference.variational.stages import DenseStage
 from elsewise.inference.variational.transitions import Explained, Prior, TransitionBlocks, some

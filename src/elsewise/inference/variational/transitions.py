@@ -1,5 +1,6 @@
 """The recordings that hidden causes are learned from, and how well heads explain them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -12,16 +13,73 @@ from torch import Tensor
 from elsewise.core.channels import Series
 from elsewise.dynamics.attention.base import LinearBase, Transitions
 from elsewise.dynamics.attention.heads import Heads
-from elsewise.inference.variational.blocks import Blocks, block_length
 from elsewise.inference.variational.posterior import BlockPosterior, Residuals, encode
 from elsewise.training.process_group import process_group
 
+_LONGEST = 64
+# A longer span is thinned evenly. Its parameters are as sure as the model allows long before.
+_MOST_BLOCKS = 400
+
+# Each row is a span's first row, and the row after its last.
+Spans = Int[np.ndarray, "span 2"]
 _BATCH_ROWS = 400
 # A long episode shows its parameters through this many of its blocks at a time.
 _BLOCKS_OF_ONE = 4
 CHUNK_ROWS = 4000
 # With fewer training rows, the heads could learn them by heart.
 _AMPLE_ROWS = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class Blocks:
+    """The blocks of a span share its parameters. Each has its own context."""
+
+    rows: Int[np.ndarray, "block row"]
+    counts: Bool[np.ndarray, "block row"]
+    span: Int[np.ndarray, " block"]
+    n_spans: int
+
+    @classmethod
+    def of(
+        cls, spans: Spans, usable: Bool[np.ndarray, " row"], length: int, thin: bool = True
+    ) -> "Blocks":
+        """Cut each span. One without rows gets a block that counts for nothing."""
+        starts: list[np.ndarray] = [
+            np.arange(first, max(stop, first + 1), length) for first, stop in spans
+        ]
+        if thin:
+            starts = [own[:: int(np.ceil(len(own) / _MOST_BLOCKS))] for own in starts]
+        span = np.repeat(np.arange(len(spans)), [len(own) for own in starts])
+        rows = np.concatenate(starts)[:, None] + np.arange(length)
+        within = rows < spans[span, 1:]
+        rows = rows.clip(max=len(usable) - 1)
+        return cls(rows, within & usable[rows], span, len(spans))
+
+    def take(self, blocks: Int[np.ndarray, " chosen"]) -> "Blocks":
+        spans, span = np.unique(self.span[blocks], return_inverse=True)
+        return Blocks(self.rows[blocks], self.counts[blocks], span, len(spans))
+
+    def batches(self, rows: int) -> Iterator["Blocks"]:
+        """Yield whole spans in order, about `rows` rows at a time."""
+        first = np.searchsorted(self.span, self.span)
+        batch = first * self.rows.shape[1] // rows
+        for number in np.unique(batch):
+            yield self.take(np.flatnonzero(batch == number))
+
+    def cut(self, transitions: Transitions) -> tuple[Tensor, Tensor, Float[Tensor, " batch"]]:
+        """Return inputs and responses with the rows last, and 1 for each row that counts."""
+        rows = torch.as_tensor(self.rows.ravel())
+        return (
+            transitions.inputs.index_select(1, rows),
+            transitions.responses.index_select(1, rows),
+            torch.as_tensor(self.counts.ravel()).float(),
+        )
+
+
+def block_length(spans: Spans) -> int:
+    """Return a length that cuts the usual span with little left over."""
+    usual = max(1, int(np.median(spans[:, 1] - spans[:, 0])))
+    return int(np.ceil(usual / np.ceil(usual / _LONGEST)))
 
 
 class Prior(NamedTuple):
@@ -77,7 +135,7 @@ class TransitionBlocks:
     ) -> Int[np.ndarray, " block"]:
         """Choose training blocks for a batch, a few from each of some episodes.
 
-        If the batch is `shared`, each member of a team gets other episodes.
+        If the batch is `shared`, each process gets other episodes.
         """
         first, n_spans = self._first_blocks, self.training.n_spans
         each = min(_BLOCKS_OF_ONE, round(len(self.training.span) / n_spans))

@@ -1,8 +1,13 @@
 """Features are computed once for each footage, and read from disk as they are needed."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+import os
+import struct
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
@@ -11,15 +16,77 @@ from jaxtyping import Float32, Int
 
 from elsewise.core.errors import ElsewiseError
 from elsewise.core.footage import Footage, Frames, Size
+from elsewise.core.storage import atomic_file
 from elsewise.observation.backbones.cache_folder import SUFFIX, Lease, cache_folder, trim
-from elsewise.observation.backbones.feature_files import FeatureFile
 from elsewise.observation.backbones.spec import Backbone, Rows
 from elsewise.training.process_group import process_group
 from elsewise.training.progress import Progress
 
+_TRAILER = struct.Struct("<II")
+_BLOCK_BYTES = 1 << 20
 # Raise this whenever a backbone computes something else from the same spec.
 _VERSION = 1
 _BATCH_FRAMES = 32
+
+
+@dataclass(frozen=True)
+class FeatureFile:
+    path: Path
+    rows: int
+    # Pixels are whole 255ths, which a byte holds exactly. All else is kept in half precision.
+    in_bytes: bool
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype("u1" if self.in_bytes else "<f2")
+
+    def width(self) -> int:
+        return (self.path.stat().st_size - _TRAILER.size) // (self.rows * self.dtype.itemsize)
+
+    def is_whole(self) -> bool:
+        """Check the file against its trailer, and mark it as just used."""
+        try:
+            width, checksum = self.width(), 0
+            length = self.rows * width * self.dtype.itemsize
+            with self.path.open("rb") as file:
+                for start in range(0, length, _BLOCK_BYTES):
+                    checksum = zlib.crc32(file.read(min(_BLOCK_BYTES, length - start)), checksum)
+                os.utime(self.path)
+                return width > 0 and file.read() == _TRAILER.pack(width, checksum)
+        except OSError:
+            return False
+
+    @contextmanager
+    def writing(self) -> Iterator[Callable[[Rows], None]]:
+        """Yield a function that appends rows. The file appears when all are written."""
+        width = checksum = 0
+
+        def append(rows: Rows) -> None:
+            nonlocal width, checksum
+            stored = (np.rint(rows * 255) if self.in_bytes else rows).astype(self.dtype).tobytes()
+            width, checksum = rows.shape[1], zlib.crc32(stored, checksum)
+            file.write(stored)
+
+        with atomic_file(self.path) as draft, draft.open("wb") as file:
+            yield append
+            file.write(_TRAILER.pack(width, checksum))
+
+    def read(self, rows: Int[np.ndarray, " row"], width: int) -> Rows:
+        """Read runs of consecutive rows at a time. A mapped file would count as memory held."""
+        stored = np.empty((len(rows), width), self.dtype)
+        starts = np.flatnonzero(np.diff(rows, prepend=-2) != 1)
+        try:
+            with self.path.open("rb") as file:
+                for first, run in zip(rows[starts], np.split(stored, starts[1:]), strict=True):
+                    file.seek(int(first) * stored.strides[0])
+                    if file.readinto(run.data) != run.nbytes:
+                        raise EOFError
+        except (OSError, EOFError) as error:
+            raise ElsewiseError(
+                f"The cached features {self.path} were removed or cut short while in use. "
+                "Run the command again."
+            ) from error
+        return stored / np.float32(255) if self.in_bytes else stored.astype(np.float32)
 
 
 class Features:

@@ -16,9 +16,15 @@ from scipy.special import softmax
 from elsewise.core.episodes import Episodes
 from elsewise.core.footage import Frames
 from elsewise.core.split import Mask
-from elsewise.observation.backbones.spec import Arrays, Backbone, BackboneSpec, Rows, digest_of
+from elsewise.observation.backbones.spec import (
+    Arrays,
+    Backbone,
+    BackboneSpec,
+    Rows,
+    digest_of,
+    frame_size,
+)
 from elsewise.observation.frames import pick_rows, read_frames
-from elsewise.observation.sizes import frame_size
 from elsewise.training.progress import Progress
 
 _SIDE, _COLOURS, _SAMPLED_FRAMES = 128, 24, 200

@@ -12,8 +12,7 @@ from torch.nn.functional import grid_sample, interpolate, pad
 
 from elsewise.core.episodes import Episodes
 from elsewise.core.footage import Frames, Size, fitted_size
-from elsewise.observation.backbones.spec import Backbone, BackboneSpec, Rows
-from elsewise.observation.sizes import frame_size
+from elsewise.observation.backbones.spec import Backbone, BackboneSpec, Rows, frame_size
 
 Pairs = Float[Tensor, "frame 2 height width"]
 Motion = Float[Tensor, "frame 2 row column"]

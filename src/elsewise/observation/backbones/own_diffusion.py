@@ -14,9 +14,8 @@ from elsewise.core.errors import ElsewiseError
 from elsewise.core.footage import Frames, Size
 from elsewise.core.split import Mask
 from elsewise.observation.backbones.diffusion import Diffusion, Pictures, as_pictures
-from elsewise.observation.backbones.spec import Arrays, BackboneSpec, Tap, digest_of
+from elsewise.observation.backbones.spec import Arrays, BackboneSpec, Tap, digest_of, frame_size
 from elsewise.observation.frames import Picks, SampleStage, pick_rows, read_frames
-from elsewise.observation.sizes import frame_size
 from elsewise.training.loop import Trainer, seeded
 
 AUTOENCODER_STEPS = 1600

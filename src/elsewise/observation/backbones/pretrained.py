@@ -10,9 +10,8 @@ from elsewise.core.episodes import Episodes
 from elsewise.core.footage import Size, fitted_size
 from elsewise.observation.backbones.architectures import CLIPS, Architecture
 from elsewise.observation.backbones.patches import PATCHES_A_SIDE, VitPatches, depth_read
-from elsewise.observation.backbones.spec import Backbone, BackboneSpec
+from elsewise.observation.backbones.spec import Backbone, BackboneSpec, frame_size
 from elsewise.observation.backbones.weights import Pretrained, refusal
-from elsewise.observation.sizes import frame_size
 
 _PATCHES_A_SIDE = 6
 _LATENTS_A_SIDE = 16
@@ -62,7 +61,7 @@ def _load_vit(
 ) -> Backbone:
     from transformers import AutoModel, CLIPVisionModel
 
-    from elsewise.observation.backbones.vit import Vit
+    from elsewise.observation.backbones.patches import Vit
 
     config = _vision_config(weights)
     if config.model_type == "vit_mae":

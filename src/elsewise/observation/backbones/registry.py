@@ -14,9 +14,8 @@ from elsewise.core.footage import Size, fitted_size
 from elsewise.core.split import Mask
 from elsewise.observation.backbones.architectures import Architecture, recognise
 from elsewise.observation.backbones.pixels import Pixels
-from elsewise.observation.backbones.spec import Arrays, Backbone, BackboneSpec, Tap
+from elsewise.observation.backbones.spec import Arrays, Backbone, BackboneSpec, Tap, frame_size
 from elsewise.observation.backbones.weights import Pretrained, find_weights, refusal
-from elsewise.observation.sizes import frame_size
 
 if TYPE_CHECKING:
     import torch
@@ -190,7 +189,7 @@ def _locate(
 
 def _require_extra(source: str) -> None:
     if not all(map(find_spec, ("diffusers", "transformers"))):
-        raise refusal(source, "it needs an extra. Run: pip install 'elsewise[vision]'")
+        raise refusal(source, "it needs an extra. In the clone: pip install '.[vision]'")
 
 
 def _device(name: str) -> "torch.device":

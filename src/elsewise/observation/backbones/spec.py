@@ -1,6 +1,7 @@
-"""What every backbone offers, and what a model folder remembers of one."""
+"""What every backbone offers, the size of its frames, and what a model folder remembers of one."""
 
 import hashlib
+from collections import Counter
 from typing import Literal, Protocol
 
 import numpy as np
@@ -8,12 +9,15 @@ from jaxtyping import Float32
 from pydantic import PositiveInt
 from safetensors.numpy import save
 
-from elsewise.core.footage import Frames
+from elsewise.core.episodes import Episodes
+from elsewise.core.footage import Frames, Size, fitted_size
 from elsewise.core.record import Record
 
 Arrays = dict[str, np.ndarray]
 Rows = Float32[np.ndarray, "frame feature"]
 Tap = Literal["latents", "denoiser", "inversion"]
+
+_MOST_CAMERAS = 3
 
 
 class BackboneSpec(Record):
@@ -63,3 +67,13 @@ class Backbone(Protocol):
 
 def digest_of(arrays: Arrays) -> str:
     return hashlib.sha256(save(dict(sorted(arrays.items())))).hexdigest()
+
+
+def usual_size(episodes: Episodes) -> Size:
+    return Counter(footage.size for footage in episodes.footage).most_common(1)[0][0]
+
+
+def frame_size(episodes: Episodes, side: int, multiple: int = 2) -> Size:
+    """Return the footage's usual shape, with about `side` squared pixels for each camera."""
+    cameras = min(max(1, len(episodes.layout.cameras)), _MOST_CAMERAS)
+    return fitted_size(usual_size(episodes), cameras * side**2, multiple)

@@ -14,8 +14,7 @@ from elsewise.core.footage import Frames, Size
 from elsewise.core.keypoints import PRESENCE, SHAPE, ObjectKind, Recipe
 from elsewise.observation.frames import Picks, SampleStage, pick_rows, read_frames
 from elsewise.observation.keypoints.kinds import UNLIKE, Guess, guess_kinds
-from elsewise.observation.keypoints.network import DeRenderer, Pictures
-from elsewise.observation.keypoints.tracking import as_pictures
+from elsewise.observation.keypoints.network import DeRenderer, Pictures, as_pictures
 from elsewise.training.loop import Trainer, seeded
 from elsewise.training.process_group import process_group
 from elsewise.training.soap import LayerSoap

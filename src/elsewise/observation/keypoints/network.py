@@ -3,14 +3,17 @@
 Points hold x and y from -1 to 1, the presence, and the coefficients. Pictures are RGB from 0 to 1.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import islice
 
+import numpy as np
 import torch
 from jaxtyping import Float
+from scipy.optimize import linear_sum_assignment
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, max_pool2d
 
-from elsewise.core.footage import Size
+from elsewise.core.footage import Frame, Frames, Size
 from elsewise.core.keypoints import PRESENCE, ObjectKind, Recipe
 from elsewise.observation.keypoints.drawing import Refiner, Sprites, blurred, cell_centres, spread
 
@@ -25,6 +28,11 @@ _ABSENT, _PRESENT = 0.08, 0.22
 _WINDOWS = 2.0, 1.25
 _CROP, _CROP_REACH = 12, 1.5
 _SHIFTS = 2
+Track = Float[np.ndarray, "time keypoint number"]
+
+_BATCH = 64
+# Matching what is there to what is not costs as much as a jump across a quarter of the picture.
+_APPEARING = 0.25
 
 
 class DeRenderer(nn.Module):
@@ -132,3 +140,50 @@ class DeRenderer(nn.Module):
         crops = torch.einsum("bkyi,bcyx,bkxj->bkcij", rows, pictures - self.scene.detach(), columns)
         by_kind = self.describer(3 * crops.flatten(2)).unflatten(2, (len(self.reach), -1))
         return by_kind[:, torch.arange(len(self.kind)), self.kind].sigmoid()
+
+
+def as_pictures(frames: Frames, network: DeRenderer) -> Float[Tensor, "frame 3 height width"]:
+    return torch.tensor(frames, device=network.scene.device).permute(0, 3, 1, 2).contiguous() / 255
+
+
+def follow(network: DeRenderer, frames: Iterable[Frame], before: np.ndarray | None = None) -> Track:
+    """Return each frame's keypoints, from that frame and earlier ones.
+
+    Objects that look alike take the names that they have in the keypoints `before`.
+    """
+    stream, parts = iter(frames), []
+    with torch.no_grad():
+        while batch := list(islice(stream, _BATCH)):
+            pictures = as_pictures(np.stack(batch), network)
+            parts.append(network.locate(pictures, network.logits(pictures).sigmoid()).cpu().numpy())
+    return _held(_named(np.concatenate(parts), [kind for kind, _ in network.places], before))
+
+
+def _named(track: Track, kind_of: Sequence[int], before: np.ndarray | None) -> Track:
+    for kind in np.flatnonzero(np.bincount(kind_of) > 1):
+        alike = np.flatnonzero(np.equal(kind_of, kind))
+        # Without a past, names go from left to right.
+        first = track[0, alike]
+        last = first[np.lexsort((first[:, 0], first[:, PRESENCE] < 0.5))]
+        last = last if before is None else before[alike]
+        place, step = last[:, :PRESENCE].copy(), np.zeros((len(alike), 2))
+        known = seen = last[:, PRESENCE] >= 0.5
+        for time, row in enumerate(track):
+            there = row[alike, PRESENCE] >= 0.5
+            apart = np.square((place + step)[:, None] - row[alike, :PRESENCE]).sum(axis=2)
+            cost = there * np.where(known[:, None], apart, _APPEARING)
+            row[alike] = row[alike][order := linear_sum_assignment(cost)[1]]
+            there, moved = there[order], row[alike, :PRESENCE] - place
+            # What lies between `before` and the first frame is no motion.
+            step = moved * (there & seen)[:, None] * (time > 0)
+            place, known, seen = place + moved * there[:, None], known | there, there
+    return track
+
+
+def _held(track: Track) -> Track:
+    """An absent keypoint keeps its last place and shape. Before it has any, they are 0."""
+    there = track[..., PRESENCE] >= 0.5
+    latest = np.maximum.accumulate(np.where(there, np.arange(len(track))[:, None], -1), axis=0)
+    held = track[latest, np.arange(track.shape[1])] * (latest >= 0)[..., None]
+    held[..., PRESENCE] = track[..., PRESENCE] * there
+    return held

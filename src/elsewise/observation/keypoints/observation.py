@@ -11,8 +11,7 @@ from elsewise.core.footage import Frame, Frames
 from elsewise.core.keypoints import PRESENCE, Keypoints
 from elsewise.core.observation import Observation, States, Stream
 from elsewise.observation.keypoints.compositing import Compositor
-from elsewise.observation.keypoints.network import DeRenderer, Pictures
-from elsewise.observation.keypoints.tracking import Track, follow
+from elsewise.observation.keypoints.network import DeRenderer, Pictures, Track, follow
 from elsewise.recordings import resized
 from elsewise.training.progress import progress_bar
 

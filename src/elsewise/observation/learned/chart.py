@@ -1,15 +1,17 @@
-"""The alignment map: a small network from frozen features to coordinates that hold the state."""
+"""The alignment map from frozen features to the state, and the contrasts that train it."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
+from torch.nn.functional import cross_entropy, softplus
 
 from elsewise.core.settings import Objective
 from elsewise.observation.learned.algebra import (
     Weights,
+    affine,
     eye,
     moments,
     new_network,
@@ -17,13 +19,12 @@ from elsewise.observation.learned.algebra import (
     standard,
     trainable,
 )
-from elsewise.observation.learned.contrast import contrast, new_critic
 from elsewise.observation.learned.directions import SLOW_COMPONENTS, Directions
-from elsewise.observation.learned.sample import Sample, Windows
-from elsewise.observation.learned.stage import WindowStage
-from elsewise.observation.learned.transitions import innovations
+from elsewise.observation.learned.sample import Sample, Windows, WindowStage
+from elsewise.observation.learned.straightening import innovations
 from elsewise.training.loop import Trainer
 
+_STATISTICS = 3
 _LEARNING_RATE, _DECODER_WIDTH = 4e-3, 128
 # By contrast alone, a wide network memorises the rows before a slow critic has learned anything.
 _PLAIN_WIDTH, _CRITIC_PACE = 48, 8
@@ -31,6 +32,48 @@ _PLAIN_WIDTH, _CRITIC_PACE = 48, 8
 _WHITE = 0.3
 # Keeps the logarithms finite for noise-free recordings.
 _LEAST_VARIANCE = 1e-6
+
+
+def new_critic(objective: Objective, width: int, sample: Sample) -> Weights:
+    zeros = sample.design.new_zeros
+    if objective == "infonce":
+        return {"critic": zeros(1)}
+    outputs = int(sample.classes.max()) + 1 if objective == "tcl" else sample.design.shape[1] + 1
+    return {"critic": zeros(_STATISTICS * width + 1, outputs)}
+
+
+def contrast(
+    objective: Objective,
+    critic: Tensor,
+    values: Float[Tensor, "row width"],
+    sample: Sample,
+    rows: Int[Tensor, " row"],
+    rng: np.random.Generator,
+) -> Tensor:
+    """Return the loss of `values`, which belong to these rows of the sample."""
+    if objective == "infonce":
+        return _infonce(values * critic.exp(), sample.classes[rows], rows)
+    # A sum over the coordinates of functions of one each: that is what singles them out.
+    size = (values.square() + 0.01).sqrt()
+    scores = affine(torch.cat([values, size, size.square().log1p()], dim=1), critic)
+    if objective == "tcl":
+        return cross_entropy(scores, sample.classes[rows])
+    others = sample.design[rng.integers(len(sample.design), size=len(rows))]
+    true, false = (
+        (scores[:, 1:] * design).sum(dim=1) + scores[:, 0]
+        for design in (sample.design[rows], others)
+    )
+    return (softplus(-true) + softplus(false)).mean()
+
+
+def _infonce(values: Tensor, classes: Tensor, rows: Tensor) -> Tensor:
+    """Each row should lie nearer to the others of its class than to the rest."""
+    lengths = values.square().sum(dim=1)
+    itself = rows[:, None] == rows
+    nearness = (2 * values @ values.T - lengths) / values.shape[1]
+    chances = nearness.masked_fill(itself, -1e9).log_softmax(dim=1)
+    alike = (classes[:, None] == classes) & ~itself
+    return -(chances * alike).sum() / alike.sum().clamp(min=1)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from elsewise.observation.learned.algebra import centred, eye, moments, regress,
 from elsewise.observation.learned.directions import smooth_functions
 from elsewise.observation.learned.identification import StateCheck
 from elsewise.observation.learned.sample import Sample
-from elsewise.observation.learned.transitions import innovations, present_and_past
+from elsewise.observation.learned.straightening import innovations, present_and_past
 from elsewise.observation.learned.unmixing import unmix_each
 
 _QUARTERS = 4

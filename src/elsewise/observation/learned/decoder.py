@@ -10,9 +10,9 @@ from torch import Tensor
 from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError
 from elsewise.core.footage import Frames, Size
+from elsewise.observation.backbones.spec import frame_size
 from elsewise.observation.frames import Picks, SampleStage, pick_rows, read_frames
 from elsewise.observation.learned.blobs import first_weights, pixel_points, place
-from elsewise.observation.sizes import frame_size
 from elsewise.training.loop import Trainer
 
 STEPS = 1400
@@ -37,7 +37,7 @@ class FrameDecoder:
     second: Float[np.ndarray, "hidden_and_one hidden"]
     third: Float[np.ndarray, "hidden_and_one hidden"]
     last: Float[np.ndarray, "hidden_and_one output"]
-    # On held-out frames, in decibels: this painter's PSNR, then the mean frame's.
+    # On held-out frames, in decibels: this decoder's PSNR, then the mean frame's.
     scores: Float[np.ndarray, " 2"]
 
     @property
@@ -139,10 +139,10 @@ class _Canvas:
         near = np.ravel_multi_index(tuple(moved.round().astype(int)), self.size, mode="clip")
         where = np.hstack([marked, near, rng.integers(len(self.points), size=marked.shape)])
         behind = torch.tensor(self.background.reshape(-1, 3)[where], device=self.device)
-        painted = place(self.weights, self.states[picks]).over(behind, self.points[where])
+        drawn = place(self.weights, self.states[picks]).over(behind, self.points[where])
         actual = torch.tensor(self.pixels[picks[:, None], where], device=self.device) / 255
-        weight = painted.new_tensor(_IMPORTANCE).repeat_interleave(_POINTS)[:, None]
-        return ((painted - actual).square() * weight).mean()
+        weight = drawn.new_tensor(_IMPORTANCE).repeat_interleave(_POINTS)[:, None]
+        return ((drawn - actual).square() * weight).mean()
 
     def _marked(self, picks: Picks, rng: np.random.Generator) -> Int[np.ndarray, "frame point"]:
         return self.marks[picks[:, None], rng.integers(_MARKS, size=(len(picks), _POINTS))]

@@ -1,6 +1,6 @@
 """The rows that states are learned from: a bounded number, in short windows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError
+from elsewise.observation.learned.algebra import Weights
 from elsewise.observation.learned.conditions import conditions_of
 
 Windows = Int[Tensor, "window time"]
@@ -181,3 +182,21 @@ def _controls(episodes: Episodes, rows: Int[np.ndarray, " row"]) -> np.ndarray:
             terms = (terms == np.unique(known)[1:]).astype(float)
         columns.append(np.nan_to_num((terms - np.nanmean(terms, 0)) / np.nanstd(terms, 0)))
     return np.hstack(columns)
+
+
+@dataclass
+class WindowStage:
+    name: str
+    steps: int
+    learning_rate: float
+    parameters: Weights
+    # Told whether it is training, since held-out rows are judged without the penalties.
+    error: Callable[[Windows, np.random.Generator, bool], Tensor]
+    sample: Sample
+    batch_rows: int = 512
+
+    def loss(self, rng: np.random.Generator) -> Tensor:
+        return self.error(self.sample.batch(rng, self.batch_rows), rng, True)
+
+    def validate(self) -> Float[Tensor, " part"]:
+        return self.error(self.sample.judged, np.random.default_rng(0), False).view(1)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from elsewise.observation.learned.algebra import eye, moments, normal, regress, trainable
 from elsewise.observation.learned.sample import Sample, Windows
-from elsewise.observation.learned.transitions import new_noise, nll, present_and_past
+from elsewise.observation.learned.straightening import new_noise, nll, present_and_past
 from elsewise.training.loop import Trainer
 
 # An effect, in units of the noise, costs little below the first figure and then grows slowly.

@@ -1,5 +1,6 @@
 """LeRobot data sets, v2 and v3. Files are found by looking, as path templates are often wrong."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +12,6 @@ import polars as pl
 from elsewise.core.errors import ElsewiseError, listing
 from elsewise.recordings.frames import frame_table
 from elsewise.recordings.opening import checked, reading, scan
-from elsewise.recordings.robots.lerobot_features import find_extras, is_depth
 from elsewise.recordings.robots.lerobot_videos import Stretch, Videos, files_under
 from elsewise.recordings.robots.runs import is_map, note_maps, under
 from elsewise.recordings.robots.stored import as_stored, column_pictures, load_json, row_counts
@@ -20,6 +20,13 @@ from elsewise.recordings.video.cameras import CameraChoice, complete_cameras
 from elsewise.recordings.video.film import Film, Picks, Reel
 
 _EPISODE, _TIME = "episode_index", "timestamp"
+_BOOKKEEPING = re.compile(
+    r"(next|(complementary_)?info|prediction|language_(persistent|events))(\..*)?"
+    r"|(.*[._])?annotations?([._].*)?|is_(first|last|terminal)(\.0)?|.*_is_pad(\.\d+)?"
+    r"|((\w+_)?index|task|reward|done|success|discount|terminated|truncated)(\.\d+)?"
+    r"|observation\.(language|subtask)\..*|.*interven(tion|ed|ing|e)s?([._].*)?",
+    re.IGNORECASE,
+)
 
 
 def is_lerobot(path: Path) -> bool:
@@ -185,3 +192,35 @@ def _flat(names: Any) -> list[str]:
         parts = names.values() if isinstance(names, dict) else names
         return [name for part in parts for name in _flat(part)]
     return [names] if isinstance(names, str) else []
+
+
+def find_extras(cells: pl.DataFrame) -> tuple[str, ...]:
+    """Return the columns that describe the recording rather than the robot.
+
+    LeRobot's policies take only `observation.*` as input. Where a data set keeps to that, its other
+    features are states only if they are measurements, and not flags, counts or codes.
+    """
+    named = [own for own in cells.columns if _BOOKKEEPING.fullmatch(own)]
+    observed = set(under(["observation"], cells.columns)) - set(named)
+    known = {*observed, *under(["action", "actions"], cells.columns), "timestamp"}
+    return tuple(
+        column.name
+        for column in cells
+        if column.name in named or (observed and column.name not in known and _is_label(column))
+    )
+
+
+def _is_label(column: pl.Series) -> bool:
+    return not column.dtype.is_float() or bool(((column == 0) | (column == 1)).all())
+
+
+def is_depth(camera: str, feature: Mapping[str, Any]) -> bool:
+    """Go by the name too: older releases wrote `false` for every video."""
+    marks = (feature.get(key) for key in ("info", "video_info"))
+    marked = any(
+        own.get("is_depth_map") or own.get("video.is_depth_map")
+        for own in marks
+        if isinstance(own, dict)
+    )
+    words = set(re.findall("[a-z]+", camera.casefold()))
+    return marked or bool(words & {"depth", "depths"} and not words & {"rgb", "color", "colour"})

@@ -13,8 +13,7 @@ from jaxtyping import Float
 from elsewise.core.errors import ElsewiseError
 from elsewise.model.world import WorldModel
 from elsewise.sim import metrics
-from elsewise.sim.metrics.graphs import Adjacency
-from elsewise.sim.metrics.transitions import EdgeScores
+from elsewise.sim.metrics.graphs import Adjacency, EdgeScores
 from elsewise.sim.worlds import Response, Truth
 
 Learned = Float[np.ndarray, "episode time learned"]

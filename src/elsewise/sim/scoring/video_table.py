@@ -53,22 +53,12 @@ def prediction_rows(scores: Sequence[Scores], kinds: Sequence[str]) -> list[Row]
             rows.append(_ratio(f"{measure}_ratio", values, better))
     for measure in filter(_ERRORS.__contains__, _with(columns, "unguided")):
         values, better = columns[f"{measure} unguided"], _better_copy(columns, measure)
-        rows.append(
-            Row(
-                f"{measure}_unguided",
-                known_mean(values),
-                known_mean(better),
-                _standard_error(values),
-            )
-        )
+        rows.append(_beside(f"{measure}_unguided", values, better))
         rows.append(_ratio(f"{measure}_unguided_ratio", values, better))
     for swap in _SWAPS:
         for measure in filter(_ERRORS.__contains__, _with(columns, swap)):
             values, own = columns[f"{measure} {swap}"], columns[f"{measure} unguided"]
-            baseline = known_mean(own[~np.isnan(values)])
-            rows.append(
-                Row(f"{measure}_{swap}", known_mean(values), baseline, _standard_error(values))
-            )
+            rows.append(_beside(f"{measure}_{swap}", values, own[~np.isnan(values)]))
             rows.append(_ratio(f"{measure}_{swap}_ratio", values, own))
     for measure in filter(columns.__contains__, _BY_KIND):
         for kind in sorted(set(kinds)):
@@ -101,7 +91,11 @@ def _better_copy(columns: Columns, measure: str) -> Column:
 def _beside_copies(columns: Columns, measure: str, name: str) -> Row:
     values, better = columns[measure], _better_copy(columns, measure)
     both = (known_mean(columns[f"{measure} {copy}"]) for copy in _COPIES)
-    return Row(name, known_mean(values), known_mean(better), _standard_error(values), *both)
+    return _beside(name, values, better, *both)
+
+
+def _beside(name: str, values: Column, baseline: Column, *copies: float) -> Row:
+    return Row(name, known_mean(values), known_mean(baseline), _standard_error(values), *copies)
 
 
 def _ratio(name: str, values: Column, others: Column) -> Row:

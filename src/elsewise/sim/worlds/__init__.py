@@ -2,7 +2,6 @@
 
 from elsewise.sim.worlds.arm import Arm
 from elsewise.sim.worlds.bounce import Bounce
-from elsewise.sim.worlds.causes import hidden_causes
 from elsewise.sim.worlds.dual_particle import DualParticle
 from elsewise.sim.worlds.fall import Fall
 from elsewise.sim.worlds.files import read_truth, write_world
@@ -12,6 +11,7 @@ from elsewise.sim.worlds.hidden_files import write_hidden_world
 from elsewise.sim.worlds.household.world import HOUSEHOLDS
 from elsewise.sim.worlds.household.writing import write_pairs
 from elsewise.sim.worlds.local_particle import LocalParticle
+from elsewise.sim.worlds.manifest import to_frame
 from elsewise.sim.worlds.mixture import Mixture
 from elsewise.sim.worlds.network import Network
 from elsewise.sim.worlds.paired.balls import Balls
@@ -21,9 +21,8 @@ from elsewise.sim.worlds.paired.destination import remove_experiments
 from elsewise.sim.worlds.paired.reading import Experiment, holds_experiments, read_experiments
 from elsewise.sim.worlds.paired.world import PairedWorld
 from elsewise.sim.worlds.paired.writing import write_experiments
-from elsewise.sim.worlds.particles import ParticleWorld
+from elsewise.sim.worlds.particles import ParticleWorld, hidden_causes
 from elsewise.sim.worlds.springs import Springs
-from elsewise.sim.worlds.tables import to_frame
 from elsewise.sim.worlds.tasks.catalogue import TASKS, make_environment
 from elsewise.sim.worlds.tasks.logs import write_logs
 from elsewise.sim.worlds.truth import Counterfactual, HiddenCauses, Response, Truth, counterfactuals
@@ -45,53 +44,3 @@ HIDDEN_WORLDS: dict[str, type[HiddenWorld]] = {
 PAIRED_WORLDS: dict[str, type[PairedWorld]] = {
     world.name: world for world in (Blocktower, Balls, Collision)
 }
-
-__all__ = [
-    "HIDDEN_WORLDS",
-    "HOUSEHOLDS",
-    "PAIRED_WORLDS",
-    "PARTICLE_WORLDS",
-    "TASKS",
-    "WORLDS",
-    "Arm",
-    "Balls",
-    "Blocktower",
-    "Bounce",
-    "Collision",
-    "Counterfactual",
-    "DualParticle",
-    "Edge",
-    "Experiment",
-    "Fall",
-    "Greenhouse",
-    "HiddenCauses",
-    "HiddenWorld",
-    "LocalParticle",
-    "Mixture",
-    "Network",
-    "PairedWorld",
-    "ParticleWorld",
-    "Question",
-    "Response",
-    "Simulation",
-    "Springs",
-    "Thermostat",
-    "Truth",
-    "Unrelated",
-    "Walker",
-    "Wind",
-    "World",
-    "counterfactuals",
-    "hidden_causes",
-    "holds_experiments",
-    "make_environment",
-    "read_experiments",
-    "read_truth",
-    "remove_experiments",
-    "to_frame",
-    "write_experiments",
-    "write_hidden_world",
-    "write_logs",
-    "write_pairs",
-    "write_world",
-]

@@ -7,23 +7,29 @@ import numpy as np
 import polars as pl
 
 from elsewise.core.errors import ElsewiseError, match_name
-from elsewise.core.storage import PathLike, atomic_file
-from elsewise.sim.worlds.cause_files import cause_tables, read_causes
-from elsewise.sim.worlds.causes import hidden_causes
-from elsewise.sim.worlds.hidden_files import read_responses, read_states
+from elsewise.core.storage import PathLike
 from elsewise.sim.worlds.manifest import (
+    CONTACTS,
+    CONTEXT,
     COUNTERFACTUALS,
     GRAPH,
     HIDDEN_GRAPH,
     MANIFEST,
+    PARAMETERS,
+    RESPONSES,
+    STATES,
     SimulationManifest,
     graph_table,
     read_manifest,
+    read_steps,
     reading,
+    step_table,
+    to_frame,
     write_manifest,
+    write_tables,
 )
-from elsewise.sim.worlds.tables import to_frame
-from elsewise.sim.worlds.truth import Counterfactual, Truth, counterfactuals
+from elsewise.sim.worlds.particles import hidden_causes
+from elsewise.sim.worlds.truth import Counterfactual, HiddenCauses, Response, Truth, counterfactuals
 from elsewise.sim.worlds.world import Edge, World
 
 _ANSWER_KEYS = ("question", "episode", "step", "variable")
@@ -47,7 +53,7 @@ def write_world(
     }
     about_causes: dict[str, Any] = {}
     if causes is not None:
-        tables |= cause_tables(causes)
+        tables |= _cause_tables(causes)
         answers += causes.borrowings
         about_causes = {
             "parameters": causes.parameters,
@@ -61,9 +67,7 @@ def write_world(
         tables[COUNTERFACTUALS] = pl.concat(
             _answer_table(number, answer) for number, answer in enumerate(answers)
         )
-    for name, table in tables.items():
-        with atomic_file(folder / name) as draft:
-            table.write_csv(draft)
+    write_tables(folder, tables)
     manifest = SimulationManifest(
         name=world.name,
         system_seed=world.system_seed,
@@ -103,9 +107,8 @@ def read_truth(folder: PathLike) -> Truth:
         )
     answers, causes = _read_answers(folder / COUNTERFACTUALS, manifest), None
     if manifest.parameters:
-        hidden = manifest.parameters + manifest.context
-        edges = _read_edges(folder / HIDDEN_GRAPH, hidden, manifest.states, MANIFEST)
-        causes = read_causes(folder, manifest, edges, answers[len(manifest.questions) :])
+        causes = _read_causes(folder, manifest, answers[len(manifest.questions) :])
+    size = manifest.episodes, manifest.steps
     return Truth(
         folder if manifest.hidden else data,
         manifest.states,
@@ -114,9 +117,9 @@ def read_truth(folder: PathLike) -> Truth:
         answers[: len(manifest.questions)],
         manifest.name,
         manifest.auxiliaries,
-        read_states(folder, manifest) if manifest.hidden else None,
+        read_steps(folder / STATES, *size, manifest.states) if manifest.hidden else None,
         manifest.independent or manifest.states,
-        read_responses(folder, manifest),
+        _read_responses(folder / RESPONSES, manifest),
         causes,
     )
 
@@ -181,3 +184,44 @@ def _read_answers(path: Path, manifest: SimulationManifest) -> tuple[Counterfact
                 Counterfactual(question, manifest.states, values, recorded, scale, forced[0])
             )
     return tuple(answers)
+
+
+def _cause_tables(hidden: HiddenCauses) -> dict[str, pl.DataFrame]:
+    """Return the tables to write, by their place in the folder."""
+    tables = {
+        HIDDEN_GRAPH: graph_table(hidden.edges),
+        PARAMETERS: step_table(hidden.parameter_values[:, None], hidden.parameters).drop("step"),
+    }
+    if hidden.context:
+        tables[CONTEXT] = step_table(hidden.context_values, hidden.context)
+    if hidden.contacts:
+        names = [contact.name for contact in hidden.contacts]
+        tables[CONTACTS] = step_table(hidden.touching.astype(np.int8), names)
+    return tables
+
+
+def _read_causes(
+    folder: Path, manifest: SimulationManifest, borrowings: tuple[Counterfactual, ...]
+) -> HiddenCauses:
+    size, hidden = (manifest.episodes, manifest.steps), manifest.parameters + manifest.context
+    return HiddenCauses(
+        manifest.parameters,
+        read_steps(folder / PARAMETERS, manifest.episodes, 1, manifest.parameters)[:, 0],
+        manifest.context,
+        read_steps(folder / CONTEXT, *size, manifest.context),
+        manifest.contacts,
+        read_steps(folder / CONTACTS, *size, [contact.name for contact in manifest.contacts]) > 0,
+        _read_edges(folder / HIDDEN_GRAPH, hidden, manifest.states, MANIFEST),
+        manifest.objects,
+        borrowings,
+    )
+
+
+def _read_responses(path: Path, manifest: SimulationManifest) -> tuple[Response, ...]:
+    return tuple(
+        Response(
+            **own.model_dump(exclude={"episodes"}),
+            effect=read_steps(path, own.episodes, own.steps, manifest.states, response=number),
+        )
+        for number, own in enumerate(manifest.responses)
+    )

@@ -17,15 +17,14 @@ from elsewise.sim.worlds.manifest import (
     STATES,
     Comparison,
     SimulationManifest,
+    Values,
     graph_table,
-    reading,
+    step_table,
     video_name,
     write_manifest,
 )
 from elsewise.sim.worlds.ownership import spare_others
 from elsewise.sim.worlds.sharing import gathered
-from elsewise.sim.worlds.tables import Values, step_table, step_values
-from elsewise.sim.worlds.truth import Response
 from elsewise.training.process_group import process_group
 from elsewise.training.progress import Progress, progress_bar
 
@@ -58,28 +57,6 @@ def write_hidden_world(
                 copy_mode(folder / part, draft / part)
                 (draft / part).replace(folder / part)
         write_manifest(folder, manifest)
-
-
-def read_states(folder: Path, manifest: SimulationManifest) -> Values:
-    with reading(folder / STATES) as path:
-        table = pl.read_csv(path, infer_schema_length=None, glob=False)
-        return step_values(table, manifest.episodes, manifest.steps, manifest.states)
-
-
-def read_responses(folder: Path, manifest: SimulationManifest) -> tuple[Response, ...]:
-    if not manifest.responses:
-        return ()
-    with reading(folder / RESPONSES) as path:
-        table = pl.read_csv(path, infer_schema_length=None, glob=False)
-        return tuple(
-            Response(
-                **asked.model_dump(exclude={"episodes"}),
-                effect=step_values(
-                    table.filter(response=number), asked.episodes, asked.steps, manifest.states
-                ),
-            )
-            for number, asked in enumerate(manifest.responses)
-        )
 
 
 def _play(

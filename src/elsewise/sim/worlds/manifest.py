@@ -1,15 +1,17 @@
-"""`truth/world.json`, which says what a simulated folder holds, and which files are ours."""
+"""The tables of a simulated folder, and `truth/world.json`, which says what it holds."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import numpy as np
 import polars as pl
+from jaxtyping import Float
 from pydantic import ValidationError
 
 from elsewise.core.errors import ElsewiseError
 from elsewise.core.record import Record
-from elsewise.core.storage import write_text
+from elsewise.core.storage import atomic_file, write_text
 from elsewise.sim.worlds.world import Contact, Edge, Question
 
 MANIFEST = "truth/world.json"
@@ -34,6 +36,7 @@ TRUTH = (
     HIDDEN_GRAPH,
     TEACHER,
 )
+Values = Float[np.ndarray, "episode time state"]
 
 
 class Comparison(Question):
@@ -132,3 +135,35 @@ def reading(path: Path) -> Iterator[Path]:
         raise ElsewiseError(
             f"Cannot read {path}: {reason}. Repair it, or run `elsewise simulate` again."
         ) from error
+
+
+def to_frame(values: Values, names: Sequence[str]) -> pl.DataFrame:
+    """Return the table of a log: episode, time, then the named columns."""
+    return step_table(values, names).rename({"step": "time"})
+
+
+def step_table(values: Values, states: Sequence[str], start: int = 0) -> pl.DataFrame:
+    episode, step = np.indices(values.shape[:2]).reshape(2, -1)
+    columns = dict(zip(states, values.reshape(len(step), -1).T, strict=True))
+    return pl.DataFrame({"episode": episode, "step": start + step, **columns})
+
+
+def read_steps(
+    path: Path, episodes: int, steps: int, columns: Sequence[str], **where: int
+) -> Values:
+    """Read `step_table` back. A table without steps has one row for each episode."""
+    if not columns:
+        return np.empty((episodes, steps, 0))
+    with reading(path):
+        table = pl.read_csv(path, infer_schema_length=None, glob=False).filter(True, **where)
+        order = ["episode", "step"] if steps > 1 else ["episode"]
+        rows = table.sort(order).select(columns).cast(pl.Float64).drop_nulls()
+        if len(rows) != episodes * steps:
+            raise ValueError(f"it has {len(rows):,} whole rows where {episodes * steps:,} belong")
+    return rows.to_numpy().reshape(episodes, steps, -1)
+
+
+def write_tables(folder: Path, tables: dict[str, pl.DataFrame], digits: int | None = None) -> None:
+    for name, table in tables.items():
+        with atomic_file(folder / name) as draft:
+            table.write_csv(draft, float_precision=digits)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from elsewise.core.errors import ElsewiseError
-from elsewise.core.headers import is_checkpoint
+from elsewise.core.ownership import is_checkpoint
 from elsewise.core.storage import check_file, first_bytes
 from elsewise.sim.worlds.manifest import MANIFEST, TEACHER, read_manifest
 from elsewise.sim.worlds.paired.layout import RECIPE, read_recipe

@@ -1,4 +1,4 @@
-"""How simulations are shared among cores, and among the members of a team."""
+"""How simulations are shared among cores, and among processes."""
 
 import io
 from collections.abc import Callable, Generator, Sequence

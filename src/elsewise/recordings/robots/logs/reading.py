@@ -13,8 +13,7 @@ from elsewise.recordings.robots.logs import topics as why
 from elsewise.recordings.robots.logs.px4 import ULOG_SUFFIX, FlightLog
 from elsewise.recordings.robots.logs.ros import Bag, open_bags
 from elsewise.recordings.robots.logs.ros_storage import BAG_SUFFIXES, is_bag_folder
-from elsewise.recordings.robots.logs.streams import Stream, on_one_clock
-from elsewise.recordings.robots.logs.tables import filmed_table, sensor_table
+from elsewise.recordings.robots.logs.streams import Stream, filmed_table, on_one_clock, sensor_table
 from elsewise.recordings.robots.logs.topics import is_asked, slowest_kept
 from elsewise.recordings.table import Table, distinct_labels, natural_order
 

@@ -12,10 +12,9 @@ import numpy as np
 
 from elsewise.core.errors import ElsewiseError
 from elsewise.core.limits import MAX_COLUMNS, MAX_VARIABLES
-from elsewise.recordings.robots.logs.ros_fields import Fields, Form, longest_array
+from elsewise.recordings.robots.logs.ros_fields import Fields, Form, kind_of, longest_array
 from elsewise.recordings.robots.logs.ros_images import check_image, topic_pictures
 from elsewise.recordings.robots.logs.ros_storage import Storage
-from elsewise.recordings.robots.logs.ros_types import kind_of
 from elsewise.recordings.robots.logs.streams import Stream
 from elsewise.recordings.robots.logs.topics import IMAGES, NO_NUMBERS, SCANS, UNDEFINED, Topic
 from elsewise.recordings.table import check_size

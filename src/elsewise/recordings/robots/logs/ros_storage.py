@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from elsewise.core.errors import ElsewiseError
 from elsewise.core.extras import ROBOTS, import_extra
-from elsewise.recordings.robots.logs.ros_types import kind_of, typestore
+from elsewise.recordings.robots.logs.ros_fields import kind_of, typestore
 from elsewise.recordings.robots.logs.topics import FEWEST_MESSAGES
 
 BAG_SUFFIXES = (".bag", ".db3", ".mcap")

@@ -18,6 +18,7 @@ from elsewise.core.limits import MAX_PAIRS
 from elsewise.core.storage import atomic_file, first_bytes, writing
 from elsewise.sim.worlds.household.studio import in_picture, studio
 from elsewise.sim.worlds.household.world import OneObject, Scene
+from elsewise.sim.worlds.manifest import write_tables
 from elsewise.sim.worlds.ownership import (
     EDGES,
     PICTURES,
@@ -71,15 +72,9 @@ def write_pairs(
     table = gathered(own).sort(columns[:2]).drop(columns[:2])
     if not process_group().is_main:
         return
-    for name, part in {
-        PLACES: table[:count].select(EDGES),
-        UNCHANGED: table[count:]
-        .drop(EDGES)
-        .with_columns(pl.col("before", "after").str.replace("^", "../")),
-        TABLE: table[:count].drop(EDGES),
-    }.items():
-        with atomic_file(folder / name) as draft:
-            part.write_csv(draft, float_precision=3)
+    pairs, places = table.drop(EDGES), table[:count].select(EDGES)
+    still = pairs[count:].with_columns(pl.col("before", "after").str.replace("^", "../"))
+    write_tables(folder, {PLACES: places, UNCHANGED: still, TABLE: pairs[:count]}, digits=3)
 
 
 def remove_pairs(folder: Path) -> None:

@@ -8,8 +8,15 @@ import numpy as np
 
 from elsewise.core.extras import import_extra
 from elsewise.sim.worlds.camera import import_mujoco
-from elsewise.sim.worlds.tasks.rigid import RigidTask
-from elsewise.sim.worlds.tasks.task import Actions, Bodies, Contexts, Observations, Rewards, Teacher
+from elsewise.sim.worlds.tasks.task import (
+    Actions,
+    Bodies,
+    Contexts,
+    Observations,
+    Rewards,
+    RigidTask,
+    Teacher,
+)
 
 if TYPE_CHECKING:
     from elsewise.training.loop import Trainer

@@ -9,16 +9,16 @@ from jaxtyping import Float
 
 from elsewise.core.errors import ElsewiseError, require
 from elsewise.core.limits import MAX_STEPS
-from elsewise.core.storage import atomic_file
 from elsewise.sim.worlds.manifest import (
     CONTEXT,
     MANIFEST,
     TEACHER,
     SimulationManifest,
     read_manifest,
+    step_table,
     write_manifest,
+    write_tables,
 )
-from elsewise.sim.worlds.tables import step_table
 from elsewise.sim.worlds.tasks.task import Task, Teacher
 from elsewise.sim.worlds.world import require_size
 from elsewise.training.process_group import process_group
@@ -112,9 +112,7 @@ def write_logs(
         "data.csv": table.drop("reward") if task.goal else table,
         CONTEXT: step_table(logs.context, task.context),
     }
-    for name, content in tables.items():
-        with atomic_file(folder / name) as draft:
-            content.write_csv(draft, float_precision=6)
+    write_tables(folder, tables, digits=6)
     write_manifest(folder, manifest)
 
 

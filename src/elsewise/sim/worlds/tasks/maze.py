@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from elsewise.core.extras import import_extra
-from elsewise.sim.worlds.tasks.rigid import RigidTask
-from elsewise.sim.worlds.tasks.task import Actions, Bodies, Contexts, Rewards, Teacher
+from elsewise.sim.worlds.tasks.task import Actions, Bodies, Contexts, Rewards, RigidTask, Teacher
 
 MAZE = "PointMaze_Medium-v3"
 # The environment's own limit, in cells a second.

@@ -12,10 +12,10 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from elsewise.sim.worlds.tasks.task import Bodies, Contexts, Observations, Rewards, Task, Teacher
+from elsewise.training.devices import one_thread
 from elsewise.training.loop import Trainer, seeded
 from elsewise.training.networks import perceptron
 from elsewise.training.soap import LayerSoap
-from elsewise.training.threads import one_thread
 
 # A round moves this many bodies by this many steps, and is followed by this many updates.
 _BODIES, _STEPS, _UPDATES, _BATCH = 64, 32, 12, 512
