@@ -4,21 +4,32 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
 # torch 2.6 from PyPI brings gigabytes of CUDA. To test it too: make floors TORCH=torch==2.6.0
 TORCH ?= $(shell grep ^torch constraints.txt)
-QUICK ?= $(addprefix tests/,core recordings cli model figures queries training)
+QUICK ?= $(addprefix tests/,core recordings cli model storage figures queries training)
+PAGES = README.md CHANGELOG.md CONTRIBUTING.md LICENSE NOTICE docs benchmarks/*.md
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
-.PHONY: demo test lint bench floors
+.PHONY: demo check test lint docs bench floors
 
 demo: .venv/.base
 	$(BIN)/elsewise demo --out demo
 
-test: lint
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
+check: lint
+	$(PYTEST) -m "not slow"
+
+test: lint docs
+	$(PYTEST)
 
 lint: .venv/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The pages keep their places, so that one link serves the clone and the site.
+docs: .venv/.test
+	rm -rf build/pages && mkdir -p build/pages
+	tar -cf - $(PAGES) | tar -xf - -C build/pages
+	$(BIN)/mkdocs build --strict
 
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -14,6 +14,8 @@ import xlsxwriter
 
 from tests.model.copies import STORED
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = """
 import resource, sys, av, fastexcel, h5py, elsewise
 from elsewise.recordings import read

@@ -14,6 +14,8 @@ from elsewise import ElsewiseError
 from elsewise.cli import main
 from tests.systems import chain, edges
 
+pytestmark = pytest.mark.slow
+
 CLEAN = chain(rows=150, episodes=4).with_columns(time=pl.int_range(pl.len()).over("episode") / 10)
 CHAIN = {("u", "a"), ("a", "b"), ("v", "c")}
 ROW = pl.int_range(pl.len())

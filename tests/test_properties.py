@@ -12,6 +12,8 @@ from elsewise.storage.codecs import encode
 from tests.scenes import shortened
 from tests.systems import edges
 
+pytestmark = pytest.mark.slow
+
 few = settings(max_examples=10)
 
 

@@ -1,4 +1,4 @@
-"""The manual's tutorials run as they are written, on fewer episodes and with brief training."""
+"""The README and the tutorials run as written, on fewer episodes and with brief training."""
 
 import re
 import shlex
@@ -15,11 +15,20 @@ from tests.acting import brief_planning
 from tests.billiards import brief_keypoints
 from tests.scenes import brief_causes, brief_training, shortened, where_disc
 
-PAGE = (Path(__file__).parents[1] / "docs/tutorials.md").read_text(encoding="utf-8")
-SECTIONS = dict(re.findall(r"^## (.+?)\n(.*?)(?=^## |\Z)", PAGE, re.MULTILINE | re.DOTALL))
+pytestmark = pytest.mark.slow
+
+
+def sections(page):
+    text = (Path(__file__).parents[1] / page).read_text(encoding="utf-8")
+    return dict(re.findall(r"^## (.+?)\n(.*?)(?=^## |\Z)", text, re.MULTILINE | re.DOTALL))
+
+
+SECTIONS, README = sections("docs/tutorials.md"), sections("README.md")
 SMALL = {
     "greenhouse": "--episodes 5",
     "mixture": "--episodes 16 --steps 60",
+    "fall": "--episodes 12",
+    "bounce": "--episodes 30 --steps 20",
     "wind": "--episodes 120",
     "balls": "--episodes 5 --steps 12 --size 32",
     "one-object": "--episodes 24 --size 56",
@@ -29,17 +38,17 @@ SMALL = {
 SHARES = {"Another first frame": 1, "Runs that differ": 0.15}
 
 
-def follow(title):
+def follow(text):
     """Run a section's commands and code, and return what the code defined."""
     names = {}
-    for language, block in re.findall(r"```(sh|python)\n(.*?)```", SECTIONS[title], re.DOTALL):
+    for language, block in re.findall(r"```(sh|python)\n(.*?)```", text, re.DOTALL):
         if language == "python":
             exec(block, names)
             continue
         for line in block.splitlines():
             if world := re.match(r"elsewise simulate (\S+)", line):
                 line = re.sub(r" --episodes \d+", "", line) + " " + SMALL[world[1]]
-            words = shlex.split(line.replace("--episodes 20", "--episodes 2"))
+            words = shlex.split(re.sub("--episodes 20$", "--episodes 2", line), comments=True)
             main(words[1:])
             assert "--out" not in words or Path(words[words.index("--out") + 1]).exists()
     return names
@@ -61,13 +70,20 @@ def test_a_tutorial_runs(title, closed_form_only, request):
         brief_planning(),
         mock.patch("elsewise.observation.backbones.registry.find_spec", return_value=None),
     ):
-        follow(title)
+        follow(SECTIONS[title])
     assert (Path("model") / "model.json").exists()
+
+
+def test_the_readme_runs_from_top_to_bottom(closed_form_only, opengl):
+    with shortened(0.02), brief_planning():
+        follow("".join(README.values()))
+    assert len(list(Path("out").glob("*/model.json"))) == 4
+    assert pl.read_csv("out/states.csv").shape == (12 * 24, 2 + 6)
 
 
 def test_the_whole_chain(closed_form_only):
     with brief_training(), brief_causes(150), brief_planning(120):
-        names = follow("The whole chain")
+        names = follow(SECTIONS["The whole chain"])
     states, log = pl.read_csv("states.csv"), pl.read_csv("puck/log.csv")
     alike = [abs(np.corrcoef(states[f"state_{k}"], log["rightwards"])[0, 1]) for k in range(2)]
     assert max(alike) > 0.97

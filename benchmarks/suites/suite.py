@@ -14,7 +14,7 @@ LEARNING_CAP = 900
 HIDDEN_CAP = 1800
 COUNTERFACTUAL_CAP = 7200
 PAPER_CAP = 6 * 3600
-RESULTS, PERFORMANCE = "docs/results.md", "docs/performance.md"
+RESULTS, PERFORMANCE = "benchmarks/README.md", "benchmarks/performance.md"
 
 Scores = dict[str, float]
 Entry = TypeVar("Entry")

@@ -20,6 +20,8 @@ from tests.billiards import draw as table
 from tests.billiards import film_experiments
 from tests.sliders import Oracle, as_model, draw, write_sliders
 
+pytestmark = pytest.mark.slow
+
 SUITE = SUITES["counterfactual"]
 
 

@@ -10,6 +10,8 @@ from benchmarks.outcomes import Cache, Outcome
 from benchmarks.runner import Runner
 from benchmarks.suites.suite import Job
 
+pytestmark = pytest.mark.slow
+
 JOB = Job("systems", "no_change", "cascaded_tanks", "test", 0)
 
 

@@ -14,6 +14,8 @@ from benchmarks.problems import Recording
 from benchmarks.suites import SUITES, hidden
 from benchmarks.suites.suite import Bench, Job
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def measure(tmp_path, monkeypatch):

@@ -10,6 +10,8 @@ from benchmarks.suites import graphs, systems
 from elsewise.sim import metrics
 from elsewise.sim.worlds import Question
 
+pytestmark = pytest.mark.slow
+
 TASK = FreeRun(3, metrics.rmse, steps=10, stride=10)
 
 

@@ -7,6 +7,8 @@ from benchmarks.suites import graphs, rollouts
 from elsewise.sim import metrics
 from elsewise.sim.worlds import Question
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_tree_follows_a_chain_downstream():
     rng = np.random.default_rng(0)

@@ -8,6 +8,8 @@ from benchmarks.outcomes import Cache, Outcome
 from benchmarks.suites import SUITES
 from benchmarks.suites.suite import Bench, Job
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("gymnasium")
 SUITE = SUITES["planning"]
 

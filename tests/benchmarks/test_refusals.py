@@ -8,6 +8,8 @@ from benchmarks import oversized
 from benchmarks.suites.refusals import CASES
 from benchmarks.suites.suite import Bench, Job
 
+pytestmark = pytest.mark.slow
+
 JOB = Job("refusals", "lags", "limits", "100", 0)
 
 

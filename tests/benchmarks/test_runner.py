@@ -7,6 +7,8 @@ from benchmarks.runner import Runner
 from benchmarks.suites.suite import Heading, Job
 from elsewise.core.errors import ElsewiseError
 
+pytestmark = pytest.mark.slow
+
 TANKS = Job("systems", "no_change", "cascaded_tanks", "test", 0)
 
 

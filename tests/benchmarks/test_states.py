@@ -15,6 +15,8 @@ from benchmarks.suites import SUITES, attempts, real
 from benchmarks.suites.suite import Bench, Job
 from elsewise.sim import metrics
 
+pytestmark = pytest.mark.slow
+
 
 def test_shared_work_is_done_once_and_again_after_a_failure(tmp_path):
     path, made = tmp_path / "thing", []

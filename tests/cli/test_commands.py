@@ -9,6 +9,8 @@ from elsewise.cli import main
 from tests.scenes import shortened
 from tests.systems import chain
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def run(capsys, chain_model, tmp_path, monkeypatch):

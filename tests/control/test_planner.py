@@ -15,6 +15,8 @@ from elsewise.storage.codecs import encode
 from elsewise.training.loop import Trainer
 from tests.acting import brief_planner, run_tank, tank
 
+pytestmark = pytest.mark.slow
+
 STORED = Path(__file__).parents[1] / "model/stored"
 TANK = {"controls": "push", "reward": "gain"}
 GUSTS = np.repeat([0.4, -0.4], 20)

@@ -16,6 +16,8 @@ from elsewise.storage.codecs import decode, encode
 from tests import shapes
 from tests.scenes import shortened
 
+pytestmark = pytest.mark.slow
+
 STORED = Path(__file__).parents[1] / "model/stored"
 SCRIPT = [("none", 15), ("grow", 8), ("none", 20), ("light", 10), ("none", 14), ("shrink", 8)]
 

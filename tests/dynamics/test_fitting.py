@@ -7,6 +7,8 @@ import elsewise
 from tests.scenes import shortened
 from tests.systems import edges, effect, series, simulate
 
+pytestmark = pytest.mark.slow
+
 
 def free_run_error(model, frame, variable, start=20):
     forecast = series(model.forecast(frame, start), variable)

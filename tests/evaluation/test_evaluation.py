@@ -11,6 +11,8 @@ from elsewise.evaluation.adapter import EnvAdapter
 from tests.acting import brief_planner
 from tests.outside import DATA
 
+pytestmark = pytest.mark.slow
+
 gymnasium = pytest.importorskip("gymnasium")
 spaces = gymnasium.spaces
 DOOR = DATA / "robots/minari_door_human"

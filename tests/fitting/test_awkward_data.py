@@ -9,6 +9,8 @@ from elsewise import ElsewiseError
 from tests.scenes import shortened
 from tests.systems import chain, edges, effect, series, simulate
 
+pytestmark = pytest.mark.slow
+
 CHAIN = {("u", "a"), ("a", "b"), ("v", "c")}
 
 

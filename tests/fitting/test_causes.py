@@ -12,6 +12,8 @@ from elsewise.training.checkpoint import Checkpoint
 from tests.scenes import brief_causes
 from tests.systems import chain, drives, edges, effect
 
+pytestmark = pytest.mark.slow
+
 SMALL = drives(episodes=30, rows=20)
 
 

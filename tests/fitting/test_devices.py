@@ -19,6 +19,8 @@ from tests.pretend_gpu import DEVICE, pretend_gpu
 from tests.scenes import film_puck, shortened
 from tests.systems import chain
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_pretended_device_refuses_what_a_gpu_would():
     with pretend_gpu(doubles=False):

@@ -18,6 +18,8 @@ from elsewise.observation.learned import sample
 from tests.scenes import brief_training, film_puck
 from tests.systems import chain
 
+pytestmark = pytest.mark.slow
+
 
 def held_in(model, recordings):
     seen = model.fitted.seen

@@ -15,6 +15,8 @@ from elsewise.sim.scoring.video_cases import frames_of
 from elsewise.storage.codecs import decode, encode
 from tests.billiards import RATE, RED, SIZE, STEPS, brief_keypoints, draw, roll
 
+pytestmark = pytest.mark.slow
+
 NUMBERS = 5
 BRIEFEST = {"picture_steps": 8, "motion_steps": (3, 2, 2), "rest_steps": 2}
 

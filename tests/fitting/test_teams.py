@@ -15,6 +15,8 @@ from elsewise.training.process_group import ProcessGroup
 from tests.scenes import film_puck
 from tests.systems import chain, hidden_tank
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 
 

@@ -16,6 +16,8 @@ from elsewise.storage.codecs import decode, encode
 from tests.scenes import shortened
 from tests.systems import chain, effect, hidden_tank
 
+pytestmark = pytest.mark.slow
+
 DATA = hidden_tank()
 
 

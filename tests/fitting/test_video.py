@@ -9,6 +9,8 @@ from elsewise.cli import main
 from elsewise.sim import metrics
 from tests.scenes import RATE, brief_training, disc, where_disc
 
+pytestmark = pytest.mark.slow
+
 
 def frames_of(path):
     footage = elsewise.read(path).footage[0]

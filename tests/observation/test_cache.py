@@ -15,6 +15,8 @@ from elsewise.observation.backbones.registry import restore_backbone
 from elsewise.observation.backbones.spec import BackboneSpec
 from tests.observation.clips import Clip, noise
 
+pytestmark = pytest.mark.slow
+
 
 def backbone(kind="pixels", size=(8, 8)):
     return restore_backbone(BackboneSpec(kind=kind, size=size), {})

@@ -6,6 +6,8 @@ import elsewise
 from elsewise.sim import metrics
 from tests.scenes import brief_training, mixed_channels, shortened
 
+pytestmark = pytest.mark.slow
+
 
 def learn(quick_fit, table, steps=200, **options):
     with brief_training(steps):

@@ -12,6 +12,8 @@ from elsewise.storage.arrays import pack
 from elsewise.training.loop import Trainer
 from tests.observation.clips import ball, filmed, noise
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_small_ball_is_painted_sharply_in_its_place(monkeypatch):
     monkeypatch.setattr("elsewise.observation.learned.decoder.STEPS", 260)

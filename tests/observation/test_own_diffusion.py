@@ -10,6 +10,8 @@ from elsewise.training.checkpoint import Checkpoint
 from elsewise.training.loop import Trainer
 from tests.observation.clips import assert_frozen, ball, filmed
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("diffusers")
 
 PLACES = np.random.default_rng(0).uniform(0.2, 0.8, (24, 2))

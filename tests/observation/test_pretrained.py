@@ -15,6 +15,8 @@ from elsewise.observation.backbones.registry import (
 from elsewise.training.loop import Trainer
 from tests.observation.clips import assert_frozen, ball, filmed, noise
 
+pytestmark = pytest.mark.slow
+
 diffusers = pytest.importorskip("diffusers")
 transformers = pytest.importorskip("transformers")
 

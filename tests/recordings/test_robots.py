@@ -16,6 +16,8 @@ from elsewise.recordings import read
 from elsewise.recordings.robots.runs import checked_lengths
 from tests.outside import DATA
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 outside = pytest.mark.skipif(not DATA.is_dir(), reason="needs ELSEWISE_DATA")
 

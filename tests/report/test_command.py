@@ -10,6 +10,8 @@ from elsewise.cli import main
 from tests.model.questions import WORLDS
 from tests.systems import chain
 
+pytestmark = pytest.mark.slow
+
 
 def errors(page):
     """Each state's forecast error, as the page lists it."""

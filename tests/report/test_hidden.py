@@ -20,6 +20,8 @@ from elsewise.storage.codecs import decode, encode
 from tests.scenes import brief_causes
 from tests.systems import chain, drives
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def keeping_fit(quick_fit):

@@ -10,6 +10,8 @@ import elsewise
 from elsewise.sim.worlds import Network, Thermostat, to_frame
 from tests.systems import chain
 
+pytestmark = pytest.mark.slow
+
 NAMES = {
     "a": "<script>alert(1)</script>",
     "b": "=SUM(A1)",

@@ -15,6 +15,8 @@ from elsewise.core.errors import ElsewiseError
 from elsewise.sim.worlds import Fall, Mixture, Walker, read_truth
 from elsewise.sim.worlds.camera import camera
 
+pytestmark = pytest.mark.slow
+
 
 def contents(folder):
     files = (path for path in folder.rglob("*") if path.is_file())

@@ -6,6 +6,8 @@ import elsewise
 from elsewise.recordings.pairs import read_pairs
 from elsewise.sim.worlds import HOUSEHOLDS
 
+pytestmark = pytest.mark.slow
+
 
 def test_each_class_meets_one_pair_of_opposites_and_falls():
     habits = HOUSEHOLDS["one-object"](3).habits

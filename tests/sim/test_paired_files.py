@@ -21,6 +21,8 @@ from elsewise.sim.worlds import (
 )
 from elsewise.sim.worlds.paired import writing
 
+pytestmark = pytest.mark.slow
+
 SMALL = {"episodes": 2, "steps": 2, "size": 16}
 
 

@@ -9,6 +9,8 @@ from elsewise.sim import metrics
 from elsewise.sim.scoring import states as state_scoring
 from elsewise.sim.worlds import Edge, Response, Truth, read_truth, to_frame
 
+pytestmark = pytest.mark.slow
+
 EDGES = tuple(Edge(cause, effect, 1) for cause, effect in ("aa", "bb", "ab", "ua"))
 
 

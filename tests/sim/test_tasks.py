@@ -12,6 +12,8 @@ from elsewise.sim.worlds.tasks.practice import practise
 from elsewise.training.checkpoint import Checkpoint
 from elsewise.training.loop import Trainer
 
+pytestmark = pytest.mark.slow
+
 gymnasium = pytest.importorskip("gymnasium")
 pytest.importorskip("mujoco")
 

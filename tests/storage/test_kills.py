@@ -14,6 +14,8 @@ import pytest
 import elsewise
 from tests.systems import chain, hidden_tank
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it forks")
 def test_kills_at_random_moments(tmp_path):
