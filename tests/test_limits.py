@@ -109,7 +109,8 @@ for line in sys.argv[1:]:
     except SystemExit:
         pass
 peak = re.search(r"VmHWM:\\s*(\\d+)", Path("/proc/self/status").read_text())[1]
-print(int(peak) // 1024, *{"torch", "scipy.stats", "matplotlib", "mujoco"} & set(sys.modules))
+heavy = {"torch", "scipy.stats", "matplotlib", "mujoco"}
+print(int(peak) // 1024, *heavy & set(sys.modules))
 """
 # `absent` shows that no recording was read.
 REFUSED = {

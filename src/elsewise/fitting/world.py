@@ -2,7 +2,7 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError, warn
@@ -13,7 +13,6 @@ from elsewise.core.ownership import check_destination
 from elsewise.core.settings import Settings, StateSettings
 from elsewise.core.storage import PathLike
 from elsewise.fitted.identified import doubts
-from elsewise.fitting.pipeline import Fit, fit_world
 from elsewise.fitting.run import fingerprint, require_device, running, training_device
 from elsewise.fitting.source import Source, choose_source, first_change, names_in
 from elsewise.model.loading import load_world
@@ -21,6 +20,9 @@ from elsewise.model.stored import Page, inputs_for
 from elsewise.model.world import WorldModel
 from elsewise.observation.backbones.registry import backbone_folder, check_backbone
 from elsewise.observation.learned.conditions import CLOCKS
+
+if TYPE_CHECKING:
+    from elsewise.fitting.pipeline import Fit
 
 
 @flat
@@ -74,6 +76,8 @@ def fit(
         device = options.device if heavy else training_device(run.device, settings, source, earlier)
         identity = partial(fingerprint, (settings, source), recordings, earlier)
         run.prepare(identity, device, heavy, not heavy)
+        from elsewise.fitting.pipeline import fit_world
+
         found = fit_world(recordings, source, settings, run, earlier)
         model = run.finish(WorldModel, found.fitted, page_of(found, recordings))
     warn(found.fitted.manifest.warnings)
@@ -82,7 +86,7 @@ def fit(
     return model
 
 
-def page_of(found: Fit, recordings: Episodes) -> Page:
+def page_of(found: "Fit", recordings: Episodes) -> Page:
     """A page waits until it is saved, unless it shows frames, whose files may be gone by then."""
     fitted, episodes, held = found
     shown = recordings if fitted.manifest.keypoints else episodes

@@ -119,7 +119,8 @@ def _read(path: Path, notes: list[str], finder: Finder, opening: Opening) -> lis
     if suffix == ".parquet":
         with reading(path, "Parquet"):
             check_size(str(path), 0, len(scan(path).collect_schema()))
-            frame, _ = checked(scan(path).head(SEARCHED_ROWS if opening.peek else 2**62), str(path))
+            rows = scan(path).head(SEARCHED_ROWS) if opening.peek else scan(path)
+            frame, _ = checked(rows, str(path))
         return [frame_table(frame.get_columns(), str(path), notes)]
     if suffix == ".npy":
         return [memory_table(load_array(path), str(path), notes)]
