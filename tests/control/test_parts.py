@@ -2,7 +2,6 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
-from elsewise.control.diffusion.denoisers import DENOISERS
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -11,6 +10,7 @@ from elsewise.control.context.filter import ContextBelief
 from elsewise.control.context.likelihood import ContextLikelihood, Steps
 from elsewise.control.context.training import _predicted
 from elsewise.control.diffusion import noise
+from elsewise.control.diffusion.network import DENOISERS
 from elsewise.control.logs import PlannerLogs
 from elsewise.control.scaling import PlannerScaling, measure
 from elsewise.control.settings import PlannerSettings

@@ -9,7 +9,8 @@ from PIL import Image
 import elsewise
 from elsewise import ElsewiseError
 from elsewise.cli import main
-from elsewise.fitting.keypoints import held_rows
+from elsewise.core.settings import Settings
+from elsewise.fitting.holding_out import held_rows
 from elsewise.recordings import write_video
 from elsewise.sim.scoring.video_cases import frames_of
 from elsewise.storage.codecs import decode, encode
@@ -223,7 +224,7 @@ def test_too_little_or_nothing_that_moves_is_refused():
 
 def test_both_runs_of_an_experiment_are_held_out_together(billiards):
     recordings = elsewise.read(billiards.test)
-    held = held_rows(recordings).reshape(-1, 2 * STEPS)
+    held = held_rows(recordings, Settings(), keypoints=True).reshape(-1, 2 * STEPS)
     assert (held == held[:, :1]).all() and held[:, 0].sum() == 5
 
 
