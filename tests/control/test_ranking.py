@@ -16,6 +16,8 @@ from tests.billiards import draw, roll
 from tests.model.copies import STORED
 from tests.systems import drives
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("stored", ["format-3", "format-4"])
 def test_every_kind_of_dynamics_gives_a_ranker_its_own_forecast(stored):

@@ -9,6 +9,8 @@ from elsewise.graph.hints import Hint, Hints, describe_hints, suggest_hidden_cau
 from elsewise.sim.worlds import Greenhouse, Network, Unrelated
 from elsewise.sim.worlds.world import held
 
+pytestmark = pytest.mark.slow
+
 MANY, FEW, ONE = (100, 60), (6, 600), (1, 4000)
 FIRST = Hint(states=(0,), count=1)
 

@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 from elsewise.core.errors import ElsewiseError
 from elsewise.recordings import describe, read, read_like
 
+pytestmark = pytest.mark.slow
+
 N = 150
 K = np.arange(N)
 RANDOM = np.random.default_rng(0)

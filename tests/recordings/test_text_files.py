@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 from elsewise.core.errors import ElsewiseError
 from elsewise.recordings import read
 
+pytestmark = pytest.mark.slow
+
 CLEAN = "time,level,flow\n0,1.5,-2.25\n0.5,2.5,1250.5\n1,0.125,3\n1.5,4,7.5\n"
 VALUES = [[1.5, -2.25], [2.5, 1250.5], [0.125, 3], [4, 7.5]]
 HEAD, _, BODY = CLEAN.partition("\n")

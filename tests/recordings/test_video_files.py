@@ -11,6 +11,8 @@ from elsewise import ElsewiseError
 from elsewise.recordings import describe, read, write_video
 from elsewise.recordings.video.decoding import open_video
 
+pytestmark = pytest.mark.slow
+
 RED, BLUE = (220, 30, 40), (20, 60, 200)
 
 
