@@ -69,7 +69,7 @@ def _run(words: list[str]) -> None:
     from elsewise.training.process_group import distributed, launched
 
     is_main, shared = launched()[0] == 0, any(COMMANDS[path].shared for path in named)
-    on_cpu = named == ["simulate"] or given.kwargs.get("device") == "cpu"
+    on_cpu = "device" not in given.signature.parameters or given.kwargs.get("device") == "cpu"
     with ExitStack() as stack:
         if shared:
             stack.enter_context(distributed(on_cpu))

@@ -29,7 +29,7 @@ def derive(command: Command) -> Callable[..., None]:
             from elsewise.model.loading import load_as
 
             values = load_as(kind, values[0]), *values[1:]
-        if command.target == "name" and not given.get("out"):
+        if command.in_place and not given.get("out"):
             given |= {"out": values[0], "overwrite": True}
         command.show(
             function(*values, **given),

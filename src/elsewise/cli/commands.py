@@ -26,8 +26,11 @@ def result(found: Any, given: Arguments) -> None:
         print(text := repr(found))
         if text.count("\n") < len(found.shown):
             tell("note", f"There are {len(found.shown):,} rows. --out FILE writes them all.")
-    # What `actions scan` calls video is its input.
-    if given.get("video") is not None and "env" in given:
+
+
+def played(found: Any, given: Arguments) -> None:
+    result(found, given)
+    if given.get("video") is not None:
         tell("wrote", given["video"])
 
 
@@ -72,6 +75,8 @@ class Command(NamedTuple):
     needs_out: bool = False
     # Under torchrun, all processes share its work.
     shared: bool = False
+    # Without `out`, it rewrites the model that it is given.
+    in_place: bool = False
 
 
 def _fit(target: str, summary: str) -> Command:
@@ -87,7 +92,7 @@ COMMANDS = {
     "inspect": Command("read", "Show how recordings are read.", recordings),
     "fit": _fit("fit", "Learn the graph and the dynamics, and write a model with its report."),
     "encode": Command("WorldModel.encode", "List the states of every row or frame."),
-    "name": Command("name", "Give learned states names and units.", states),
+    "name": Command("name", "Give learned states names and units.", states, in_place=True),
     "graph": Command("WorldModel.graph", "List the edges, or those that are open at each step."),
     "parameters": Command("WorldModel.parameters", "List each episode's hidden parameters."),
     "context": Command("WorldModel.context", "List each row's hidden context."),
@@ -103,5 +108,7 @@ COMMANDS = {
     "actions similar": Command("ActionModel.similar", "List the pairs with the most like change."),
     "actions scan": Command("ActionModel.scan", "List when which action happened in a video."),
     "planner fit": _fit("planner.fit", "Learn a controller from logged episodes."),
-    "planner evaluate": Command("planner.evaluate", "Play episodes, and give their returns."),
+    "planner evaluate": Command(
+        "planner.evaluate", "Play episodes, and give their returns.", played
+    ),
 }

@@ -38,10 +38,9 @@ class ContextBelief(NamedTuple):
     ) -> "ContextBelief":
         """Return the posterior that also reads the next step, whose factor may be discounted."""
         share = torch.as_tensor(trust).to(self.mean).view(-1, 1)
-        precision = share[..., None] * factors.precision + torch.diag_embed(1 / self.variance)
-        covariance = torch.linalg.inv(precision)
-        mean = covariance @ (share * factors.information + self.mean / self.variance)[..., None]
-        return ContextBelief(mean[..., 0], covariance.diagonal(dim1=1, dim2=2))
+        trusted = Factors(share[..., None] * factors.precision, share * factors.information)
+        mean, covariance = trusted.update(self.mean, torch.diag_embed(self.variance))
+        return ContextBelief(mean, covariance.diagonal(dim1=1, dim2=2))
 
 
 @dataclass(frozen=True, eq=False)

@@ -62,7 +62,7 @@ class PredictiveLikelihoodStage:
         hints = self.hint(torch.cat(steps[:2], dim=2))[..., : 2 * slopes.shape[3]]
         betrayed, sureness = hints.tensor_split(2, dim=2)
         sureness = _SUREST_HINT * (sureness - 1).sigmoid()
-        mean, covariance = _given(*belief, Factors(sureness.diag_embed(), sureness * betrayed))
+        mean, covariance = Factors(sureness.diag_embed(), sureness * betrayed).update(*belief)
         miss = miss - (slopes * mean[:, :, None]).sum(dim=3)
         variance = noise.square() + (slopes @ covariance * slopes).sum(dim=3)
         price = _PRICE * ((slopes / noise[..., None]).square().sum(dim=3) + 0.01).sqrt()
@@ -89,13 +89,6 @@ class PredictiveLikelihoodStage:
         return self.rows.take(rows), torch.as_tensor(within & usable[rows]).to(self.rows.action)
 
 
-def _given(mean: Tensor, covariance: Tensor, factors: Factors) -> tuple[Tensor, Tensor]:
-    identity = torch.eye(mean.shape[-1]).to(mean)
-    narrowed = torch.linalg.solve(identity + covariance @ factors.precision, covariance)
-    innovation = factors.information[..., None] - factors.precision @ mean[..., None]
-    return mean + (narrowed @ innovation)[..., 0], narrowed
-
-
 def _predicted(factors: Factors, persistence: float) -> tuple[Means, Covariances]:
     """Return each row's context given the rows before it, by Kalman's filter."""
     precision, information = (part.double().unbind(1) for part in factors)
@@ -103,7 +96,7 @@ def _predicted(factors: Factors, persistence: float) -> tuple[Means, Covariances
     renewal, keeps = (1 - persistence**2) * identity, persistence**2
     means, covariances = [0 * information[0]], [identity.expand_as(precision[0])]
     for own in map(Factors, precision[:-1], information):
-        mean, covariance = _given(means[-1], covariances[-1], own)
+        mean, covariance = own.update(means[-1], covariances[-1])
         means.append(persistence * mean)
         covariances.append(keeps * covariance + renewal)
     return torch.stack(means, dim=1).float(), torch.stack(covariances, dim=1).float()

@@ -21,10 +21,17 @@ _LONGEST_STEP = 1.5
 
 
 class Factors(NamedTuple):
-    """Each row's likelihood is exp(pull @ hidden - hidden @ precision @ hidden / 2)."""
+    """Each row's likelihood is exp(information @ hidden - hidden @ precision @ hidden / 2)."""
 
     precision: Float[Tensor, "block row cause cause"]
     information: Float[Tensor, "block row cause"]
+
+    def update(self, mean: Tensor, covariance: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the mean and covariance of a Gaussian belief that has read these rows."""
+        identity = torch.eye(mean.shape[-1]).to(mean)
+        narrowed = torch.linalg.solve(identity + covariance @ self.precision, covariance)
+        innovation = self.information[..., None] - self.precision @ mean[..., None]
+        return mean + (narrowed @ innovation)[..., 0], narrowed
 
 
 class RowPosterior(NamedTuple):

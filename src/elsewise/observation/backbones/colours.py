@@ -73,7 +73,7 @@ class Colours(Backbone):
     def _shares(self) -> Float32[np.ndarray, "level colour"]:
         """How each coarse RGB value divides among the palette's colours."""
         levels = (np.indices((_LEVELS,) * 3).reshape(3, -1).T + 0.5) / _LEVELS
-        distance = np.square(_hues(levels)[:, None] - self.palette).sum(axis=-1)
+        distance = np.square(chromaticity(levels, _BRIGHTNESS)[:, None] - self.palette).sum(axis=-1)
         shares = softmax(-distance / (2 * _SOFTNESS**2), axis=1)
         # Even a trace of a large thing would outweigh a small one of another colour.
         return np.ascontiguousarray((shares - 0.02).clip(0), np.float32)
@@ -96,7 +96,8 @@ def learn_colours(episodes: Episodes, training: Mask, seed: int, progress: Progr
     background = np.median(frames, axis=0).astype(np.float32)
     total = np.cumsum([_unlike(frame, background) ** 2 + 1e-9 for frame in frames], dtype=float)
     drawn = frames.reshape(-1, 3)[np.searchsorted(total, rng.random(10_000) * total[-1])]
-    arrays = {"background": background, "palette": _cluster(_hues(drawn / 255), rng)}
+    palette = _cluster(chromaticity(drawn / 255, _BRIGHTNESS), rng)
+    arrays = {"background": background, "palette": palette}
     return Colours(BackboneSpec(kind="colours", size=size, digest=digest_of(arrays)), **arrays)
 
 
@@ -108,10 +109,10 @@ def _unlike(pixels: np.ndarray, background: np.ndarray) -> Float32[np.ndarray, "
     return ((distance - _NOISE) / (_CLEAR - _NOISE)).clip(0, 1)
 
 
-def _hues(rgb: Float[np.ndarray, "pixel 3"]) -> Float[np.ndarray, "pixel 4"]:
-    """Return each channel's share, which tends to grey in the dark, and the brightness."""
+def chromaticity(rgb: Float[np.ndarray, "pixel 3"], weight: float) -> Float[np.ndarray, "pixel 4"]:
+    """Return each channel's share, which tends to grey in the dark, and the weighted brightness."""
     total = rgb.sum(axis=1, keepdims=True)
-    return np.hstack([(rgb + 0.05) / (total + 0.15), total * (_BRIGHTNESS / 3)])
+    return np.hstack([(rgb + 0.05) / (total + 0.15), total * (weight / 3)])
 
 
 def _cluster(hues: np.ndarray, rng: np.random.Generator) -> Float32[np.ndarray, "colour 4"]:

@@ -18,6 +18,7 @@ from elsewise.core.errors import ElsewiseError
 from elsewise.core.footage import Frames
 from elsewise.core.keypoints import ObjectKind
 from elsewise.core.limits import MAX_KEYPOINTS
+from elsewise.observation.backbones.colours import chromaticity
 
 # A pixel this far from the scene, in RGB from 0 to 1, shows something else.
 UNLIKE = 0.18
@@ -162,10 +163,7 @@ def _median(frames: Frames, weights: np.ndarray) -> Float[np.ndarray, "height wi
 
 
 def _hues(pixels: Int[np.ndarray, "pixel 3"]) -> Float[np.ndarray, "pixel 4"]:
-    """Return each channel's share, and a little of the brightness, which shading changes."""
-    rgb = pixels / 255
-    total = rgb.sum(axis=1, keepdims=True)
-    return np.hstack([(rgb + 0.05) / (total + 0.15), total * (_BRIGHTNESS / 3)])
+    return chromaticity(pixels / 255, _BRIGHTNESS)
 
 
 def _grouped(colour: Int[np.ndarray, "frame height width"], palette: np.ndarray) -> list[list[int]]:
