@@ -131,6 +131,16 @@ CASES = {
     "bytes_gz": _bytes("`.csv.gz`", "log.csv.gz"),
     "columns": _log("columns", "", limits.MAX_COLUMNS, columns=limits.MAX_COLUMNS + 1),
     "variables": _log("variables", "", limits.MAX_VARIABLES, columns=limits.MAX_VARIABLES + 1),
+    **{
+        f"variables_{suffix}": Refusal(
+            f"variables, `.{suffix}` of 80 million cells",
+            _FIT,
+            limits.MAX_VARIABLES,
+            f"log.{suffix}",
+            partial(oversized.binary, rows=40_000, columns=2 * limits.MAX_VARIABLES),
+        )
+        for suffix in ("npz", "npy", "mat", "h5", "parquet")
+    },
     "attended": _log(
         "variables, with hidden causes",
         "--context 1",

@@ -138,3 +138,18 @@ def test_a_table_below_too_much_text_is_refused(tmp_path, note):
     path.write_text(f"{note}\n" * 400 + table)
     with pytest.raises(ElsewiseError, match="first 400 lines"):
         read(path)
+
+
+@pytest.mark.parametrize("suffix", ["npy", "npz", "mat", "h5"])
+def test_too_many_variables_are_refused_by_their_shape(tmp_path, monkeypatch, suffix):
+    path, wide = tmp_path / f"wide.{suffix}", np.random.default_rng(0).normal(size=(1100, 1010))
+    if suffix == "h5":
+        with h5py.File(path, "w") as file:
+            file["observations"], file["actions"] = wide[:, 1:], wide[:, :1]
+    elif suffix == "mat":
+        savemat(path, {"y": wide})
+    else:
+        np.save(path, wide) if suffix == "npy" else np.savez(path, y=wide)
+    monkeypatch.setattr("elsewise.recordings.reading.load_sources", None)
+    with pytest.raises(ElsewiseError, match="1,010 variables, and the limit is 1,000"):
+        read(path)

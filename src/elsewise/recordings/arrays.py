@@ -4,7 +4,7 @@ import math
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -45,8 +45,8 @@ def load_array(path: Path) -> np.ndarray:
         return np.load(path, allow_pickle=False)
 
 
-def _cells(file: IO[bytes], size: int) -> int:
-    """Count an array's values from its header. Those of pictures are no cells."""
+def _shape(file: IO[bytes], size: int) -> tuple[int, int]:
+    """Read an array's rows and columns from its header. Pictures have no columns."""
     with file:
         early = np.lib.format.read_magic(file) == (1, 0)
         read = np.lib.format.read_array_header_1_0 if early else np.lib.format.read_array_header_2_0
@@ -54,7 +54,33 @@ def _cells(file: IO[bytes], size: int) -> int:
     if math.prod(shape) * dtype.itemsize > size:
         raise EOFError
     pictures = len(shape) > 3 or (dtype == np.uint8 and len(shape) == 3)
-    return 0 if pictures else math.prod(shape) * len(dtype.names or [0])
+    return math.prod(shape[:1]), 0 if pictures else math.prod(shape[1:]) * len(dtype.names or [0])
+
+
+def _cells(file: IO[bytes], size: int) -> int:
+    return math.prod(_shape(file, size))
+
+
+def largest_width(path: Path) -> int:
+    """Return the columns of the largest array in an NPY, NPZ or MAT file, without reading it."""
+    import h5py
+    from scipy.io import whosmat
+    from scipy.io.matlab import MatReadError
+
+    with _plain_arrays(path), suppress(MatReadError, OSError):
+        if path.suffix.lower() == ".npy":
+            return _shape(path.open("rb"), path.stat().st_size)[1]
+        if path.suffix.lower() == ".npz":
+            with zipfile.ZipFile(path) as archive:
+                shapes = [_shape(archive.open(own), own.file_size) for own in archive.infolist()]
+            return max(shapes, key=math.prod)[1]
+        if h5py.is_hdf5(path):
+            with h5py.File(path, "r") as file:
+                shapes = [node.shape for node in _datasets(file).values()]
+        else:
+            shapes = [shape for _, shape, _ in whosmat(path)]
+        return min(max((own for own in shapes if len(own) == 2), key=math.prod))
+    return 0
 
 
 def load_matlab(path: Path, notes: list[str]) -> dict[str, np.ndarray]:
@@ -110,6 +136,15 @@ def _classic_variables(path: Path) -> dict[str, Any]:
 def _hdf5_variables(path: Path) -> dict[str, Any]:
     import h5py
 
+    with reading(path, "MAT"), h5py.File(path, "r") as file:
+        found = _datasets(file)
+        check_size(str(path), sum(node.size for node in found.values()), 1)
+        return {name: np.transpose(node[()]) for name, node in found.items()}
+
+
+def _datasets(file: Any) -> dict[str, Any]:
+    import h5py
+
     found: dict[str, Any] = {}
 
     def visit(name: str, node: Any) -> None:
@@ -118,7 +153,5 @@ def _hdf5_variables(path: Path) -> dict[str, Any]:
         if own and node.attrs.get("MATLAB_class") != b"char" and node.dtype.kind in "biuf":
             found[name.replace("/", ".")] = node
 
-    with reading(path, "MAT"), h5py.File(path, "r") as file:
-        file.visititems(visit)
-        check_size(str(path), sum(node.size for node in found.values()), 1)
-        return {name: np.transpose(node[()]) for name, node in found.items()}
+    file.visititems(visit)
+    return found

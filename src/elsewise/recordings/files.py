@@ -53,12 +53,6 @@ def is_junk(name: str) -> bool:
     return hidden or PurePosixPath(name).stem.casefold() in ("readme", "license")
 
 
-def is_peekable(path: Path) -> bool:
-    """Say whether a file takes long to read, and has first rows that can be read alone."""
-    suffix = path.suffix.lower()
-    return suffix in (*_TEXT, ".parquet") and path.is_file() and path.stat().st_size > 2**23
-
-
 def file_tables(
     path: Path, notes: list[str], finder: Finder = grid_table, opening: Opening = _ALL
 ) -> list[Table]:

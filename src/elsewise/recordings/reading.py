@@ -5,24 +5,23 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from elsewise.core.episodes import Episodes, Layout, Spelling
-from elsewise.core.errors import ElsewiseError, PastLimit, listing
-from elsewise.core.options import Names, Reading, flat
+from elsewise.core.errors import ElsewiseError, listing
+from elsewise.core.options import Reading, flat
 from elsewise.recordings.angles import find_quaternions, find_wrap
 from elsewise.recordings.assembly import arrange, assemble, continuous
 from elsewise.recordings.checks import check_values
 from elsewise.recordings.clocks import find_time_column
 from elsewise.recordings.events import find_held
-from elsewise.recordings.files import file_tables, is_peekable
 from elsewise.recordings.joining import respell, use_aliases
 from elsewise.recordings.keys import find_stacked_runs
 from elsewise.recordings.opening import Opening
 from elsewise.recordings.pace import steps_of, without_gappy_states
+from elsewise.recordings.peeking import refuse_early
 from elsewise.recordings.resampling import (
     likely_unit,
     parse_interval,
@@ -34,7 +33,6 @@ from elsewise.recordings.roles import (
     format_claims,
     measure_columns,
     mentioned,
-    refuse_by_first_rows,
 )
 from elsewise.recordings.sampling import breaks
 from elsewise.recordings.sources import flatten, load_sources, paths_of
@@ -116,7 +114,7 @@ def read_with(
     notes: list[str] = []
     named = mentioned(*options.values())
     opening = Opening(CameraChoice.of(camera), spelling.topics, tuple(named), spelling.encoding)
-    _refuse_early(paths_of(given), opening, options)
+    refuse_early(paths_of(given), opening, options)
     tables, clips = load_sources(given, opening, notes, sample)
     keys = mentioned(*map(options.get, _KEY_FLAGS))
     tables = respell(use_aliases(tables, named))
@@ -155,19 +153,6 @@ def read_with(
     episodes = without_gappy_states(episodes, kept)
     warnings = (*episodes.warnings, *check_values(episodes))
     return replace(episodes, warnings=warnings, sources=paths_of(given))
-
-
-def _refuse_early(paths: Sequence[Path], opening: Opening, options: Mapping[str, Names]) -> None:
-    """Refuse a large table whose first rows are already past a limit."""
-    for path in [path for path in paths if is_peekable(path)][:1]:
-        try:
-            stack = Stack(file_tables(path, [], opening=replace(opening, peek=True)))
-            refuse_by_first_rows(stack, claim_columns(stack, options))
-        except PastLimit:
-            raise
-        except ElsewiseError:
-            # Only the whole file can show whether this is a mistake.
-            return
 
 
 def _inherited_claims(ready: Episodes, claims: dict[str, str]) -> dict[str, str]:

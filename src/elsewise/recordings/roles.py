@@ -97,7 +97,7 @@ def measure_columns(
     roles: dict[str, Role] = dict.fromkeys(names, "state")
     for flag, role in _ROLES.items():
         roles |= {name: role for name, claim in claims.items() if claim == flag}
-    _check_count(stack, sum(role != "auxiliary" for role in roles.values()))
+    check_count(stack.name, sum(role != "auxiliary" for role in roles.values()))
     columns, series, texts, empties = [], [], [], []
     for name, role in roles.items():
         own, rows = stack.holding(name)
@@ -143,13 +143,13 @@ def refuse_by_first_rows(stack: Stack, claims: Mapping[str, str]) -> None:
         # What only rises or stands still may turn out to be a clock or a label.
         steps = np.diff(values)
         count += role == "control" or (role == "state" and 3 * (steps < 0).sum() > len(steps))
-    _check_count(stack, count)
+    check_count(stack.name, count)
 
 
-def _check_count(stack: Stack, variables: int) -> None:
+def check_count(name: str, variables: int) -> None:
     if variables > MAX_VARIABLES:
         raise PastLimit(
-            f"{stack.name} has {variables:,} variables, and the limit is {MAX_VARIABLES:,}. "
+            f"{name} has {variables:,} variables, and the limit is {MAX_VARIABLES:,}. "
             "Leave some out with `ignore`."
         )
 

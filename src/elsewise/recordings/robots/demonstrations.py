@@ -45,22 +45,36 @@ def is_hdf5(path: Path) -> bool:
 def read_hdf5(path: Path, cameras: CameraChoice, notes: list[str]) -> Table:
     """Read a file in whichever layout its keys show."""
     with opened(path) as file:
-        data = member(file, "data")
-        if episodes := _numbered(file, "episode"):
-            labels = {key: key.removeprefix("episode_") for key in episodes}
-            runs = list(_runs(path, file, labels, MINARI_NAMES, notes))
-        elif demos := _numbered(data, "demo"):
-            labels = {key: key for key in demos}
-            runs = [_with_clock(run) for run in _runs(path, data, labels, _DEMO, notes)]
-        elif member(file, "observations") is not None:
-            (flat,) = _runs(path, file, {".": "0"}, _SPACES, notes)
-            runs = [_with_ends(flat, file, notes)]
-        else:
-            raise ElsewiseError(
-                f"{path} holds {listing(file) or 'nothing'}, which is no known layout. Use that of "
-                "D4RL (observations, actions), robomimic (data/demo_0) or Minari (episode_0)."
-            )
+        parent, labels, names = _layout(path, file)
+        runs = list(_runs(path, parent, labels, names, notes))
+        if names is _DEMO:
+            runs = [_with_clock(run) for run in runs]
+        elif names is _SPACES:
+            runs = [_with_ends(runs[0], file, notes)]
     return runs_table(path, runs, ["reward"], notes)
+
+
+def observed_width(path: Path) -> int:
+    """Return how many columns the observations and actions give, from their shapes alone."""
+    with opened(path) as file:
+        parent, labels, names = _layout(path, file)
+        columns = sort_out(_datasets(member(parent, next(iter(labels))), names))[0]
+        return _width({key: columns[key] for key in under(["observation", "action"], columns)})
+
+
+def _layout(path: Path, file: Any) -> tuple[Any, dict[str, str], Mapping[str, str]]:
+    """Return the group that holds the episodes, their labels, and what their keys are called."""
+    data = member(file, "data")
+    if episodes := _numbered(file, "episode"):
+        return file, {key: key.removeprefix("episode_") for key in episodes}, MINARI_NAMES
+    if demos := _numbered(data, "demo"):
+        return data, {key: key for key in demos}, _DEMO
+    if member(file, "observations") is not None:
+        return file, {".": "0"}, _SPACES
+    raise ElsewiseError(
+        f"{path} holds {listing(file) or 'nothing'}, which is no known layout. Use that of "
+        "D4RL (observations, actions), robomimic (data/demo_0) or Minari (episode_0)."
+    )
 
 
 def _numbered(group: Any, word: str) -> list[str]:
