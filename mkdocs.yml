@@ -30,6 +30,7 @@ nav:
   - docs/tutorials.md
   - Manual:
       - docs/data.md
+      - docs/sensors.md
       - docs/robots.md
       - docs/commands.md
       - docs/states.md

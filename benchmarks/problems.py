@@ -30,7 +30,10 @@ class Recording:
 
     @classmethod
     def read(cls, path: Path, controls: tuple[str, ...] = ()) -> "Recording":
-        table = pl.read_csv(path, infer_schema_length=None)
+        return cls.of(pl.read_csv(path, infer_schema_length=None), controls)
+
+    @classmethod
+    def of(cls, table: pl.DataFrame, controls: tuple[str, ...] = ()) -> "Recording":
         states = tuple(name for name in table.columns if name not in ("episode", "time", *controls))
         parts = table.partition_by("episode") if "episode" in table.columns else [table]
         runs = [part.select(*states, *controls).to_numpy().astype(float) for part in parts]
@@ -107,8 +110,8 @@ class FreeRun:
 
     def attempt(self, predictor: Predictor, recording: Recording) -> tuple[Answer, Future]:
         """Return the forecast of every window, and what really followed."""
-        length = len(recording.runs[0]) if self.steps is None else self.given + self.steps
-        windows = recording.windows(length, self.stride)
+        length = min(map(len, recording.runs)) if self.steps is None else self.given + self.steps
+        windows = recording.windows(length, self.stride if self.steps else length)
         future = np.s_[:, self.given :, : len(recording.states)]
         blanked = windows.copy()
         blanked[future] = np.nan

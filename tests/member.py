@@ -13,7 +13,7 @@ from elsewise.observation.backbones import cache
 from elsewise.training import loop
 from elsewise.training.checkpoint import Checkpoint
 from elsewise.training.process_group import distributed
-from tests.scenes import shortened
+from tests.scenes import shortened, without_sensors
 
 
 def log(kind, what):
@@ -48,6 +48,7 @@ if __name__ == "__main__":
             distributed(on_cpu=True),
             mock.patch("elsewise.training.process_group.distributed", lambda on_cpu: nullcontext()),
             shortened(0.05),
+            without_sensors(),
             mock.patch("elsewise.training.loop._SAVE_SECONDS", 0),
             watched(Path, "replace", lambda draft, path: log("wrote", path)),
             watched(cache, "_compute", lambda _, clip, file: log("computed", clip.name)),

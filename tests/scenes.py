@@ -90,3 +90,10 @@ def mixed_channels(memory=(0.9, 0.6, 0.3), modulated=True, episodes=24, steps=15
     table = pl.DataFrame(channels, schema=[f"sensor{k}" for k in range(10)])
     labels = {"episode": np.arange(episodes), "condition": condition}
     return sources, table.with_columns(**{k: np.repeat(v, steps) for k, v in labels.items()})
+
+
+@contextmanager
+def without_sensors():
+    """Fit as on a table too wide for them, so that mechanisms train whatever the data."""
+    with mock.patch("elsewise.fitting.sensors.MAX_SMOOTHED_STATES", 0):
+        yield

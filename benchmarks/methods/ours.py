@@ -14,13 +14,24 @@ from elsewise.sim.worlds import Question, to_frame
 
 
 def graph(recording: Recording, seed: int, graph_only: bool = False) -> list[GraphEstimate]:
-    table = _fit(recording, seed, graph_only=graph_only).graph(all=True).table
+    return [_estimate(_fit(recording, seed, graph_only=graph_only), recording)]
+
+
+def graph_and_predictor(
+    recording: Recording, task: FreeRun, seed: int
+) -> tuple[GraphEstimate, "Fitted"]:
+    fitted = predictor(recording, task, seed)
+    return _estimate(fitted.model, recording), fitted
+
+
+def _estimate(model: Any, recording: Recording) -> GraphEstimate:
+    table = model.graph(all=True).table
     shape = len(recording.variables), len(recording.states)
     scores, selected = np.full(shape, -np.inf), np.zeros(shape, dtype=bool)
     for cause, effect, score, chosen in table["cause", "effect", "score", "selected"].rows():
         pair = recording.variables.index(cause), recording.states.index(effect)
         scores[pair], selected[pair] = score, chosen
-    return [GraphEstimate(scores, selected)]
+    return GraphEstimate(scores, selected)
 
 
 @dataclass(frozen=True)

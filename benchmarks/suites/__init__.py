@@ -4,6 +4,7 @@ from typing import Any
 
 from benchmarks.suites.actions import ACTIONS
 from benchmarks.suites.counterfactual import COUNTERFACTUAL
+from benchmarks.suites.dirty import DIRTY
 from benchmarks.suites.graphs import GRAPHS, NULL
 from benchmarks.suites.hidden import HIDDEN
 from benchmarks.suites.optimism import OPTIMISM
@@ -24,6 +25,7 @@ SUITES: dict[str, Suite[Any]] = {
     "null": NULL,
     "systems": SYSTEMS,
     "whatif": WHATIF,
+    "dirty": DIRTY,
     "optimism": OPTIMISM,
     "states": STATES,
     "choices": CHOICES,

@@ -20,6 +20,7 @@ from .results.results import Outcome as Outcome
 from .results.results import Report as Report
 from .results.results import Result as Result
 from .results.results import Scan as Scan
+from .results.results import Smoothed as Smoothed
 from .sim.scoring.score import score as score
 from .sim.simulation import demo as demo
 from .sim.simulation import simulate as simulate

@@ -4,7 +4,7 @@ import pytest
 from scipy import signal
 
 import elsewise
-from tests.scenes import shortened
+from tests.scenes import shortened, without_sensors
 from tests.systems import edges, effect, series, simulate
 
 pytestmark = pytest.mark.slow
@@ -25,6 +25,7 @@ def test_a_noise_free_cubic_oscillator_is_exact(quick_fit):
 
 
 @shortened(0.35)
+@without_sensors()
 def test_training_on_free_runs_beats_the_closed_form_on_a_hidden_stage(quick_fit):
     def tanks(seed):
         rng = np.random.default_rng(seed)

@@ -113,7 +113,7 @@ def test_switches_counters_and_rare_events_fit_with_all_parts():
     [
         (chain(rows=3, episodes=2), {}, "need at least 20"),
         (chain(rows=30, episodes=2), {"lags": 25}, "lower `lags`"),
-        (chain(rows=1, episodes=50), {}, "two complete rows"),
+        (chain(rows=1, episodes=50), {}, "two rows in a row"),
         (pl.DataFrame({"x": [1.0] * 50}), {}, "No state varies"),
         (chain(), {"lags": 0}, "`lags` should be greater than or equal to 1"),
         (chain(), {"minutes": -1}, "`minutes`"),

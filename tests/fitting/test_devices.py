@@ -16,7 +16,7 @@ from tests.acting import brief_planner, run_tank, tank
 from tests.billiards import brief_keypoints, film_experiments
 from tests.model.copies import STORED
 from tests.pretend_gpu import DEVICE, pretend_gpu
-from tests.scenes import film_puck, shortened
+from tests.scenes import film_puck, shortened, without_sensors
 from tests.systems import chain
 
 pytestmark = pytest.mark.slow
@@ -107,6 +107,13 @@ def test_an_earlier_models_backbone_runs_on_the_named_device(fit, flag):
 
 
 @shortened(0.005)
+def test_a_fit_that_trains_nothing_says_that_its_device_was_idle():
+    with pretend_gpu(), pytest.warns(elsewise.ElsewiseWarning, match="nothing to do"):
+        elsewise.fit(chain(), controls="u,v", device="cuda")
+
+
+@shortened(0.005)
+@without_sensors()
 def test_mechanisms():
     with pretend_gpu() as operations:
         model = elsewise.fit(chain(episodes=20, rows=24), controls="u,v", device="cuda")

@@ -12,7 +12,7 @@ import torch
 import elsewise
 from benchmarks.suites.teams import torchrun
 from elsewise.training.process_group import ProcessGroup
-from tests.scenes import film_puck
+from tests.scenes import film_puck, without_sensors
 from tests.systems import chain, hidden_tank
 
 pytestmark = pytest.mark.slow
@@ -62,6 +62,7 @@ def shared(tmp_path_factory):
     return folder
 
 
+@without_sensors()
 def test_the_graph_equals_one_process(shared):
     alone = elsewise.fit(shared / "log.csv", controls="u,v", graph_only=True).graph(all=True).table
     together = elsewise.load(shared / "graph").graph(all=True).table

@@ -13,7 +13,7 @@ import elsewise
 from elsewise import ElsewiseError
 from elsewise.fitting.run import fingerprint
 from elsewise.storage.codecs import decode, encode
-from tests.scenes import shortened
+from tests.scenes import shortened, without_sensors
 from tests.systems import chain, effect, hidden_tank
 
 pytestmark = pytest.mark.slow
@@ -38,6 +38,7 @@ def interrupted_at(stage):
 
 
 @shortened(0.4)
+@without_sensors()
 def test_a_resumed_fit_equals_an_unbroken_one(tmp_path):
     unbroken = elsewise.fit(DATA, controls="u", seed=3)
     assert "training on free runs" in repr(unbroken)
@@ -56,6 +57,7 @@ def test_a_resumed_fit_equals_an_unbroken_one(tmp_path):
     assert not (tmp_path / "checkpoint.safetensors").exists()
 
 
+@without_sensors()
 def test_the_cap_returns_a_working_model_that_can_be_resumed(tmp_path):
     with pytest.warns(elsewise.ElsewiseWarning, match="`minutes` cap"):
         model = elsewise.fit(DATA, controls="u", minutes=1e-6, out=tmp_path)
@@ -74,6 +76,7 @@ def test_fine_tuning_follows_a_changed_mechanism(chain_model):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@without_sensors()
 def test_a_model_trained_on_a_gpu_answers_on_the_processor(tmp_path):
     elsewise.fit(DATA, controls="u", device="cuda", out=tmp_path)
     check = elsewise.load(tmp_path).check(DATA)

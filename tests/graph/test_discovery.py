@@ -123,7 +123,7 @@ def test_a_free_control_may_act_within_the_step():
 
 
 def test_a_controller_is_not_mistaken_for_a_same_step_cause():
-    result = structure(Thermostat(0, dither=0.05).simulate().episodes())
+    result = structure(Thermostat(0, dither=0.05).simulate(6).episodes())
     assert all(control.reacts for control in result.controls)
     assert (result.graph.lag[4:] > 0).all()
 

@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
 
+from elsewise.core.channels import Scaling, Series
 from elsewise.core.episodes import episodes_of
 from elsewise.core.observation import Columns
 from elsewise.core.settings import Settings
-from elsewise.fitting.structure import find_structure
+from elsewise.fitting.problem import select
+from elsewise.fitting.structure import find_edges
 from elsewise.graph.hints import Hint, Hints, describe_hints, suggest_hidden_causes
 from elsewise.sim.worlds import Greenhouse, Network, Unrelated
 from elsewise.sim.worlds.world import held
@@ -16,10 +18,10 @@ FIRST = Hint(states=(0,), count=1)
 
 
 def suggested(episodes):
-    found = find_structure(
-        Columns(episodes.layout), episodes, np.zeros(len(episodes.values), bool), Settings()
-    )
-    return suggest_hidden_causes(found.series, found.tests, episodes.bounds, found.graph)
+    series, columns = Series.of(episodes, Scaling.of(episodes)), Columns(episodes.layout)
+    tests = find_edges(series, columns, Settings(), lambda *_: None)
+    graph = select(tests, columns, Settings()).graph
+    return suggest_hidden_causes(series, tests, episodes.bounds, graph)
 
 
 def hints(runs):

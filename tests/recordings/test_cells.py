@@ -177,9 +177,10 @@ def test_a_quaternion_keeps_one_sign(rate):
     np.testing.assert_allclose(read_like(flipped.layout, log(-q)).values, flipped.values)
 
 
-def test_columns_that_leave_no_complete_row_are_left_out():
-    spare = {f"s{k}": np.where(k == K * 3 // N, np.nan, RANDOM.normal(size=N)) for k in range(3)}
+def test_columns_with_next_to_no_readings_are_left_out():
+    gappy = {f"s{k}": np.where(k == K * 3 // N, np.nan, RANDOM.normal(size=N)) for k in range(3)}
+    assert read({"a": A} | gappy).layout.states == ["a", *gappy]
+    spare = {f"s{k}": np.where(k == K // 4, RANDOM.normal(size=N), np.nan) for k in range(3)}
     episodes = read({"a": A, "b": B} | spare)
     assert episodes.layout.states == ["a", "b"] and "'s0', 's1', 's2'" in episodes.warnings[0]
     assert read({"a": A} | spare, keep="s0").layout.states == ["a", "s0"]
-    assert read({"a": A, "s0": spare["s0"]}).layout.states == ["a", "s0"]

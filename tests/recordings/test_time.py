@@ -167,8 +167,7 @@ def two_rates(ticks):
 )
 def test_sensors_at_two_rates(rate, step):
     columns = two_rates(np.arange(106))
-    with pytest.raises(ElsewiseError, match=r"'slow'.*`resample`"):
-        read(columns)
+    assert np.isfinite(read(two_rates(np.arange(306))).values).sum(axis=0).tolist() == [306, 31]
     episodes = read(columns, resample=rate)
     assert episodes.layout.resampled and episodes.layout.interval == pytest.approx(step)
     np.testing.assert_allclose(episodes.values, np.outer(np.arange(0, 1.001, step), [2, 3]))

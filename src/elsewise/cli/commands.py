@@ -96,6 +96,7 @@ COMMANDS = {
     "graph": Command("WorldModel.graph", "List the edges, or those that are open at each step."),
     "parameters": Command("WorldModel.parameters", "List each episode's hidden parameters."),
     "context": Command("WorldModel.context", "List each row's hidden context."),
+    "smooth": Command("WorldModel.smooth", "Give a log without its sensor noise and gaps."),
     "forecast": Command("WorldModel.forecast", "Predict the states from a step on."),
     "whatif": Command("WorldModel.whatif", "Replay recordings with something changed."),
     "check": Command("WorldModel.check", "Measure forecasts, and flag changed mechanisms."),

@@ -21,6 +21,8 @@ class VariableScale(Record):
     # Angles are scaled to radians; their change per step has this typical size.
     turn_rate: float | None = None
     categories: int = 0
+    # The few values of an on/off or stepped state that has a likelihood of its own.
+    levels: tuple[float, ...] = ()
 
     @property
     def constant(self) -> bool:
@@ -48,13 +50,14 @@ class Scaling(Record):
     def of(cls, episodes: Episodes) -> "Scaling":
         """Measure the scales of recordings."""
         scales = []
-        follows = episodes.run_lengths[1:] >= 2
         for series, column in zip(episodes.variables.T, episodes.layout.columns, strict=False):
             low, high = float(np.nanmin(series)), float(np.nanmax(series))
             centre, scale, turn_rate = low, 1.0, None
             if column.wraps is not None and low < high:
                 centre, scale = 0.0, (column.wraps[1] - column.wraps[0]) / (2 * np.pi)
-                turn_rate = float(np.sqrt(np.mean(np.diff(series)[follows] ** 2)) / scale) or 1.0
+                turns = np.diff(series)[~episodes.starts[1:]]
+                turns = turns[np.isfinite(turns)]
+                turn_rate = float(np.sqrt(np.sum(turns**2) / max(len(turns), 1)) / scale) or 1.0
             elif low < high and not column.categories:
                 centre, scale = float(np.nanmean(series)), float(np.nanstd(series))
             scales.append(
@@ -129,10 +132,12 @@ class Series:
     values: Float[np.ndarray, "row variable"]
     # As in `Episodes`: the complete rows in a row that end at each row.
     run_lengths: Int[np.ndarray, " row"]
+    # What they were made from, if they are recordings.
+    episodes: Episodes | None = None
 
     @classmethod
     def of(cls, episodes: Episodes, scaling: Scaling) -> "Series":
-        return cls(scaling, scaling.standardise(episodes.variables), episodes.run_lengths)
+        return cls(scaling, scaling.standardise(episodes.variables), episodes.run_lengths, episodes)
 
     @cached_property
     def channels(self) -> Float[np.ndarray, "row channel"]:

@@ -138,6 +138,10 @@ class Episodes:
     pairs: tuple[tuple[int, int], ...] = ()
     # The files and folders that were read, which no result may replace.
     sources: tuple[Path, ...] = ()
+    # The files of which these rows are only stretches.
+    sampled: tuple[Path, ...] = ()
+    # In the time column's unit, where there is one. Dates are seconds since 1970.
+    times: Float[np.ndarray, " row"] | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -167,10 +171,17 @@ class Episodes:
             ids=tuple(self.ids[k] for k in episodes),
             bounds=np.concatenate([[0], np.cumsum(np.diff(self.bounds)[list(episodes)])]),
             after_pause=self.after_pause[rows],
+            times=None if self.times is None else self.times[rows],
             footage=tuple(self.footage[k] for k in episodes) if self.footage else (),
             terminated=None if self.terminated is None else self.terminated[list(episodes)],
             truncated=None if self.truncated is None else self.truncated[list(episodes)],
         )
+
+    def without(self, cells: Bool[np.ndarray, "row variable"]) -> "Episodes":
+        """Empty some cells of the variables."""
+        values = self.values.copy()
+        values[:, : cells.shape[1]][cells] = np.nan
+        return replace(self, values=values)
 
     @cached_property
     def variables(self) -> Float[np.ndarray, "row variable"]:
@@ -199,6 +210,16 @@ class Episodes:
         return starts
 
     @cached_property
+    def ages(self) -> Int[np.ndarray, " row"]:
+        """The rows since an episode's start or a pause."""
+        return ages_of(self.starts)
+
+    @cached_property
+    def steps(self) -> Int[np.ndarray, " row"]:
+        """Each row's number within its episode."""
+        return np.arange(len(self.values)) - np.repeat(self.bounds[:-1], np.diff(self.bounds))
+
+    @cached_property
     def run_lengths(self) -> Int[np.ndarray, " row"]:
         """How many complete rows in a row end at each row.
 
@@ -209,6 +230,12 @@ class Episodes:
         row = np.arange(len(complete))
         before_run = np.where(complete, np.where(self.starts, row - 1, -1), row)
         return row - np.maximum.accumulate(before_run)
+
+
+def ages_of(starts: Bool[np.ndarray, " row"]) -> Int[np.ndarray, " row"]:
+    """Count the rows since the latest of the `starts`."""
+    row = np.arange(len(starts))
+    return row - np.maximum.accumulate(np.where(starts, row, 0))
 
 
 def episodes_of(

@@ -1,4 +1,4 @@
-"""The interface to what was not recorded: parameters and context."""
+"""The interface to what was not recorded: parameters, context, and states behind their sensors."""
 
 from __future__ import annotations
 
@@ -33,7 +33,11 @@ class Gaussian(NamedTuple):
 
 
 class Posterior:
-    """The hidden causes of some recordings. Rows count through all episodes."""
+    """The hidden causes and the states of some recordings. Rows count through all episodes.
+
+    Unless a subclass knows better, the states are the readings. Of draws, the first is the best
+    estimate. Rows that are `checked` are windows of `states`.
+    """
 
     def __init__(self, bounds: Bounds) -> None:
         self.spans = np.stack([bounds[:-1], bounds[1:]], axis=1)
@@ -64,6 +68,33 @@ class Posterior:
         """Yield the causes as the rows up to `last` lead one to expect them."""
         return self.smoothed(last, runs)
 
+    @property
+    def sensor_noise(self) -> Float[np.ndarray, " state"] | None:
+        return None
+
+    def readings(self, series: Series) -> Series:
+        """Return the recordings without the readings that are rejected."""
+        return series
+
+    def states(self, series: Series) -> Series:
+        return series
+
+    def process_noise(self, rows: Rows, found: np.ndarray) -> Float[np.ndarray, "row state"]:
+        """Return the noise that moved `rows`, given what was `found` between the `states`."""
+        return found
+
+    def history(
+        self, last: Rows, given: Float[Tensor, "case history variable"], checked: bool = False
+    ) -> Float[Tensor, "case draw history column"]:
+        """Return what dynamics start from, in the light of the rows up to `last` alone."""
+        return given[:, None]
+
+    def replayed(
+        self, last: Rows, history: Tensor, future: Tensor, checked: bool = False
+    ) -> tuple[Tensor, Float[Tensor, "case draw step variable"]]:
+        """Return the same, and the rows after `last`, in the light of all rows."""
+        return history[:, None], future[:, None]
+
 
 class Estimator(Protocol):
     def infer(self, series: Series, bounds: Bounds) -> Posterior: ...
@@ -81,3 +112,10 @@ def certain(values: Float[np.ndarray | Tensor, "item cause"]) -> Gaussian:
 
     mean = torch.as_tensor(values)
     return Gaussian(mean, mean.new_zeros(*mean.shape, 0))
+
+
+def for_runs(draws: Float[Tensor, "case draw ..."], runs: int) -> Float[Tensor, "case_and_run ..."]:
+    """Give run 0 the best estimate, and the other runs the other draws in turn."""
+    others = draws.shape[1] - 1
+    order = [0, *(1 + run % others if others else 0 for run in range(runs - 1))]
+    return draws[:, order].flatten(0, 1)

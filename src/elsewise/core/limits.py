@@ -2,6 +2,8 @@
 
 MAX_VARIABLES = 1000
 MAX_LAGS = 200
+# The measured states, and all variables, whose sensors a fit models.
+MAX_SMOOTHED_STATES, MAX_SMOOTHED_VARIABLES = 32, 128
 MAX_CATEGORIES = 32
 MAX_STEPS = 1_000_000
 MAX_FILE_BYTES = 2 * 1024**3

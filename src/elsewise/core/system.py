@@ -49,6 +49,8 @@ class System:
     # their band spans the answers of both.
     single_step: Dynamics | None = None
     estimator: Estimator = field(default_factory=FullyObserved)
+    # The one that goes with the rival, if that is another.
+    rival_estimator: Estimator | None = None
     hidden: HiddenSummary | None = None
     # None until it is calibrated.
     calibration: NoiseModel | None = None
@@ -80,7 +82,9 @@ class System:
     @property
     def blind(self) -> "System":
         """The system that never trained on the held-out rows. Figures on them are its own."""
-        return replace(self, dynamics=self.rival) if self.refitted else self
+        if not self.refitted:
+            return self
+        return replace(self, dynamics=self.rival, estimator=self.rival_estimator or self.estimator)
 
     def infer(self, episodes: Episodes) -> Posterior:
         return self.estimator.infer(Series.of(episodes, self.scaling), episodes.bounds)

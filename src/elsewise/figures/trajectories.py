@@ -41,6 +41,23 @@ def draw_answer(table: pl.DataFrame) -> Figure:
     return finish(figure, grid, f"{title}, by step")
 
 
+def draw_smoothed(table: pl.DataFrame) -> Figure:
+    """Draw the first episode. A rejected reading far off the scale is shown at its edge."""
+    table, title = first_episode(table)
+    by_state = table.partition_by("variable")
+    figure, grid = panels(min(len(by_state), MOST_PANELS))
+    for axes, rows in zip(grid, by_state, strict=False):
+        sound, bad = rows.filter(~pl.col("rejected")), rows.filter("rejected")
+        dots = {"color": MUTED, "markersize": 2, "rasterized": True}
+        axes.plot(sound["step"], sound["recorded"], ".", label="recorded", **dots)  # type: ignore[arg-type]
+        _band(axes, rows, BLUE, "smoothed")
+        shown = bad["recorded"].to_numpy().clip(*axes.get_ylim())
+        axes.plot(bad["step"], shown, "x", color=ORANGE, markersize=4, label="rejected")
+        axes.set_title(_caption(rows))
+    title += f", {MOST_PANELS} of {len(by_state)} states" * (len(by_state) > MOST_PANELS)
+    return finish(figure, grid, f"{title}, by step")
+
+
 def draw_held_out(
     forecasts: Sequence[pl.DataFrame], recorded: Float[np.ndarray, "time state"]
 ) -> Figure:

@@ -14,11 +14,12 @@ from elsewise.core.hidden import HiddenSummary
 from elsewise.core.keypoints import PRESENCE, Keypoints, OutcomeErrors
 from elsewise.core.observation import ColumnsSpec
 from elsewise.core.record import Record
+from elsewise.core.sensors import SensorSummary
 from elsewise.core.settings import Settings
 from elsewise.observation.backbones.spec import BackboneSpec
 from elsewise.observation.learned.identification import Perception
 
-Family = Literal["mechanisms", "attention", "objects"]
+Family = Literal["equations", "mechanisms", "attention", "objects"]
 
 
 class DynamicsSummary(Record):
@@ -57,6 +58,8 @@ class WorldManifest(Record):
     # None after --graph-only.
     dynamics: DynamicsSummary | None
     hidden: HiddenSummary | None
+    # None where the readings are taken for the states.
+    sensors: SensorSummary | None = None
 
     @property
     def source(self) -> Layout:

@@ -29,6 +29,10 @@ def summarise(manifest: WorldManifest, graph: Graph) -> str:
             f"states     {counted(len(keypoints.kind_of), 'keypoint')} of {keypoints.numbers} "
             f"numbers; they redraw held-out frames at {keypoints.psnr:.1f} dB",
         )
+    if sensors := manifest.sensors:
+        lines += [f"clock      {own}" for own in sensors.of_the_clock(layout)]
+        if noisy := [name for name, size in zip(layout.states, sensors.noise, strict=True) if size]:
+            lines.append(f"sensors    noisy: {listing(noisy)}")
     if hidden := manifest.variational:
         lines += _on_hidden(hidden, layout.variables)
     if dynamics := manifest.dynamics:

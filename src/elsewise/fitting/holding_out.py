@@ -24,20 +24,28 @@ def held_rows(recordings: Episodes, settings: Settings, keypoints: bool = False)
 
 
 def split_rows(
-    recordings: Episodes, settings: Settings, keypoints: bool, init: FittedWorld | None
+    recordings: Episodes,
+    settings: Settings,
+    keypoints: bool,
+    init: FittedWorld | None,
+    smoothed: bool,
 ) -> tuple[Episodes, Mask, FittedRows]:
     """Return the recordings, the rows to hold out, and the model's note of both.
 
     The model `init` has trained on its own episodes, so only others can be held out.
     """
-    held = held_rows(recordings, settings, keypoints)
+    # Where gaps are smoothed over, every row counts as complete.
+    filled = (
+        replace(recordings, values=np.nan_to_num(recordings.values)) if smoothed else recordings
+    )
+    held = held_rows(filled, settings, keypoints)
     if init is None:
         return recordings, held, FittedRows.of(recordings, held)
     new = init.seen.known(recordings) < 0
     rows = np.repeat(new, np.diff(recordings.bounds))
     if rows.mean() >= _LEAST_NEW:
         held = np.zeros_like(rows)
-        held[rows] = held_rows(recordings.select(np.flatnonzero(new).tolist()), settings, keypoints)
+        held[rows] = held_rows(filled.select(np.flatnonzero(new).tolist()), settings, keypoints)
     else:
         warning = (
             "The earlier model was fitted on nearly all of these rows, so none is truly held out "

@@ -11,6 +11,7 @@ from elsewise.dynamics.mechanisms.jacobian_screening import screen_edges
 from elsewise.dynamics.mechanisms.model import Mechanisms
 from elsewise.dynamics.mechanisms.starts import closed_form_starts
 from elsewise.fitting.problem import FamilyFit, Problem
+from elsewise.inference.smoothing import Smoother
 from elsewise.training.loop import Trainer
 from elsewise.training.windows import Split, Windows
 
@@ -19,7 +20,8 @@ def fit(problem: Problem, trainer: Trainer) -> FamilyFit:
     split, seed = Split.of(problem.series, problem.max_lag, problem.held), trainer.seed
     graph, starts = _starts(problem, split, trainer)
     search = MechanismFit(starts, split, trainer)
-    search.learn()
+    if problem.trains:
+        search.learn()
     best = search.best
     dynamics = with_variants(search.on_all_rows(best), split.everything, seed)
     single_step = None
@@ -42,6 +44,10 @@ def fit(problem: Problem, trainer: Trainer) -> FamilyFit:
         refitted=True,
         single_step=single_step and replace(single_step, warmup=warmup),
     )
+    if problem.examined:
+        system = replace(system, estimator=Smoother(problem.examined.sensors, trusting=True))
+        if problem.examined.misleading:
+            system = replace(system, graph=replace(problem.graph, used=graph.used))
     parts = tuple(dynamics.parts())
     return FamilyFit(
         "mechanisms", system, problem.max_lag, parts, search.horizon, best.on_free_runs
@@ -55,7 +61,9 @@ def _starts(problem: Problem, split: Split, trainer: Trainer) -> tuple[Graph, li
         assert isinstance(mechanisms, Mechanisms)
         return problem.graph, [Candidate(mechanisms, problem.init.dynamics.on_free_runs)]
     assert problem.tests is not None
-    tests = screen_edges(problem.tests, problem.select(problem.tests), split, trainer)
+    tests = problem.tests
+    if problem.trains:
+        tests = screen_edges(tests, problem.select(tests), split, trainer)
     starts = closed_form_starts(split, tests, selection := problem.select(tests), trainer)
     return selection.graph, [Candidate(start.mechanisms, start=start) for start in starts]
 

@@ -5,17 +5,21 @@ from dataclasses import replace
 from importlib import import_module
 from typing import NamedTuple
 
+from elsewise.core.channels import Series
 from elsewise.core.episodes import Episodes
+from elsewise.core.errors import warn
 from elsewise.core.observation import Columns, Observation
 from elsewise.core.settings import Settings
 from elsewise.core.split import FittedRows, Mask
 from elsewise.fitted.models import FittedWorld
 from elsewise.fitting.holding_out import split_rows
 from elsewise.fitting.problem import FamilyFit, Problem
-from elsewise.fitting.run import Run
+from elsewise.fitting.run import UNNAMED, Run
 from elsewise.fitting.selection import choose
+from elsewise.fitting.sensors import has_sensors
 from elsewise.fitting.source import Source
 from elsewise.fitting.structure import find_structure
+from elsewise.recordings.pace import without_gappy_states
 
 _LEAST_HORIZON = 25
 
@@ -30,7 +34,12 @@ class Fit(NamedTuple):
 def fit_world(
     recordings: Episodes, source: Source, settings: Settings, run: Run, init: FittedWorld | None
 ) -> Fit:
-    recordings, held, seen = split_rows(recordings, settings, source.kind == "keypoints", init)
+    smoothed = source.kind in ("none", "kept") and has_sensors(recordings, settings, init)
+    if not (smoothed or init):
+        recordings = without_gappy_states(recordings, recordings.layout.spelling.kept, smoothed)
+    recordings, held, seen = split_rows(
+        recordings, settings, source.kind == "keypoints", init, smoothed
+    )
     observation, episodes = _observe(recordings, held, source, settings, run, init)
     problem = find_structure(observation, episodes, held, settings, init, run.progress)
     return fit_systems(problem, seen, run)
@@ -39,6 +48,8 @@ def fit_world(
 def fit_systems(problem: Problem, seen: FittedRows, run: Run) -> Fit:
     """`name` comes in here, since its states are already known."""
     fits = [_fit_family(family, problem, run) for family in problem.families]
+    if not (problem.trains or run.device in UNNAMED):
+        warn([f"Closed forms sufficed, so `device='{run.device}'` had nothing to do."])
     if not problem.settings.graph_only:
         fits = _calibrated(fits, problem, run)
     return Fit(choose(problem, fits, seen, run), problem.episodes, problem.held)
@@ -84,9 +95,11 @@ def _calibrated(fits: Sequence[FamilyFit], problem: Problem, run: Run) -> list[F
     run.progress("bands", 0, 1)
     done, wanted = [], max(_LEAST_HORIZON, *(own.horizon for own in fits))
     for own in fits:
-        split = Split.of(problem.series, own.max_lag, problem.held)
         with one_thread():
+            posterior = own.system.blind.infer(problem.episodes)
+            states = posterior.states(Series.of(problem.episodes, own.system.scaling))
+            split = Split.of(states, own.max_lag, problem.held)
             horizon = min(wanted, split.held_out.longest())
-            system, held_out = calibrate(own.system, problem.episodes, split, horizon)
+            system, held_out = calibrate(own.system, posterior, split, horizon)
         done.append(replace(own, system=system, held_out=held_out))
     return done

@@ -13,6 +13,7 @@ from elsewise.core.split import Mask
 from elsewise.core.system import System
 from elsewise.fitted.manifest import Family
 from elsewise.fitted.models import FittedWorld
+from elsewise.fitting.sensors import Examination
 from elsewise.graph.discovery import EdgeTests
 from elsewise.graph.knowledge import Knowledge
 from elsewise.graph.selection import Selection, select_edges, with_rates
@@ -32,8 +33,10 @@ class Problem:
     graph: Graph
     controls: tuple[ControlUse, ...]
     warnings: tuple[str, ...]
-    # None where the graph is kept from `init`.
+    # None where the graph is kept from `init`, or too few rows are complete.
     tests: EdgeTests | None
+    # None where the readings are taken for the states. Otherwise `series` lacks the bad ones.
+    examined: Examination | None = None
 
     @property
     def families(self) -> list[Family]:
@@ -43,7 +46,19 @@ class Problem:
         latent: list[Family] = ["attention"] if self.settings.hidden else []
         if self.settings.graph_only or (self.init and self.init.dynamics.kind == "attention"):
             return latent
-        return [*latent, "mechanisms"]
+        if self.examined is None or not self.examined.searched:
+            return [*latent, "mechanisms"]
+        # Networks train only where the equations leave something to learn.
+        if not self.examined.incomplete or self.tests is None:
+            return ["equations"]
+        return ["mechanisms"] if self.examined.explosive else ["equations", "mechanisms"]
+
+    @property
+    def trains(self) -> bool:
+        """Networks are for what closed forms leave, which feedback can hide from one step."""
+        reacts = any(control.reacts for control in self.controls)
+        wanted = self.examined is None or self.examined.incomplete or reacts
+        return wanted and self.families != ["equations"]
 
     def select(self, tests: EdgeTests) -> Selection:
         return select(tests, self.observation, self.settings)

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from elsewise.training.loop import Trainer
 
 Model = TypeVar("Model", bound=StoredModel[Any])
-_UNNAMED = ("auto", "cpu")
+UNNAMED = ("auto", "cpu")
 
 
 @dataclass
@@ -123,7 +123,7 @@ def fingerprint(asked: object, episodes: Episodes, init: FittedWorld | None = No
 
 def require_device(name: str, doubles: bool = False) -> None:
     """Refuse a device that this machine lacks, or that lacks the `doubles` that are needed."""
-    if name not in _UNNAMED:
+    if name not in UNNAMED:
         from elsewise.training.devices import choose_device
 
         choose_device(name, doubles=doubles)
@@ -133,7 +133,7 @@ def training_device(
     name: str, settings: Settings, source: Source, earlier: FittedWorld | None
 ) -> str:
     """Return where states and mechanisms train, and say what a named GPU will not do."""
-    if name in _UNNAMED:
+    if name in UNNAMED:
         return name
     from elsewise.observation.backbones.registry import is_network
 

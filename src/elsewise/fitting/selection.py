@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from elsewise.core.errors import counted
 from elsewise.core.hidden import ENOUGH_EPISODES_EACH, HiddenSummary
 from elsewise.core.settings import Settings
@@ -11,13 +13,15 @@ from elsewise.fitted.manifest import DynamicsSummary, WorldManifest
 from elsewise.fitted.models import FittedWorld, WorldParts
 from elsewise.fitting.problem import FamilyFit, Problem
 from elsewise.fitting.run import Run
+from elsewise.statespace.findings import summary_of
 
 # Attention answers unless its held-out error is clearly larger: its what-ifs are the sounder ones.
 _TOLERATED = 1.05
+_CLEARLY, _LONG_RUN, _ROUNDING = 0.9, 1500, 1e-4
 
 
 def choose(problem: Problem, fits: Sequence[FamilyFit], seen: FittedRows, run: Run) -> FittedWorld:
-    plain = next((own for own in fits if own.system.hidden is None), None)
+    plain = _best([own for own in fits if own.system.hidden is None], problem)
     latent = next((own for own in fits if own.system.hidden is not None), None)
     system, episodes = latent.system if latent else None, problem.episodes
     hidden = system.hidden if system else None
@@ -43,9 +47,32 @@ def choose(problem: Problem, fits: Sequence[FamilyFit], seen: FittedRows, run: R
         observation=problem.observation.spec,
         dynamics=_summary(answering, run.cut_short) if answering else None,
         hidden=hidden,
+        sensors=summary_of(problem.examined.sensors, episodes.layout) if problem.examined else None,
     )
     parts = WorldParts(problem.observation, plain.system if plain else None, system)
     return FittedWorld(manifest, lambda: parts, graph, seen)
+
+
+def _best(plain: Sequence[FamilyFit], problem: Problem) -> FamilyFit | None:
+    """Mechanisms take readings for states, so where those mislead they must be clearly better."""
+    if len(plain) < 2:
+        return next(iter(plain), None)
+    from elsewise.queries.assessment import free_run_errors
+    from elsewise.training.devices import one_thread
+    from elsewise.training.windows import Windows
+
+    equations, mechanisms = plain
+    assert equations.held_out and mechanisms.held_out and problem.examined
+    windows = Windows.of(problem.series, mechanisms.max_lag, problem.held | True)
+    windows = replace(windows, history=max(windows.history, equations.max_lag + 1))
+    horizon = min(_LONG_RUN, windows.longest())
+    with one_thread():
+        one, other = (
+            free_run_errors(own.system, problem.episodes, windows, horizon) for own in plain
+        )
+    far = np.exp(np.log((other + _ROUNDING) / (one + _ROUNDING)).mean())
+    ratio = np.sqrt(far * mechanisms.held_out.error_beside(equations.held_out))
+    return mechanisms if ratio < (_CLEARLY if problem.examined.misleading else 1) else equations
 
 
 def _summary(fit: FamilyFit, cut_short: bool) -> DynamicsSummary | None:

@@ -1,14 +1,21 @@
 """The step between the states and the dynamics: the graph, and what the controls allow."""
 
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
 from elsewise.core.channels import Scaling, Series
 from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError, counted, listing
-from elsewise.core.graph import ControlUse
+from elsewise.core.graph import ControlUse, Graph
 from elsewise.core.observation import Observation
 from elsewise.core.settings import Settings
 from elsewise.core.split import Mask
 from elsewise.fitted.models import FittedWorld
 from elsewise.fitting.problem import Problem, select
+from elsewise.fitting.readings import Readings, require_change
+from elsewise.fitting.sensors import earlier_sensors, examine, has_sensors, retuned
 from elsewise.graph.discovery import EdgeTests, run_edge_tests
 from elsewise.graph.features import LaggedColumns
 from elsewise.graph.feedback import control_use, most_rows
@@ -16,9 +23,12 @@ from elsewise.graph.hints import describe_hints, suggest_hidden_causes
 from elsewise.graph.knowledge import Knowledge
 from elsewise.graph.past import choose_max_lag
 from elsewise.queries.caveats import control_caveats
+from elsewise.statespace.findings import left_out
 from elsewise.training.progress import Progress
 
 _FEW_ROWS_PER_VARIABLE = 30
+# Regressions need this share of the rows to follow so many complete ones.
+_COMPLETE_SHARE, _COMPLETE_LAG = 0.5, 4
 # The graph of keypoints is only shown. It reads about this many rows, and this many lags.
 _KEYPOINT_ROWS, _KEYPOINT_LAGS = 20_000, 2
 
@@ -33,6 +43,8 @@ def find_structure(
 ) -> Problem:
     """Test the edges, or keep those of `init`. Fine-tuned keypoints are tested anew."""
     progress("graph", 0, 1)
+    if observation.spec.kind == "columns" and has_sensors(episodes, settings, init):
+        return _behind_sensors(observation, episodes, held, settings, init, progress)
     keypoints = observation.spec.kind == "keypoints"
     kept = None if keypoints else init
     series = Series.of(episodes, kept.manifest.scaling if kept else _scaling(episodes))
@@ -73,6 +85,71 @@ def find_structure(
     )
 
 
+def _behind_sensors(
+    observation: Observation,
+    episodes: Episodes,
+    held: Mask,
+    settings: Settings,
+    init: FittedWorld | None,
+    progress: Progress,
+) -> Problem:
+    """The same, for readings that may be bad, missing or noisy."""
+    readings = Readings.of(episodes, settings, earlier_sensors(init)[0] if init else None)
+
+    def sound(faults: np.ndarray) -> Series:
+        return Series.of(
+            episodes.without(faults > 0) if faults.any() else episodes, readings.scaling
+        )
+
+    def regress(series: Series) -> tuple[EdgeTests | None, Graph | None]:
+        if len(series.rows_after(_COMPLETE_LAG)) >= _COMPLETE_SHARE * np.sum(
+            episodes.ages >= _COMPLETE_LAG
+        ):
+            # Whether there are too few rows even with the gaps is for `Readings` to say.
+            with suppress(ElsewiseError):
+                tests = find_edges(series, observation, settings, progress)
+                return tests, select(tests, observation, settings).graph
+        return None, None
+
+    tests, plain = (None, None) if init else regress(series := sound(readings.faults))
+    examined = retuned(readings, init) if init else examine(readings, tests, plain, progress)
+    if init or (examined.faults != readings.faults).any():
+        series = sound(examined.faults)
+        if tests and examined.incomplete and (again := regress(series))[0]:
+            tests, plain = again
+    graph, controls, max_lag = examined.identified.graph, readings.controls, readings.warmup
+    hints: tuple[str, ...] = ()
+    if init:
+        graph, controls = init.graph, _suspect(init.manifest.controls, controls)
+        if init.dynamics.kind == "mechanisms":
+            max_lag = choose_max_lag(series, init.dynamics.slots - 1)
+    elif tests and plain:
+        graph, max_lag = examined.graph(tests, plain), tests.max_lag
+        controls = controls if examined.searched else tests.controls
+        if not settings.graph_only and not examined.sensors.timed:
+            found = suggest_hidden_causes(series, tests, episodes.bounds, graph)
+            hints = describe_hints(found, episodes.layout.states)
+    usable = replace(series, run_lengths=episodes.ages + 1) if examined.searched else series
+    warnings = _warnings(
+        usable, episodes, readings.warmup if examined.searched else max_lag, controls
+    )
+    warnings += left_out(examined.faults, episodes) + hints
+    return Problem(
+        observation,
+        episodes,
+        series,
+        held,
+        settings,
+        init,
+        max_lag,
+        graph,
+        controls,
+        warnings,
+        tests,
+        examined,
+    )
+
+
 def find_edges(
     series: Series, observation: Observation, settings: Settings, progress: Progress
 ) -> EdgeTests:
@@ -90,11 +167,16 @@ def find_edges(
 
 
 def _kept_controls(series: Series, max_lag: int, kept: FittedWorld) -> tuple[ControlUse, ...]:
-    """A control stays suspect if it reacted in the earlier logs or in these."""
     columns = LaggedColumns(series, max_lag, most_rows(series.channels.shape[1]))
     now = control_use(columns, series.scaling.n_states, kept.manifest.layout.controls)
-    both = zip(kept.manifest.controls, now, strict=True)
-    return tuple(new if new.reacts else old for old, new in both)
+    return _suspect(kept.manifest.controls, now)
+
+
+def _suspect(
+    earlier: tuple[ControlUse, ...], now: tuple[ControlUse, ...]
+) -> tuple[ControlUse, ...]:
+    """A control stays suspect if it reacted in the earlier logs or in these."""
+    return tuple(new if new.reacts else old for old, new in zip(earlier, now, strict=True))
 
 
 def _scaling(episodes: Episodes) -> Scaling:
@@ -103,12 +185,7 @@ def _scaling(episodes: Episodes) -> Scaling:
             "No episode has two complete rows in a row. Check the episode column, "
             "or leave out columns with many empty cells with `ignore`."
         )
-    scaling = Scaling.of(episodes)
-    if all(variable.constant for variable in scaling.variables[: scaling.n_states]):
-        raise ElsewiseError(
-            f"No state varies ({listing(episodes.layout.states)}), so there is nothing to explain."
-        )
-    return scaling
+    return require_change(Scaling.of(episodes), episodes)
 
 
 def _warnings(

@@ -103,14 +103,14 @@ def _read(
     data: tuple[Any, ...], reading: Reading, learning: StateSettings
 ) -> tuple[Episodes, list[str]]:
     """Return the recordings, and which of time and episode serve as auxiliary variables."""
-    from elsewise.recordings import read
+    from elsewise.recordings.reading import read_with
 
     if learning.backbone is not None:
         check_backbone(learning.backbone)
     names = names_in(reading.auxiliary)
     if clocks := [clock for clock in CLOCKS if clock in map(str.casefold, names)]:
         columns = [name for name in names if name.casefold() not in CLOCKS]
-        episodes = read(*data, **dict(reading) | {"auxiliary": columns})
+        episodes = read_with(data, reading.model_copy(update={"auxiliary": columns}), sample="long")
         if learning.given or not episodes.layout.states:
             return episodes, clocks
-    return read(*data, **dict(reading)), []
+    return read_with(data, reading, sample="long"), []

@@ -11,7 +11,7 @@ from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError, counted
 from elsewise.core.hidden import HiddenSummary
 from elsewise.core.intervention import Intervention
-from elsewise.core.limits import MAX_RESTAGED_FRAMES
+from elsewise.core.limits import MAX_RESTAGED_FRAMES, MAX_SMOOTHED_STATES
 from elsewise.core.storage import PathLike, format_of
 from elsewise.core.system import NO_DYNAMICS
 from elsewise.fitted.identified import doubts, unfamiliar
@@ -28,6 +28,7 @@ from elsewise.results.results import (
     Outcome,
     Report,
     Result,
+    Smoothed,
     check_out,
     deliver,
     require_frames,
@@ -110,6 +111,8 @@ class WorldModel(StoredModel[FittedWorld]):
             if extra := table.filter(pl.col("used") & ~pl.col("selected")).height:
                 notes = (f"Answers also use {counted(extra, 'unselected edge')}; see `all=True`.",)
             table = table.filter("selected")
+        if manifest.sensors and (timed := manifest.sensors.of_the_clock(manifest.layout)):
+            notes += (f"The clock is a cause too: {'; '.join(timed)}.",)
         roles = self.states, self.controls, manifest.causes[len(manifest.layout.variables) :]
         return deliver(Edges(table, (), notes, *map(tuple, roles)), inputs_for(self), out)
 
@@ -160,6 +163,24 @@ class WorldModel(StoredModel[FittedWorld]):
         states = self.fitted.parts.observation.states(episodes)
         warnings = episodes.warnings + unfamiliar(states, self.fitted.manifest)
         return deliver(Result(state_table(states, self.states, episodes), warnings), inputs, out)
+
+    def smooth(self, data: Any, *, out: PathLike | None = None) -> Smoothed:
+        """Give every state in every row without sensor noise, gaps included, with a 90% band.
+
+        Args:
+            data: Recordings like those that were fitted.
+            out: Write csv, tsv, parquet, json, png or svg.
+        """
+        check_out(Smoothed, out, inputs := inputs_for(self, data))
+        from elsewise.inference.smoothing import Smoother
+        from elsewise.queries.smoothing import smooth
+
+        if not isinstance(estimator := self.fitted.system().estimator, Smoother):
+            raise ElsewiseError(
+                "This model takes its readings for the states. Sensors are modelled by a new fit "
+                f"of up to {MAX_SMOOTHED_STATES} columns of states, without hidden causes."
+            )
+        return deliver(Smoothed(*smooth(estimator, read_states(self.fitted, data))), inputs, out)
 
     def forecast(
         self,

@@ -10,6 +10,7 @@ from elsewise.core.dynamics import Dynamics
 from elsewise.core.episodes import Episodes
 from elsewise.core.errors import listing
 from elsewise.core.system import System
+from elsewise.inference.smoothing import Smoother
 from elsewise.queries.cases import Case, batches, cut_cases
 from elsewise.queries.caveats import change_caveats, control_caveats, outside_range
 from elsewise.queries.changes import Changes
@@ -35,12 +36,22 @@ def forecast(system: System, episodes: Episodes, request: Request) -> Answer:
                 future[..., scaling.n_states :],
             )
             paths = hidden.apply(hidden.posterior.predicted(last, SAMPLES + 1), last, SAMPLES + 1)
+            filtered, misread = (
+                hidden.posterior.history(last, history),
+                hidden.posterior.sensor_noise,
+            )
             spread = sample_runs(
-                system.dynamics, noise.stretches, history, controls, paths, changes
+                system.dynamics,
+                noise.stretches,
+                filtered,
+                controls,
+                paths,
+                changes,
+                sensor_noise=misread,
             )
             band = scaling.restore(spread.band(noise))
             bands |= {case.id: band[:, k, : len(case.future)] for k, case in enumerate(batch)}
-    return _answer(system, cases, bands, changes, request, warnings)
+    return _answer(system, episodes, cases, bands, changes, request, warnings)
 
 
 def whatif(system: System, episodes: Episodes, request: Request) -> Answer:
@@ -55,20 +66,23 @@ def whatif(system: System, episodes: Episodes, request: Request) -> Answer:
                 guessed = scaling.restore(filled[k, :steps].numpy())
                 factual = np.where(np.isnan(recorded), guessed, recorded)
                 bands[case.id] = factual + effect[:, k, :steps].numpy() * scaling.scale[:n_states]
-    if blank := [c.id for c in cases if np.isnan(c.recorded[:, :n_states]).any()]:
+    blank = [c.id for c in cases if np.isnan(c.recorded[:, :n_states]).any()]
+    if blank and not _filters(system):
         warnings.append(f"Empty states are replayed without noise in: {listing(blank)}.")
-    return _answer(system, cases, bands, changes, request, warnings)
+    return _answer(system, episodes, cases, bands, changes, request, warnings)
 
 
 def _effect(
     system: System, rows: list[Tensor], last: np.ndarray, changes: Changes, hidden: HiddenChanges
 ) -> tuple[Tensor, Tensor]:
     """Return the recording, and the effect with a band for all that is unsure of the model."""
-    history, future = rows
+    history, future = hidden.posterior.replayed(last, rows[0], rows[1])
+    # A control that is empty or rejected is estimated, like a state.
+    controls = future[:, 0, :, system.scaling.n_states :]
 
     def run(dynamics: Dynamics, variants: int) -> tuple[Tensor, Tensor]:
         paths = hidden.apply(hidden.posterior.smoothed(last, variants), last, variants)
-        return replay(dynamics, history, future, changes, paths, variants)
+        return replay(dynamics, history, future, controls, changes, paths, variants)
 
     filled, effect = run(system.dynamics, system.dynamics.variants)
     moved = NORMAL_90 * (run(system.rival, 1)[1][0] - effect[0])
@@ -81,6 +95,10 @@ def _effect(
     return filled, torch.stack([causal[0], both.amin(dim=0), both.amax(dim=0)])
 
 
+def _filters(system: System) -> bool:
+    return isinstance(system.estimator, Smoother)
+
+
 def _batch_size(system: System, runs: int) -> int:
     # Dynamics that read hidden causes have dozens of units for each state.
     return max(1, BATCH_CELLS // (runs * system.scaling.n_states * (4 if system.hidden else 1)))
@@ -89,7 +107,9 @@ def _batch_size(system: System, runs: int) -> int:
 def _prepare(
     system: System, episodes: Episodes, request: Request
 ) -> tuple[list[Case], Changes, HiddenChanges, list[str]]:
-    cases, warnings = cut_cases(request, episodes, system.scaling, system.dynamics)
+    cases, warnings = cut_cases(
+        request, episodes, system.scaling, system.dynamics, _filters(system)
+    )
     steps = range(request.start, request.start + max(len(case.future) for case in cases))
     names = system.layout.variables
     lenders = {
@@ -107,6 +127,7 @@ def _prepare(
 
 def _answer(
     system: System,
+    episodes: Episodes,
     cases: list[Case],
     bands: dict[str, Float[np.ndarray, "3 step state"]],
     changes: Changes,
@@ -143,6 +164,12 @@ def _answer(
     held = [names[index] for index in range(n_states, len(names)) if not changed[index]]
     if held and changed.any():
         notes.append(f"The other controls are held as recorded: {listing(held)}.")
+
+    if isinstance(system.estimator, Smoother) and system.estimator.sensors.lacks_clock(episodes):
+        warnings.append(
+            f"The model follows the clock, and these recordings lack '{system.layout.time_column}'."
+            " They are taken to begin when the fitted ones did."
+        )
 
     for state, column in enumerate(system.layout.columns[:n_states]):
         # The band turns with its centre, so it may reach past the point where an angle wraps.

@@ -13,7 +13,7 @@ from elsewise.core.estimator import Posterior
 from elsewise.core.graph import Graph
 from elsewise.core.split import Mask
 from elsewise.core.system import System
-from elsewise.dynamics.rollout import recorded_noise
+from elsewise.dynamics.rollout import recorded_noise, rollout
 from elsewise.graph.evidence import log_tail, winsorise
 from elsewise.graph.regression import orthonormal
 from elsewise.queries.forecast import BATCH_CELLS, Spread, sample_runs
@@ -23,8 +23,8 @@ from elsewise.training.windows import Windows
 
 STRETCH, _MOST_STRETCHES = 16, 1000
 _WINDOWS, _SAMPLES = 120, 63
-_GROUPS = 10
-_LEAST_ROWS = 10
+_GROUPS, _LOOK_BACK = 10, 1000
+_LEAST_ROWS, _LONG_WINDOWS = 10, 12
 # Noise under this many standard deviations is rounding.
 _ROUNDING = 1e-4
 
@@ -33,14 +33,15 @@ def assess_recordings(
     system: System, episodes: Episodes, within: Mask, max_lag: int, horizon: int
 ) -> Assessment:
     """Assess a calibrated system on the rows `within`, where they follow `max_lag` others."""
-    windows = Windows.of(Series.of(episodes, system.scaling), max_lag, within)
+    posterior = system.infer(episodes)
+    windows = Windows.of(posterior.states(Series.of(episodes, system.scaling)), max_lag, within)
     if len(windows.rows) < _LEAST_ROWS:
         raise ElsewiseError(
             f"A check needs at least {_LEAST_ROWS} rows that each follow {max_lag} "
             f"complete ones, and these recordings have {len(windows.rows)}. Give longer episodes."
         )
     with one_thread():
-        noise, posterior = system.noise, system.infer(episodes)
+        noise = system.noise
         spread, actual = window_spread(
             system.dynamics, posterior, noise.stretches, windows, min(horizon, windows.longest())
         )
@@ -60,11 +61,36 @@ def window_spread(
         batch = slice(first, first + size)
         hidden = unchanged(posterior.predicted(starts[batch] - 1, _SAMPLES + 1))
         controls = future[batch, :, n_states:]
-        parts.append(
-            sample_runs(dynamics, stretches, history[batch], controls, hidden, None, _SAMPLES, seed)
-        )
-    actual = torch.cat([history[:, -1:], future], dim=1)[..., :n_states]
-    return Spread(*map(torch.cat, zip(*parts, strict=True))), actual.numpy()
+        filtered = posterior.history(starts[batch] - 1, history[batch], checked=True)
+        given = hidden, None, _SAMPLES, seed, posterior.sensor_noise
+        parts.append(sample_runs(dynamics, stretches, filtered, controls, *given))
+    readings = windows.series
+    if readings.episodes is not None:
+        readings = posterior.readings(Series.of(readings.episodes, readings.scaling))
+    actual = readings.values[starts[:, None] + np.arange(-1, horizon), :n_states]
+    for window, start in enumerate(starts.tolist() if np.isnan(actual[:, 0]).any() else ()):
+        # What is repeated, to compare with, is the latest reading that there is.
+        earlier = readings.values[
+            start - min(windows.series.run_lengths[start] - 1, _LOOK_BACK) : start
+        ][::-1, :n_states]
+        actual[window, 0] = earlier[np.isfinite(earlier).argmax(axis=0), np.arange(n_states)]
+    return Spread(*map(torch.cat, zip(*parts, strict=True))), actual
+
+
+def free_run_errors(
+    system: System, episodes: Episodes, windows: Windows, horizon: int
+) -> Float[np.ndarray, " state"]:
+    """Return the RMS errors of a few runs without noise. They show a model that drifts away."""
+    starts, n_states = windows.starts(horizon, _LONG_WINDOWS), system.scaling.n_states
+    (history, future), posterior = windows.cut(starts, horizon), system.infer(episodes)
+    run = rollout(
+        system.dynamics, posterior.history(starts - 1, history)[:, 0], future[..., n_states:]
+    )
+    return mean_of_known((run.states - future[..., :n_states]).numpy() ** 2) ** 0.5
+
+
+def mean_of_known(values: Float[np.ndarray, "window step state"]) -> Float[np.ndarray, " state"]:
+    return np.nansum(values, axis=(0, 1)) / np.isfinite(values).sum(axis=(0, 1)).clip(1)
 
 
 def assess(
@@ -77,8 +103,10 @@ def assess(
     """Score forecasts against what followed, and describe the noise that the windows needed."""
     scaling, (centre, low, high) = windows.series.scaling, band
     last, actual = actual[:, :1], actual[:, 1:]
-    error, baseline = (np.sqrt(np.mean((x - actual) ** 2, axis=(0, 1))) for x in (centre, last))
-    coverage = np.mean((low - _ROUNDING <= actual) & (actual <= high + _ROUNDING), axis=(0, 1))
+    error, baseline = (np.sqrt(mean_of_known((x - actual) ** 2)) for x in (centre, last))
+    coverage = mean_of_known(
+        ((low - _ROUNDING <= actual) & (actual <= high + _ROUNDING)) + 0 * actual
+    )
 
     length = min(STRETCH, windows.longest())
     starts = windows.starts(length, min(_MOST_STRETCHES, len(windows.rows) // length))
@@ -86,7 +114,9 @@ def assess(
     noise = recorded_noise(system.dynamics, *windows.cut(starts, length), hidden)
     rows, once = np.unique(starts[:, None] + np.arange(length), return_index=True)
     fits = []
-    for state, series in enumerate(noise.flatten(0, 1).numpy()[once].T):
+    for state, series in enumerate(
+        posterior.process_noise(rows, noise.flatten(0, 1).numpy()[once]).T
+    ):
         groups = np.array_split(np.abs(series) + _ROUNDING, min(_GROUPS, len(series)))
         sizes = np.array([group.mean() for group in groups])
         scale = scaling.variables[state].scale

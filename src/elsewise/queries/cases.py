@@ -20,6 +20,7 @@ _NOTES = {
     "blank": "Episodes with a variable that is empty before step {start} are left out: {ids}.",
     "cut": "These episodes end sooner, and so do their answers: {ids}.",
     "holes": "Empty cells before step {start} are filled in from their neighbours in: {ids}.",
+    "early": "The model reads further back than step 0, and takes all for steady there, in: {ids}.",
     "held": "Empty controls are held at their last value in: {ids}.",
     "paused": "A pause in the log near these steps is treated as a single step in: {ids}.",
 }
@@ -40,9 +41,12 @@ class Case:
 
 
 def cut_cases(
-    request: Request, episodes: Episodes, scaling: Scaling, dynamics: Dynamics
+    request: Request, episodes: Episodes, scaling: Scaling, dynamics: Dynamics, filtered: bool
 ) -> tuple[list[Case], list[str]]:
-    """Return the cases that can be answered, and what the user should know of the rest."""
+    """Return the cases that can be answered, and what the user should know of the rest.
+
+    Histories that will be `filtered` may have gaps.
+    """
     start, n_states = request.start, scaling.n_states
     if start < dynamics.warmup:
         raise ElsewiseError(
@@ -62,9 +66,11 @@ def cut_cases(
             noted["blank"].append(label)
             continue
         history = values[first:start]
+        if start < dynamics.history and filtered:
+            noted["early"].append(label)
         if np.isnan(history).any():
             # A first frame shows no velocity, and that is no fault of the recording.
-            if np.isnan(values[max(first, 1) : start]).any():
+            if np.isnan(values[max(first, 1) : start]).any() and not filtered:
                 noted["holes"].append(label)
             history = _interpolated(values[:start])[first:]
         history = np.pad(history, ((dynamics.history - len(history), 0), (0, 0)), mode="edge")
@@ -72,7 +78,7 @@ def cut_cases(
         known = len(values[start:stop])
         future[:known] = values[start:stop]
         recorded[:known] = episodes.values[rows][start:stop, : values.shape[1]]
-        if np.isnan(future[:known, n_states:]).any():
+        if np.isnan(future[:known, n_states:]).any() and (request.open_ended or not filtered):
             noted["held"].append(label)
         future[:, n_states:] = _held(future[:, n_states:], history[-1, n_states:])
         history, future = scaling.standardise(history), scaling.standardise(future)

@@ -10,12 +10,14 @@ from jaxtyping import Float
 from torch import Tensor
 
 from elsewise.core.dynamics import Dynamics
+from elsewise.core.estimator import for_runs
 from elsewise.core.system import NoiseModel
 from elsewise.dynamics.rollout import PerStep, Transition, unroll
 from elsewise.queries.changes import Changes
 from elsewise.queries.hidden_changes import HiddenPaths
 
 SAMPLES = 192
+_MISREAD = 16
 # Runs times states in one batch; more would only spill out of the processor's cache.
 BATCH_CELLS = 30_000
 # For normal noise, a 90% band reaches this many standard, and mean, deviations to each side.
@@ -45,12 +47,13 @@ class Spread(NamedTuple):
 def sample_runs(
     dynamics: Dynamics,
     stretches: Float[np.ndarray, "stretch step state"],
-    history: Float[Tensor, "case history variable"],
+    history: Float[Tensor, "case draw history column"],
     controls: Float[Tensor, "case step control"],
     hidden: HiddenPaths,
     changes: Changes | None = None,
     samples: int = SAMPLES,
     seed: int = 0,
+    sensor_noise: Float[np.ndarray, " state"] | None = None,
 ) -> Spread:
     """Run each case `samples` times. All cases get the same draws, so batching changes nothing."""
     n_cases, n_states, trimmed = len(history), stretches.shape[2], round(samples / 64)
@@ -69,7 +72,7 @@ def sample_runs(
     def run(controls: Tensor, hidden: PerStep, forced: PerStep = None) -> Iterator[Transition]:
         return unroll(
             dynamics,
-            each_sample(history),
+            for_runs(history, samples + 1),
             map(each_sample, controls.unbind(1)),
             noise=noise(),
             hidden=hidden,
@@ -85,13 +88,35 @@ def sample_runs(
         forced = (changes.forced(step, own.state) for step, own in enumerate(plain))
     changed = controls if changes is None else changes.controls(controls)
     spread = torch.empty(4, n_cases, controls.shape[1], n_states, dtype=history.dtype)
+    # The band is of readings, but for a state that is set.
+    white = np.random.default_rng(seed).standard_normal((_MISREAD, samples, n_states))
+    misread = torch.as_tensor(
+        (white - white.mean(axis=1, keepdims=True)) * (0 if sensor_noise is None else sensor_noise)
+    )
+    switches = [k for k, own in enumerate(dynamics.scaling.variables) if own.levels]
+
+    def unforced(step: int) -> Tensor | float:
+        return (
+            1.0
+            if changes is None
+            else ~changes.active[step, :n_states] | (changes.gain[step, :n_states] != 0)
+        )
+
     for step, (state, *_) in enumerate(run(changed, (own for _, own in hidden), forced)):
         runs = state.view(n_cases, samples + 1, n_states)
-        ranked = runs[:, 1:].sort(dim=1).values
+        ranked = (runs[:, 1:] + misread[step % len(misread)] * unforced(step)).sort(dim=1).values
         middle = ranked[:, samples // 2, None]
         # A few runs may stray without dragging the answer along.
         offsets = ranked[:, trimmed : samples - trimmed] - middle
         above, shift = offsets.clamp(min=0).mean(dim=1), offsets.mean(dim=1)
         spread[:, :, step] = torch.stack([runs[:, 0], middle[:, 0] + shift, above - shift, above])
-    spread[2:] = 2 * _NORMAL_REACH * spread[2:].clamp(min=0)
+        spread[2:, :, step] = 2 * _NORMAL_REACH * spread[2:, :, step].clamp(min=0)
+        if switches:
+            # A switch is forecast by its mean level, and its band ends at levels.
+            own = ranked[..., switches]
+            mean, (low, high) = (
+                own.mean(dim=1),
+                own[:, [samples // 20, -1 - samples // 20]].unbind(1),
+            )
+            spread[:, :, step, switches] = torch.stack([mean, mean, mean - low, high - mean])
     return Spread(*spread)

@@ -17,12 +17,14 @@ _BATCH = 2000
 def local_edges(system: System, episodes: Episodes, step: int | None = None) -> pl.DataFrame:
     """List the open edges of one step of each episode, or of every step."""
     dynamics, used, n_states = system.causal, system.graph.used, system.scaling.n_states
-    rows = _rows(episodes, step, dynamics.warmup)
+    posterior = system.infer(episodes)
+    series = posterior.states(Series.of(episodes, system.scaling))
+    rows = _rows(episodes, series.run_lengths, step, dynamics.warmup)
     if len(rows) * used.sum() > MAX_CELLS // 2:
         raise ElsewiseError(
             f"The answer could have over {MAX_CELLS // 2:,} rows. Pick an `episode` or a `step`."
         )
-    series, posterior, found = Series.of(episodes, system.scaling), system.infer(episodes), []
+    found = []
     goes_on = np.append(series.run_lengths[1:] > 1, False)
     with one_thread():
         for batch in np.split(rows, range(_BATCH, len(rows), _BATCH)):
@@ -53,14 +55,14 @@ def local_edges(system: System, episodes: Episodes, step: int | None = None) -> 
     )
 
 
-def _rows(episodes: Episodes, step: int | None, warmup: int) -> np.ndarray:
+def _rows(episodes: Episodes, run_lengths: np.ndarray, step: int | None, warmup: int) -> np.ndarray:
     rows = np.arange(len(episodes.values))
     if step is not None:
         last = int(np.diff(episodes.bounds).max()) - 1
         if not isinstance(step, int | np.integer) or not 0 <= step <= last:
             raise ElsewiseError(f"`step` must be a row number from 0 to {last}, not {step!r}.")
         rows = rows[rows - episodes.bounds[episodes.episode_of(rows)] == step]
-    rows = rows[episodes.run_lengths[rows] >= warmup]
+    rows = rows[run_lengths[rows] >= warmup]
     if not len(rows):
         raise ElsewiseError(
             f"A local graph needs {counted(warmup, 'complete row')} in a row, ending at its step. "

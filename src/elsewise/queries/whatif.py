@@ -5,14 +5,16 @@ from jaxtyping import Float
 from torch import Tensor
 
 from elsewise.core.dynamics import Dynamics
+from elsewise.core.estimator import for_runs
 from elsewise.queries.changes import Changes
 from elsewise.queries.hidden_changes import HiddenPaths
 
 
 def replay(
     dynamics: Dynamics,
-    history: Float[Tensor, "case history variable"],
-    future: Float[Tensor, "case step variable"],
+    history: Float[Tensor, "case draw history column"],
+    future: Float[Tensor, "case draw step variable"],
+    controls: Float[Tensor, "case step control"],
     changes: Changes,
     paths: HiddenPaths,
     variants: int,
@@ -27,19 +29,20 @@ def replay(
         return values.repeat_interleave(variants, dim=0)
 
     carry = other_carry = dynamics.start(
-        each_variant(history), torch.arange(variants).repeat(n_cases)
+        for_runs(history, variants), torch.arange(variants).repeat(n_cases)
     )
-    state = other = each_variant(history[:, -1, :n_states])
-    controls = future[..., n_states:]
+    state = other = for_runs(history[:, :, -1, :n_states], variants)
     changed = changes.controls(controls)
     levels = torch.tensor([0.05, 0.95], dtype=history.dtype)
     filled, effects = [], []
-    for step, (hidden, changed_hidden) in zip(range(future.shape[1]), paths, strict=False):
+    for step, (hidden, changed_hidden) in zip(range(future.shape[2]), paths, strict=False):
         carry, prediction = dynamics.step(carry, state, each_variant(controls[:, step]), hidden)
         other_carry, altered = dynamics.step(
             other_carry, other, each_variant(changed[:, step]), changed_hidden
         )
-        state = dynamics.settle(prediction, forced=each_variant(future[:, step, :n_states]))
+        state = dynamics.settle(
+            prediction, forced=for_runs(future[:, :, step, :n_states], variants)
+        )
         # Reusing the episode's own noise is what makes this a counterfactual, not a forecast.
         noise = dynamics.abduct(prediction, state)
         forced = changes.forced(step, state)

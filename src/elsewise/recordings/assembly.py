@@ -35,14 +35,14 @@ def arrange(
             f"{untimed[0]} has no time column to match the other sources by. "
             "Add one, or name it with `time_column`."
         )
-    times, unit = parse_times(stack, clock) if clock else (np.arange(len(episode)), None)
+    times, zero, unit = parse_times(stack, clock) if clock else (np.arange(len(episode)), 0.0, None)
     origin = np.arange(len(episode))
     # Side by side, the sensors of one run would be mostly empty cells.
     scattered = (
         tuple(values) if (stack.streamed or len(set(runs)) < len(runs)) and not filmed else ()
     )
     dense = stacked([] if scattered else [own.spread(len(origin)) for own in values], len(origin))
-    rows = Rows(dense, episode, ids, times, stack.source, origin, clock, scattered=scattered)
+    rows = Rows(dense, episode, ids, times, stack.source, origin, clock, zero, scattered=scattered)
     if clock:
         rows = put_in_order(rows, clock, notes)
     else:
@@ -100,4 +100,5 @@ def assemble(
         pairs=paired(rows.ids),
         terminated=terminated,
         truncated=truncated,
+        times=rows.times + rows.zero if rows.clock and not rows.films else None,
     )

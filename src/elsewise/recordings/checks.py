@@ -39,7 +39,7 @@ def _empty_cells(episodes: Episodes) -> list[str]:
     rows = empty.any(axis=1)
     return [
         f"Empty or infinite cells in {listing(names)} touch {counted(rows.sum(), 'row')} of "
-        f"{len(rows):,} ({rows.mean():.1%}). Only the windows that hold one are lost."
+        f"{len(rows):,} ({rows.mean():.1%})."
     ]
 
 

@@ -145,12 +145,16 @@ def parse_moments(stack: Stack, name: str) -> tuple[np.ndarray, np.ndarray | Non
     return seconds, None, zoned
 
 
-def elapsed(seconds: np.ndarray, days: np.ndarray | None, zoned: bool) -> np.ndarray:
-    """Return seconds from the first day on, through midnights and changes of the clock."""
+def elapsed(seconds: np.ndarray, days: np.ndarray | None, zoned: bool) -> tuple[np.ndarray, float]:
+    """Return seconds from the first day on, through midnights and changes of the clock.
+
+    Also return the seconds from 1970 to that day.
+    """
     if days is None or not np.isfinite(seconds + days).any():
-        return _carried(seconds, DAY)
+        return _carried(seconds, DAY), 0.0
     shift = 0.0 if zoned else summer_time_shift(seconds + DAY * days)
-    return seconds + DAY * (days - np.nanmin(days[np.isfinite(seconds)])) + shift
+    first = float(np.nanmin(days[np.isfinite(seconds)]))
+    return seconds + DAY * (days - first) + shift, DAY * first
 
 
 def _respelled(cells: pl.Series) -> pl.Series:

@@ -134,7 +134,7 @@ def _read(path: Path, notes: list[str], finder: Finder, opening: Opening) -> lis
 
 
 @contextmanager
-def _unpacking(shown: str, notes: list[str]) -> Iterator[tuple[Path, Callable[[str], str]]]:
+def unpacking(shown: str, notes: list[str]) -> Iterator[tuple[Path, Callable[[str], str]]]:
     """Yield a folder for what is unpacked, which all messages call `shown`."""
     with TemporaryDirectory() as folder:
 
@@ -149,7 +149,7 @@ def _unpacking(shown: str, notes: list[str]) -> Iterator[tuple[Path, Callable[[s
 
 
 def _compressed(path: Path, notes: list[str], finder: Finder, opening: Opening) -> list[Table]:
-    with _unpacking(f"{path}: ", notes) as (folder, renamed):
+    with unpacking(f"{path}: ", notes) as (folder, renamed):
         plain = folder / path.stem
         try:
             with _PACKERS[path.suffix.lower()](path) as packed, plain.open("wb") as file:
@@ -164,7 +164,7 @@ def _compressed(path: Path, notes: list[str], finder: Finder, opening: Opening) 
 def _archive(path: Path, notes: list[str], finder: Finder, opening: Opening) -> list[Table]:
     """Read the tables in a ZIP file as those of a folder."""
     check_archive(path, "ZIP")
-    with _unpacking(f"{path}/", notes) as (folder, renamed):
+    with unpacking(f"{path}/", notes) as (folder, renamed):
         with reading(path, "ZIP"), zipfile.ZipFile(path) as archive:
             names = sorted((n for n in archive.namelist() if n[-1] != "/"), key=natural_order)
             own = [n for n in names if not any(is_junk(p) or p == "truth" for p in n.split("/"))]

@@ -224,10 +224,11 @@ def _episodes_table(episodes: Episodes, name: str, notes: list[str]) -> Table:
     labels = np.repeat(episodes.ids, np.diff(episodes.bounds))
     columns.append(pl.Series(layout.episode_column or "episode", labels))
     if layout.interval or episodes.after_pause.any():
-        # The length of a pause is not kept; any long gap reads as one again.
+        # Without times, the length of a pause is unknown; any long gap reads as one again.
         ticks = np.cumsum(np.where(episodes.after_pause, 100, 1))
         clock = FRAME_TIME if episodes.footage else layout.time_column or "time"
-        columns.append(pl.Series(clock, ticks * (layout.interval or 1.0)))
+        times = ticks * (layout.interval or 1.0) if episodes.times is None else episodes.times
+        columns.append(pl.Series(clock, times))
     films = tuple(as_film(footage, layout.cameras) for footage in episodes.footage)
     ended: dict[str, Any] = {
         kind: np.repeat(flags, np.diff(episodes.bounds))

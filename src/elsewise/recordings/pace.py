@@ -14,7 +14,7 @@ from elsewise.core.errors import listing
 
 # A longer gap is a pause.
 _MOST_MISSED = 4
-_GAPPY = 0.2
+_GAPPY, _LEAST_READINGS = 0.2, 20
 
 
 def steps_of(times: np.ndarray, episode: np.ndarray) -> np.ndarray:
@@ -106,14 +106,18 @@ def missed_samples(relative: np.ndarray, paused: np.ndarray) -> tuple[np.ndarray
     return np.where(gaps, span - 1, 0).astype(int), paused & ~gaps
 
 
-def without_gappy_states(episodes: Episodes, kept: Collection[str]) -> Episodes:
-    """Leave out states that are often empty, if they leave few complete rows to all the others."""
+def without_gappy_states(episodes: Episodes, kept: Collection[str], smoothed: bool) -> Episodes:
+    """Leave out states that are often empty, if they leave few complete rows to all the others.
+
+    Where gaps will be `smoothed` over, that is only those with next to no readings.
+    """
     layout = episodes.layout
     if not layout.states:
         return episodes
     empty = np.isnan(episodes.variables)
     logged = ~empty.all(axis=1)
     gappy = (empty[logged].mean(axis=0) >= _GAPPY) if logged.any() else empty[0]
+    gappy &= (~empty).sum(axis=0) < (_LEAST_READINGS if smoothed else np.inf)
     gappy &= [c.role == "state" and c.name not in kept for c in layout.columns[: len(gappy)]]
     if not gappy.any() or gappy.sum() == len(layout.states):
         return episodes

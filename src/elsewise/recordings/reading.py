@@ -5,12 +5,14 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from elsewise.core.episodes import Episodes, Layout, Spelling
 from elsewise.core.errors import ElsewiseError, listing
+from elsewise.core.limits import MAX_SMOOTHED_STATES
 from elsewise.core.options import Reading, flat
 from elsewise.recordings.angles import find_quaternions, find_wrap
 from elsewise.recordings.assembly import arrange, assemble, continuous
@@ -35,7 +37,7 @@ from elsewise.recordings.roles import (
     mentioned,
 )
 from elsewise.recordings.sampling import breaks
-from elsewise.recordings.sources import flatten, load_sources, paths_of
+from elsewise.recordings.sources import Sample, flatten, load_sources, paths_of
 from elsewise.recordings.table import Stack, Table
 from elsewise.recordings.tidying import join_labels, share_key, tidied
 from elsewise.recordings.timeline import FRAME_TIME, Rows, mark_gaps, note_pauses
@@ -57,7 +59,7 @@ def read(*data: Any, reading: Reading) -> Episodes:
         data: Tables, videos, robot data sets, or folders of them. In Python also pandas or Polars
             frames, arrays, dicts of arrays, and lists of these.
     """
-    return read_with(data, reading, sample=reading.resample in (None, False))
+    return read_with(data, reading, sample="past limits")
 
 
 def _spelling(reading: Reading) -> Spelling:
@@ -85,7 +87,7 @@ def read_with(
     reading: Reading,
     reward: str | None = None,
     in_file_order: bool = False,
-    sample: bool = False,
+    sample: Sample = None,
 ) -> Episodes:
     """Controls come as named, or `in_file_order`. With `sample`, huge files are read in part."""
     fps, resample, camera, spelling = (
@@ -115,7 +117,7 @@ def read_with(
     named = mentioned(*options.values())
     opening = Opening(CameraChoice.of(camera), spelling.topics, tuple(named), spelling.encoding)
     refuse_early(paths_of(given), opening, options)
-    tables, clips = load_sources(given, opening, notes, sample)
+    tables, clips = load_sources(given, opening, notes, sample if resample is None else None)
     keys = mentioned(*map(options.get, _KEY_FLAGS))
     tables = respell(use_aliases(tables, named))
     tables = respell(tidied(tables, spelling, {*named} - {*keys}, keys, notes))
@@ -150,9 +152,12 @@ def read_with(
         episodes = _resampled(rows, layout, resample, unit, fps, notes)
     else:
         episodes = _as_recorded(rows, layout, fps, notes, breaks(stack, rows))
-    episodes = without_gappy_states(episodes, kept)
+    episodes = without_gappy_states(episodes, kept, len(layout.states) <= MAX_SMOOTHED_STATES)
     warnings = (*episodes.warnings, *check_values(episodes))
-    return replace(episodes, warnings=warnings, sources=paths_of(given))
+    sampled = tuple(Path(own.name) for own in stack.tables if own.sampled is not None)
+    return replace(
+        episodes, warnings=warnings, sources=paths_of(given), sampled=tuple(dict.fromkeys(sampled))
+    )
 
 
 def _inherited_claims(ready: Episodes, claims: dict[str, str]) -> dict[str, str]:

@@ -52,7 +52,8 @@ def read_like(layout: Layout, *sources: Any, need_controls: bool = True) -> Epis
     rows = _continuous(rows, layout, notes)
     rows = attach_frames(rows, stack, clips, found, notes, unit=unit or 1, fps=None, needed=True)
     if unit and layout.time_unit and not rows.films:
-        rows = replace(rows, times=rows.times * (unit / layout.time_unit))
+        ratio = unit / layout.time_unit
+        rows = replace(rows, times=rows.times * ratio, zero=rows.zero * ratio)
     return replace(_in_the_models_steps(rows, layout, notes), sources=paths_of(flat))
 
 

@@ -60,12 +60,18 @@ def likely_unit(rows: Rows, request: float | str, notes: list[str]) -> float | N
 
 
 def refuse_mixed_rates(rows: Rows, columns: Sequence[Column], remedy: str) -> None:
-    """Refuse a table in which some variables skip rows all along."""
-    slow = []
-    for column, values in zip(columns, rows.values.T, strict=True):
-        filled = np.flatnonzero(np.isfinite(values))
+    """Refuse a table in which sensors take turns, so that its rows are no steps of one clock.
+
+    A slow sensor whose readings share the rows of a fast one only has gaps.
+    """
+    slow, known = [], np.isfinite(rows.values)
+    counts = known.sum(axis=0) * [column.role != "auxiliary" for column in columns]
+    for column, own in zip(columns, known.T, strict=True):
+        filled = np.flatnonzero(own)
         skips = steps_of(filled, rows.episode[filled])
-        if column.role != "auxiliary" and (skips > 1).sum() >= max(3, 4 * (skips == 1).sum()):
+        if column.role == "auxiliary" or (skips > 1).sum() < max(3, 4 * (skips == 1).sum()):
+            continue
+        if counts.max() <= len(own) / 2 or known[filled, counts.argmax()].mean() < 0.5:
             slow.append(column.name)
     if slow:
         raise ElsewiseError(

@@ -1,48 +1,135 @@
-"""Parquet past the limit on cells is streamed, and evenly spread stretches of it are kept."""
+"""Very long tables are streamed. Evenly spread stretches are kept, and the rest read in batches."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import polars as pl
 
-from elsewise.core.errors import ElsewiseError
+from elsewise.core.errors import ElsewiseError, unreadable
 from elsewise.core.limits import MAX_CELLS, MAX_FILE_BYTES
+from elsewise.recordings.files import file_tables, unpacking
 from elsewise.recordings.frames import frame_table
-from elsewise.recordings.opening import reading, scan, shape_of
+from elsewise.recordings.opening import Opening, reading, scan, shape_of
 from elsewise.recordings.table import Stack, Table, check_size
 from elsewise.recordings.timeline import Rows
 
 _MOST_ROWS, _MOST_CELLS, _STRETCH = 500_000, 50_000_000, 1000
 # A row group is unpacked whole, so few columns are read at a time.
-_CELLS_AT_ONCE = 20_000_000
+_CELLS_AT_ONCE, _BATCH_CELLS = 20_000_000, 2_000_000
+# A fit streams this many rows even within the limits. Shorter text is never streamed.
+LONG = 4_000_000
+_TEXT = (".csv", ".tsv", ".txt")
 
 
-def sampled_tables(paths: Sequence[Path], notes: list[str]) -> list[tuple[Path, Table]]:
-    """Return stretches of like Parquet files that are too large together, and else nothing."""
-    files = [path for path in paths if path.suffix.lower() == ".parquet" and path.is_file()]
-    if not files or len(files) < len(paths) or not all(path.stat().st_size for path in files):
+def sampled_tables(
+    paths: Sequence[Path], opening: Opening, notes: list[str], eager: bool
+) -> list[tuple[Path, Table]]:
+    """Return stretches of like files that are too large together, and else nothing.
+
+    If `eager`, a long table of several signals is too large even within the limits.
+    """
+    kinds, sizes = (
+        {path.suffix.lower() for path in paths},
+        [p.stat().st_size for p in paths if p.is_file()],
+    )
+    text = bool(kinds) and kinds <= {*_TEXT} and sum(sizes) > 4 * LONG
+    if not (text or kinds == {".parquet"}) or len(sizes) < len(paths) or not all(sizes):
         return []
-    shapes, headings = [], set()
-    for path in files:
-        with reading(path, "Parquet"):
-            shapes.append(shape_of(scan(path)))
-            headings.add(frozenset(scan(path).collect_schema()))
-    lengths, widths = zip(*shapes, strict=True)
-    total, width = sum(lengths), max(widths)
-    fits = total * width <= MAX_CELLS and all(p.stat().st_size <= MAX_FILE_BYTES for p in files)
+    lengths = [_length(path) for path in paths]
+    if (total := sum(lengths)) < LONG and text:
+        return []
+    tops = [_top(path, opening)[0] for path in paths]
+    width = max(top.width for top in tops)
+    fits = total * width <= MAX_CELLS and max(sizes) <= MAX_FILE_BYTES
     # Files with other columns are sensors to be joined by time, which stretches would not match.
-    if fits or len(headings) > 1:
+    alike = len({frozenset(top.columns) for top in tops}) == 1
+    if not alike or (fits and not (eager and total >= LONG and _signals(tops[0]) > 1)):
         return []
-    check_size(str(files[0]), 0, width)
+    check_size(str(paths[0]), 0, width)
     every = -(-total // min(_MOST_ROWS, _MOST_CELLS // width))
-    found = list(_stretches(files, lengths, every, notes))
+    if text:
+        found = [(path, _thinned(path, every, opening, notes)) for path in paths]
+    else:
+        found = list(_stretches(paths, lengths, every, notes))
     notes.append(
-        f"Of {total:,} rows, {sum(len(table.cells) for _, table in found):,} are used, in evenly "
-        f"spread stretches of {_STRETCH:,}. What happens only between them is missed."
+        f"Of about {total:,} rows, {sum(len(table.cells) for _, table in found):,} are kept, in "
+        f"evenly spread stretches of {_STRETCH:,}. A cause that acts only between them is missed."
     )
     return found
+
+
+def batches(paths: Sequence[Path], encoding: str | None) -> Iterator[Path | pl.DataFrame]:
+    """Yield all rows of sampled files, a few at a time. A path lasts until the next."""
+    for path in paths:
+        top, header = _top(path, Opening(encoding=encoding))
+        size = max(_STRETCH, _BATCH_CELLS // top.width)
+        if path.suffix.lower() not in _TEXT:
+            with reading(path, "Parquet"):
+                for first in range(0, _length(path), size):
+                    yield scan(path).slice(first, size).collect(engine="streaming")
+            continue
+        with TemporaryDirectory() as folder:
+            lines, part = islice(_lines(path), len(header), None), Path(folder, path.name)
+            while batch := list(islice(lines, size)):
+                part.write_bytes(b"".join(header + batch))
+                yield part
+
+
+def _lines(path: Path) -> Iterator[bytes]:
+    try:
+        with path.open("rb") as file:
+            yield from filter(bytes.strip, file)
+    except OSError as error:
+        raise unreadable(path, error) from error
+
+
+def _length(path: Path) -> int:
+    """Text in two bytes to a letter counts as empty, since it cannot be cut at any line's end."""
+    if path.suffix.lower() not in _TEXT:
+        with reading(path, "Parquet"):
+            return shape_of(scan(path))[0]
+    if b"\0" in next(_lines(path), b"\0"):
+        return 0
+    with path.open("rb") as file:
+        return sum(part.count(b"\n") for part in iter(lambda: file.read(2**22), b""))
+
+
+def _top(path: Path, opening: Opening) -> tuple[pl.DataFrame, list[bytes]]:
+    """Return the first rows, and of text the lines above them."""
+    if path.suffix.lower() not in _TEXT:
+        with reading(path, "Parquet"):
+            check_size(str(path), 0, len(scan(path).collect_schema()))
+            return scan(path).head(_STRETCH).collect(), []
+    lines = list(islice(_lines(path), _STRETCH))
+    cells = _as_table(path, lines, opening, []).cells
+    return cells, lines[: len(lines) - len(cells)]
+
+
+def _signals(top: pl.DataFrame) -> int:
+    """Count the columns of numbers that go up and down. A table of names and values has one."""
+    texts = (own.cast(pl.String).str.replace(",", ".") for own in top if not own.dtype.is_nested())
+    changes = (own.cast(pl.Float64, strict=False).diff() for own in texts)
+    return sum(bool((own > 0).sum() > 5 and (own < 0).sum() > 5) for own in changes)
+
+
+def _as_table(path: Path, lines: Sequence[bytes], opening: Opening, notes: list[str]) -> Table:
+    with unpacking(f"{path.parent}/", notes) as (folder, _):
+        (part := folder / path.name).write_bytes(b"".join(lines))
+        return replace(file_tables(part, notes, opening=opening)[0], name=str(path))
+
+
+def _thinned(path: Path, every: int, opening: Opening, notes: list[str]) -> Table:
+    header, kept = _top(path, opening)[1], list[bytes]()
+    lines = islice(_lines(path), len(header), None)
+    while stretch := list(islice(lines, every * _STRETCH))[:_STRETCH]:
+        kept += stretch
+    table = _as_table(path, header + kept, opening, notes)
+    stretch_of, within = np.divmod(np.arange(len(table.cells)), _STRETCH)
+    return replace(table, sampled=stretch_of * every * _STRETCH + within)
 
 
 def _stretches(

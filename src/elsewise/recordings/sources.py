@@ -38,6 +38,7 @@ from elsewise.recordings.video.pictures import PICTURE_SUFFIXES
 
 # Where simulated recordings keep their answers, which a fit must not see.
 _TRUTH = "truth"
+Sample = Literal["past limits", "long"] | None
 _Kind = Literal["table", "rare", "robot", "video", "picture"]
 
 
@@ -64,11 +65,11 @@ def _is_rows(source: Sequence[Any]) -> bool:
 
 
 def load_sources(
-    sources: Sequence[Any], opening: Opening, notes: list[str], sample: bool = False
+    sources: Sequence[Any], opening: Opening, notes: list[str], sample: Sample = None
 ) -> tuple[list[Table], list[Clip]]:
     """Read every table and find every clip, and give each a label of its own.
 
-    With `sample`, Parquet past the limits is thinned instead of refused.
+    `sample` says which tables are thinned: those past the limits, or all very long ones.
     """
     if not sources:
         raise ElsewiseError("No recordings were given. Pass a file, a folder or a data frame.")
@@ -88,9 +89,12 @@ def load_sources(
         name = "the data" if len(sources) == 1 else f"source {position}"
         found.append((source, files, name))
     every = [path for _, files, _ in found for path in files]
-    refuse_too_many_cells([path for path in every if _kind(path) != "robot"], opening)
     only_files = not footage and all(files for _, files, _ in found)
-    sampled = sampled_tables(every, said) if sample and only_files else []
+    sampled = (
+        sampled_tables(every, opening, said, sample == "long") if sample and only_files else []
+    )
+    if not sampled:
+        refuse_too_many_cells([path for path in every if _kind(path) != "robot"], opening)
     whole = (pair for own in found for pair in _tables(*own, opening, said))
     for path, table in sampled or whole:
         if table.cells.is_empty():

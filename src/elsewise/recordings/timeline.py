@@ -39,6 +39,8 @@ class Rows:
     origin: np.ndarray
     # What the times are called. Without it, they only count rows.
     clock: str | None = None
+    # What they are counted from.
+    zero: float = 0.0
     films: tuple[Film, ...] = ()
     # For each episode that a video times, the longest gap that is not a pause.
     dropouts: np.ndarray | None = None

@@ -48,11 +48,11 @@ def epoch_unit(values: np.ndarray) -> float | None:
     return next((u for u in (1.0, 1e-3, 1e-6, 1e-9) if low * u > 9e8 and high * u < 4e9), None)
 
 
-def parse_times(stack: Stack, name: str) -> tuple[np.ndarray, float | None]:
-    """Return the times, NaN where a cell is empty, and the seconds in their unit if known."""
+def parse_times(stack: Stack, name: str) -> tuple[np.ndarray, float, float | None]:
+    """Return the times, what they are counted from, and the seconds in their unit if known."""
     parts = clock_parts(stack)
     if name in parts.values():
-        return _from_parts(stack, parts), 1.0
+        return *_from_parts(stack, parts), 1.0
     cells = stack.column(name)
     values, words, own = parse_quantity(stack, name)
     known = values[np.isfinite(values)]
@@ -64,26 +64,27 @@ def parse_times(stack: Stack, name: str) -> tuple[np.ndarray, float | None]:
             seconds = seconds // 1 + parse_numbers(stack, fraction)[0] * (
                 seconds_named(fraction) or 0
             )
-        return elapsed(seconds, days, zoned), 1.0
+        return *elapsed(seconds, days, zoned), 1.0
     refuse_times(stack, name, words)
     if not len(known):
-        return values, None
+        return values, 0.0, None
     units = [stated_unit(table, name) for table in stack.tables]
     unit = next(filter(None, units), None) or SECONDS_IN.get(own) or epoch_unit(known[:1])
     # Units that the headers give were already brought to the first.
     if unit and len({*units} - {None}) > 1 and not all(name in t.units for t in stack.tables):
-        return values * np.array([each or unit for each in units])[stack.source] / unit, unit
+        return values * np.array([each or unit for each in units])[stack.source] / unit, 0.0, unit
     if unit is None and (daily := _without_colons(values)) is not None:
         beside = date_column(stack, name)
-        return elapsed(daily, parse_moments(stack, beside)[1] if beside else None, False), 1.0
+        return *elapsed(daily, parse_moments(stack, beside)[1] if beside else None, False), 1.0
     # Spreadsheets count days from 1900, and MATLAB from the year 0.
     if unit is None and spells(name, r"date ?(time|num)?") and 2e4 < known.min() < 8e5:
         unit = DAY
     # Nanoseconds since 1970 have more digits than a float holds.
     whole = cells.cast(pl.Int64, strict=False)
     if cells.dtype != pl.Float64 and whole.count() == cells.count():
-        values = (whole - whole.drop_nulls()[0]).cast(pl.Float64).to_numpy()
-    return values, unit
+        first = whole.drop_nulls()[0]
+        return (whole - first).cast(pl.Float64).to_numpy(), float(first), unit
+    return values, 0.0, unit
 
 
 def _are_dates(known: np.ndarray, name: str) -> bool:
@@ -109,7 +110,7 @@ def _without_colons(values: np.ndarray) -> np.ndarray | None:
 
 def clock_zero(stack: Stack, name: str) -> float | None:
     """Return what the column reads where `parse_times` gives 0, or None if it holds dates."""
-    times, _ = parse_times(stack, name)
+    times = parse_times(stack, name)[0]
     offsets = parse_numbers(stack, name)[0] - times
     known = offsets[np.isfinite(offsets)]
     return float(known[0]) if len(known) and not np.ptp(known) > 1e-9 * abs(known[0]) else None
@@ -183,14 +184,14 @@ def _is_fraction(stack: Stack, name: str) -> bool:
     return _within(stack, name, 0, round(1 / (seconds_named(name) or 1)) - 1)
 
 
-def _from_parts(stack: Stack, parts: dict[str, str]) -> np.ndarray:
+def _from_parts(stack: Stack, parts: dict[str, str]) -> tuple[np.ndarray, float]:
     own = {part: parse_numbers(stack, name)[0] for part, name in parts.items() if part != "date"}
     hour, second = own.get("hour", 0.0), own.get("second", np.zeros(len(stack.source)))
     if np.nanmax(hour) > 24 and "minute" not in own:
         hour = hour // 100 + hour % 100 / 60
     fraction = own.get("fraction", 0.0) * (seconds_named(parts.get("fraction", "")) or 0.0)
     if "hour" not in own and "fraction" in own:
-        return second - np.nanmin(second) + fraction
+        return second - np.nanmin(second) + fraction, float(np.nanmin(second))
     seconds = hour * 3600 + own.get("minute", 0.0) * 60 + second + fraction
     days = parse_moments(stack, parts["date"])[1] if "date" in parts else None
     if "year" in own:

@@ -10,16 +10,19 @@ from jaxtyping import Float
 from elsewise.core.channels import Series
 from elsewise.core.episodes import Episodes
 from elsewise.core.intervention import Intervention
+from elsewise.core.sensors import BadStretch
 from elsewise.core.split import Mask
 from elsewise.core.system import System
 from elsewise.fitted.manifest import DynamicsSummary
+from elsewise.inference.smoothing import StatePosterior
 from elsewise.queries.answering import forecast, whatif
 from elsewise.queries.request import Request
 from elsewise.results.results import Answer
+from elsewise.statespace.findings import bad_stretches
 from elsewise.training.devices import one_thread
 from elsewise.training.windows import Split, Windows
 
-MOST_CURVES = 150
+MOST_CURVES, MOST_REJECTED = 150, 300
 _GRID, _CURVE_ROWS = 17, 48
 _FORECASTS, _WHATIFS = 3, 6
 # An edge that adds less than this many standard deviations, as one that never opens, has no curve.
@@ -54,22 +57,27 @@ class ReportData:
     forecasts: list[pl.DataFrame]
     recorded: Float[np.ndarray, "time state"]
     trials: list[ShownWhatIf]
+    rejected: list[BadStretch]
 
 
 def gather(
     system: System, summary: DynamicsSummary, episodes: Episodes, unseen: Mask, blind: bool
 ) -> ReportData:
     """Ask about the longest `unseen` stretch. With `blind`, forecasts precede the refit."""
-    split = Split.of(Series.of(episodes, system.scaling), summary.slots - 1, unseen)
+    posterior, rejected = system.infer(episodes), []
+    if isinstance(posterior, StatePosterior):
+        rejected = bad_stretches(posterior.faults, episodes, MOST_REJECTED)
+    states = posterior.states(Series.of(episodes, system.scaling))
+    split = Split.of(states, summary.slots - 1, unseen)
     horizon, tested = summary.held_out.horizon, system.blind if blind else system
     forecasts, episode, start = _forecasts(tested, episodes, split.held_out, horizon)
     recorded = episode.values[:, : system.scaling.n_states]
     if summary.kind == "objects":
         # Every keypoint may move every other, and films show their what-ifs.
-        return ReportData([], forecasts, recorded, [])
+        return ReportData([], forecasts, recorded, [], rejected)
     trials = [_trial(system, episode, start, horizon, cause) for cause in _levers(system)]
     with one_thread():
-        return ReportData(_curves(system, split.everything), forecasts, recorded, trials)
+        return ReportData(_curves(system, split.everything), forecasts, recorded, trials, rejected)
 
 
 def _forecasts(
@@ -100,6 +108,7 @@ def _levers(system: System) -> list[int]:
 def _trial(system: System, episode: Episodes, start: int, steps: int, cause: int) -> ShownWhatIf:
     column, scale = system.layout.columns[cause], system.scaling.variables[cause]
     now = episode.values[start : start + steps, cause]
+    now = np.append(now[np.isfinite(now)], [scale.centre] * bool(np.isnan(now).all()))
     if column.categories:
         other = (int(now[0]) + 1) % len(column.categories)
         do = f"{column.name}={column.categories[other]}"
@@ -119,6 +128,11 @@ def show_whatif(
     """Replay the first of `episodes`. Another may lend a value. `do` is only shown."""
     answer = whatif(system, episodes, Request(start, steps, episodes.ids[0], [change], False))
     last = answer.table.tail(system.scaling.n_states)
+    if last["recorded"].has_nulls():
+        idle = Request(start, steps, episodes.ids[0], [], False)
+        last = last.with_columns(
+            recorded=whatif(system, episodes, idle).table["mean"].tail(len(last))
+        )
     moved = (last["mean"] - last["recorded"]).abs().to_numpy() / system.scaling.scale[: len(last)]
     moved -= 1e30 * (last["variable"] == change.variable).to_numpy()
     return ShownWhatIf(do, start, steps, answer, last.row(int(np.argmax(moved)), named=True))
@@ -128,6 +142,8 @@ def _curves(system: System, windows: Windows) -> list[Curve]:
     scaling, dynamics = system.scaling, system.causal
     graph, n_states = system.graph.with_causes(len(scaling.variables)), scaling.n_states
     edges = np.argwhere(graph.used & graph.across).tolist()
+    # A switch's noise has no unit to draw a curve in.
+    edges = [edge for edge in edges if not scaling.variables[edge[1]].levels]
     edges.sort(key=lambda edge: (not graph.selected[*edge], -graph.score[*edge]))
     rows = torch.cat(windows.evenly(1, _CURVE_ROWS), dim=1)
     curves = []

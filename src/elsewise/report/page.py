@@ -84,6 +84,7 @@ def make_report(
         "edge_count": len(listed),
         "used_count": listed.filter("used", ~pl.col("cause").is_in(hidden)).height,
         "trials": [],
+        "rejected": [],
     }
     # Each section imports what it needs: that of a graph of columns needs no torch.
     if manifest.dynamics:
@@ -108,13 +109,15 @@ def make_report(
 def _dynamics_section(
     fitted: FittedWorld, episodes: Episodes, unseen: Mask, blind: bool
 ) -> dict[str, Any]:
-    from elsewise.report.exhibits import gather
+    from elsewise.report.exhibits import MOST_REJECTED, gather
 
     found = gather(fitted.system(), fitted.dynamics, episodes, unseen, blind)
     return {
         "curves": [_curve(curve, fitted.manifest, fitted.graph) for curve in found.curves],
         "forecasts": drawn(lambda: draw_held_out(found.forecasts, found.recorded)),
         "trials": found.trials,
+        "rejected": found.rejected,
+        "most_rejected": MOST_REJECTED,
         "whatif": found.trials and drawn(lambda: draw_answer(found.trials[0].answer.table)),
     }
 

@@ -178,6 +178,18 @@ class Answer(Result):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Smoothed(Result):
+    """The states behind a log's readings."""
+
+    suffixes = (*_TABLES, *_PICTURES)
+
+    def _figure(self) -> "Figure":
+        from elsewise.figures.trajectories import draw_smoothed
+
+        return draw_smoothed(self.table)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Outcome(Result):
     """The keypoints that follow a changed first frame, beside those that were recorded."""
 

@@ -16,10 +16,17 @@ from elsewise.dynamics.objects.network import Cody
 from elsewise.dynamics.objects.static import StaticObjectClassifier
 from elsewise.fitted.manifest import WorldManifest
 from elsewise.inference.confounders import ConfounderEstimator, with_parameters
+from elsewise.inference.smoothing import Smoother
 from elsewise.inference.variational.drift import new_drift
 from elsewise.inference.variational.estimator import VariationalEstimator
 from elsewise.inference.variational.transitions import Prior
 from elsewise.storage.arrays import Arrays, load_weights, optional, pack, tensors
+from elsewise.storage.equations import (
+    decode_equations,
+    decode_sensors,
+    encode_equations,
+    encode_sensors,
+)
 from elsewise.training.loop import seeded
 
 # Some of the fields of a `System`.
@@ -39,14 +46,39 @@ def decode_system(
     )
 
 
+def _encode_equations(own: Any) -> Arrays:
+    return pack(dynamics=encode_equations(own.dynamics), rival=encode_equations(own.rival))
+
+
+def _decode_equations(manifest: WorldManifest, arrays: Arrays, graph: Graph) -> Fields:
+    dynamics, rival = (
+        decode_equations(manifest, under(f"{part}.", arrays)) for part in ("dynamics", "rival")
+    )
+    return {
+        "graph": graph,
+        "refitted": True,
+        "dynamics": dynamics,
+        "rival": rival,
+        "estimator": Smoother(dynamics.sensors),
+        "rival_estimator": Smoother(rival.sensors),
+    }
+
+
 def _encode_mechanisms(own: Any) -> Arrays:
-    return pack(dynamics=own.dynamics, rival=own.rival, single_step=own.single_step)
+    sensors = encode_sensors(own.estimator.sensors) if isinstance(own.estimator, Smoother) else None
+    return pack(
+        dynamics=own.dynamics, rival=own.rival, single_step=own.single_step, sensors=sensors
+    )
 
 
 def _decode_mechanisms(manifest: WorldManifest, arrays: Arrays, graph: Graph) -> Fields:
     assert manifest.dynamics is not None
     sizes = manifest.scaling, manifest.dynamics.slots, manifest.dynamics.warmup
-    return {"graph": graph, "refitted": True} | {
+    fields: Fields = {"graph": graph, "refitted": True}
+    if manifest.sensors:
+        sensors = decode_sensors(manifest, under("sensors.", arrays))
+        fields["estimator"] = Smoother(sensors, trusting=True)
+    return fields | {
         part: Mechanisms(*sizes, **stored)
         for part in ("dynamics", "rival", "single_step")
         if (stored := tensors(part, arrays))
@@ -102,6 +134,7 @@ def _decode_objects(manifest: WorldManifest, arrays: Arrays, graph: Graph) -> Fi
 
 
 CODECS: dict[str, tuple[Callable[[System], Arrays], Callable[..., Fields]]] = {
+    "equations": (_encode_equations, _decode_equations),
     "mechanisms": (_encode_mechanisms, _decode_mechanisms),
     "attention": (_encode_attention, _decode_attention),
     "objects": (_encode_objects, _decode_objects),

@@ -40,6 +40,6 @@ def decode(manifest: WorldManifest, arrays: Arrays) -> WorldParts:
 
 def _families(manifest: WorldManifest) -> tuple[str | None, str | None]:
     """Return the family of the plain system and of the latent one, where the model has them."""
-    plain = manifest.dynamics and manifest.dynamics.kind == "mechanisms"
+    kind = manifest.dynamics.kind if manifest.dynamics else None
     latent = "attention" if manifest.variational else "objects" if manifest.hidden else None
-    return "mechanisms" if plain else None, latent
+    return kind if kind in ("equations", "mechanisms") else None, latent

@@ -1,0 +1,175 @@
+"""Finds what lies behind a table's readings, where regressions on the readings would mislead."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from elsewise.core.episodes import Episodes
+from elsewise.core.graph import Graph
+from elsewise.core.limits import MAX_SMOOTHED_STATES, MAX_SMOOTHED_VARIABLES
+from elsewise.core.settings import Settings
+from elsewise.fitted.models import FittedWorld
+from elsewise.fitting.readings import Readings
+from elsewise.graph.discovery import EdgeTests
+from elsewise.statespace.baselines import Baseline, Rest, clock_baseline
+from elsewise.statespace.faults import Faults
+from elsewise.statespace.identification import Identified, following, identify, memory_of, tuned
+from elsewise.statespace.outliers import tolerances
+from elsewise.statespace.sensors import Raw, Sensors
+from elsewise.statespace.signs import find_signs
+from elsewise.statespace.stability import growth
+from elsewise.statespace.switches import Switch
+from elsewise.training.progress import Progress
+
+# Sensor noise below this share of the process noise's variance bends no regression.
+_HARMLESS = 0.02
+_COMPLETE, _LATE = 0.97, 10
+# An equation whose surprises are this many times a regression's lacks something.
+_WORSE = 1.05
+_EXPLOSIVE = 0.02
+
+
+@dataclass(frozen=True, eq=False)
+class Examination:
+    readings: Readings
+    identified: Identified
+    baseline: Baseline
+    # Whether the model's form was searched for. Otherwise it only serves smoothing.
+    searched: bool
+    # Whether networks might learn more than closed forms have.
+    incomplete: bool
+
+    @cached_property
+    def sensors(self) -> Sensors:
+        own, best = self.readings, self.identified.optimum
+        tolerance = tolerances(best.smoothing) if best else np.ones(0)
+        model, memory = self.identified.model, memory_of(best) if best else 1
+        return Sensors(own.scaling, own.clock, own.habits, model, tolerance, memory, self.baseline)
+
+    @cached_property
+    def raw(self) -> Raw:
+        return self.sensors.read(self.readings.episodes)
+
+    @cached_property
+    def faults(self) -> Faults:
+        return self.sensors.checked(self.raw, self.readings.faults)
+
+    @property
+    def misleading(self) -> bool:
+        """Whether regressions on the readings themselves would give a wrong graph."""
+        model = self.identified.model
+        noisy = model.noisy & (model.sensor > _HARMLESS * model.process[: len(model.states)])
+        late = any(basis.lag > _LATE for own in model.weights for basis in own.bases)
+        parts = model.timed, self.baseline, model.owners, model.catches, self.identified.switches
+        return self.searched and bool(noisy.any() or late or _gappy(self.readings) or any(parts))
+
+    @cached_property
+    def explosive(self) -> bool:
+        """Whether holding one state blows the others up, as when it is computed from them."""
+        model = self.identified.model
+        free = max(growth(model), 1)
+        return any(growth(model, state) > free + _EXPLOSIVE for state in model.states)
+
+    def graph(self, tests: EdgeTests, plain: Graph) -> Graph:
+        """Return the search's graph, with the regressions' causes where those explain more."""
+        if not (self.misleading or (self.searched and not self.incomplete)):
+            return plain
+        found, theirs = self.identified.graph, _outdone(self.identified, tests)
+        fields = {
+            name: np.where(theirs, getattr(plain, name), own) for name, own in vars(found).items()
+        }
+        return Graph(**fields | {"correlated": found.correlated, "used": found.used})
+
+
+def has_sensors(episodes: Episodes, settings: Settings, init: FittedWorld | None) -> bool:
+    """Say whether a fit of these columns tells the readings from the states."""
+    if init is not None:
+        return init.manifest.sensors is not None and init.manifest.dynamics is not None
+    layout = episodes.layout
+    narrow = len(layout.states) <= MAX_SMOOTHED_STATES
+    return narrow and len(layout.variables) <= MAX_SMOOTHED_VARIABLES and not settings.hidden
+
+
+def earlier_sensors(init: FittedWorld) -> tuple[Sensors, tuple[Switch, ...]]:
+    from elsewise.dynamics.equations import Equations
+    from elsewise.inference.smoothing import Smoother
+
+    system = init.system()
+    assert isinstance(system.estimator, Smoother)
+    switches = system.dynamics.terms.switches() if isinstance(system.dynamics, Equations) else ()
+    return system.estimator.sensors, switches
+
+
+def examine(
+    readings: Readings, tests: EdgeTests | None, plain: Graph | None, progress: Progress
+) -> Examination:
+    """Search for a state-space model, unless the regressions behind `tests` have told all."""
+    if tests and plain and not _special(readings):
+        hidden, curved = find_signs(readings.vocabulary, tests, plain)
+        if not hidden:
+            return Examination(
+                readings, following(readings.vocabulary, plain), Baseline(), False, curved
+            )
+    found, baseline = _search(readings, tests.curved if tests else (), progress)
+    own = Examination(readings, found, baseline, True, found.incomplete)
+    outdone = tests is not None and _outdone(found, tests).any()
+    # The regressions can read the direction of a same-step link from the shape of its noise.
+    return replace(
+        own,
+        incomplete=bool(
+            own.incomplete or outdone or own.explosive or (found.model.links and not own.misleading)
+        ),
+    )
+
+
+def retuned(readings: Readings, init: FittedWorld) -> Examination:
+    kept, switches = earlier_sensors(init)
+    vocabulary, log = readings.measured_from(kept.baseline), readings.log(kept.baseline)
+    found = tuned(kept.model, switches, vocabulary, log, readings.suspects, kept.tolerance)
+    return Examination(readings, found, kept.baseline, init.dynamics.kind == "equations", True)
+
+
+def _search(
+    readings: Readings, leads: Sequence[Sequence[tuple[int, int]]], progress: Progress
+) -> tuple[Identified, Baseline]:
+    def under(baseline: Baseline) -> tuple[Identified, Baseline]:
+        logs = (
+            replace(readings.measured_from(baseline), leads=leads),
+            readings.log(baseline),
+            readings.suspects,
+        )
+        return identify(*logs, readings.warmup, partial(progress, "sensors")), baseline
+
+    episodes, scaling = readings.episodes, readings.scaling
+    sound = scaling.standardise(np.where(readings.faults > 0, np.nan, episodes.variables))
+    found, baseline = under(Baseline(Rest.of(scaling, sound, episodes.bounds)))
+    # Linear equations carry what adds to a reading just as well themselves.
+    if found.model.timed and not found.linear:
+        added = clock_baseline(found.model, readings.vocabulary.log, scaling.n_states)
+        price = np.log(len(readings.rows)) * len(added.weights)
+        if added and (other := under(added))[0].cost + price < found.cost:
+            return other
+    return found, baseline
+
+
+def _gappy(readings: Readings) -> bool:
+    return bool(readings.vocabulary.log.seen.all(axis=1).mean() < _COMPLETE)
+
+
+def _special(readings: Readings) -> bool:
+    """Whether there are gaps, switches, coarse sensors, states that rest, or rows to stream."""
+    habits, states = readings.habits, readings.scaling.variables[: readings.scaling.n_states]
+    odd = habits.rests | (habits.rounding > 0)
+    return (
+        bool(readings.episodes.sampled)
+        or _gappy(readings)
+        or any(own.levels or (odd[k] and not own.constant) for k, own in enumerate(states))
+    )
+
+
+def _outdone(found: Identified, tests: EdgeTests) -> np.ndarray:
+    """Mark the states that the regressions foresee clearly better than their equations do."""
+    surprise = [found.surprise.get(state, 0) for state in range(len(tests.innovations))]
+    return surprise > _WORSE * tests.innovation_size
