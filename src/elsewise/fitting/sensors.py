@@ -28,7 +28,12 @@ _HARMLESS = 0.02
 _COMPLETE, _LATE = 0.97, 10
 # An equation whose surprises are this many times a regression's lacks something.
 _WORSE = 1.05
-_EXPLOSIVE = 0.02
+_SHORT_MEMORY = 16
+_EXPLOSIVE, _LINKS = 0.02, 3
+# Among many states, this much dependence within the step is more than a search can follow.
+_ENTANGLED = 0.35
+# Up to this many states, a search is cheap.
+_FEW = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +49,8 @@ class Examination:
     @cached_property
     def sensors(self) -> Sensors:
         own, best = self.readings, self.identified.optimum
-        tolerance = tolerances(best.smoothing) if best else np.ones(0)
-        model, memory = self.identified.model, memory_of(best) if best else 1
+        model, memory = self.identified.model, memory_of(best) if best else _SHORT_MEMORY
+        tolerance = tolerances(best.smoothing) if best else np.ones(len(model.states))
         return Sensors(own.scaling, own.clock, own.habits, model, tolerance, memory, self.baseline)
 
     @cached_property
@@ -74,9 +79,14 @@ class Examination:
 
     def graph(self, tests: EdgeTests, plain: Graph) -> Graph:
         """Return the search's graph, with the regressions' causes where those explain more."""
-        if not (self.misleading or (self.searched and not self.incomplete)):
-            return plain
         found, theirs = self.identified.graph, _outdone(self.identified, tests)
+        # Where most edges act within the step, the regressions read them better.
+        prompt = (plain.selected & (plain.lag == 0))[: len(theirs)]
+        model, linked = self.identified.model, (prompt | prompt.T).sum() >= 2 * _LINKS
+        spoiled = _gappy(self.readings) or 2 * model.noisy.sum() > len(model.states)
+        timed = self.sensors.timed and found.correlated.sum() < 2 * _LINKS
+        if not self.misleading or (linked and not (spoiled or timed)):
+            return plain
         fields = {
             name: np.where(theirs, getattr(plain, name), own) for name, own in vars(found).items()
         }
@@ -106,12 +116,15 @@ def examine(
     readings: Readings, tests: EdgeTests | None, plain: Graph | None, progress: Progress
 ) -> Examination:
     """Search for a state-space model, unless the regressions behind `tests` have told all."""
-    if tests and plain and not _special(readings):
-        hidden, curved = find_signs(readings.vocabulary, tests, plain)
-        if not hidden:
-            return Examination(
-                readings, following(readings.vocabulary, plain), Baseline(), False, curved
-            )
+    if tests and plain and not readings.episodes.sampled:
+        hidden, curved, _ = find_signs(readings.vocabulary, tests, plain)
+        hidden |= _gappy(readings) or _special(readings)
+        if (few := len(tests.noise_level) <= _FEW) and not readings.settings.graph_only:
+            # Of a few noisy states, a search costs less than networks, and finds friction.
+            hidden |= curved and bool((tests.noise_level > 1).all())
+        if not hidden or not (few or np.median(tests.same_step.explained) < _ENTANGLED):
+            found = following(readings.vocabulary, plain)
+            return Examination(readings, found, Baseline(), False, curved or hidden)
     found, baseline = _search(readings, tests.curved if tests else (), progress)
     own = Examination(readings, found, baseline, True, found.incomplete)
     outdone = tests is not None and _outdone(found, tests).any()
@@ -146,7 +159,7 @@ def _search(
     sound = scaling.standardise(np.where(readings.faults > 0, np.nan, episodes.variables))
     found, baseline = under(Baseline(Rest.of(scaling, sound, episodes.bounds)))
     # Linear equations carry what adds to a reading just as well themselves.
-    if found.model.timed and not found.linear:
+    if found.model.timed and not (found.linear or (found.spent and len(found.model.states) > _FEW)):
         added = clock_baseline(found.model, readings.vocabulary.log, scaling.n_states)
         price = np.log(len(readings.rows)) * len(added.weights)
         if added and (other := under(added))[0].cost + price < found.cost:
@@ -159,14 +172,10 @@ def _gappy(readings: Readings) -> bool:
 
 
 def _special(readings: Readings) -> bool:
-    """Whether there are gaps, switches, coarse sensors, states that rest, or rows to stream."""
+    """Whether there are switches, coarse sensors, or states that come to rest."""
     habits, states = readings.habits, readings.scaling.variables[: readings.scaling.n_states]
     odd = habits.rests | (habits.rounding > 0)
-    return (
-        bool(readings.episodes.sampled)
-        or _gappy(readings)
-        or any(own.levels or (odd[k] and not own.constant) for k, own in enumerate(states))
-    )
+    return any(odd[k] and not own.constant for k, own in enumerate(states))
 
 
 def _outdone(found: Identified, tests: EdgeTests) -> np.ndarray:

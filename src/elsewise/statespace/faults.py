@@ -7,15 +7,17 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from numpy.lib.stride_tricks import sliding_window_view
 
+from elsewise.graph.evidence import winsorise
 from elsewise.statespace.repeats import Runs, Suspects, is_held, on_time, repeat_share
 
 Values = Float[np.ndarray, "row variable"]
 Faults = Int[np.ndarray, "row variable"]
 
 MOST_LEVELS = 6
-_SPIKE, _FAR = 5.0, 6.0
+_SPIKE, _SUDDEN, _FAR = 5.0, 3.0, 6.0
 # More than this share of a column is how it behaves, not a fault.
 _MOST_SPIKES, _MOST_DROPOUTS = 0.05, 0.25
+_ALIKE = 0.6
 _COARSE, _LONGEST_STAY = 0.25, 30
 _SAMPLE_ROWS = 200_000
 
@@ -46,6 +48,8 @@ class Habits:
     centre: Float[np.ndarray, " variable"]
     # The white noise that hides a slow change as well as the rounding of readings does.
     rounding: Float[np.ndarray, " variable"]
+    # The state whose changes a state's own follow closely, or -1.
+    twin: Int[np.ndarray, " variable"]
     # The extremes at which it rests, or infinity.
     stops: Float[np.ndarray, "2 variable"]
 
@@ -53,7 +57,15 @@ class Habits:
     def of(cls, values: Values, age: np.ndarray, n_states: int) -> "Habits":
         values, age, count = values[:_SAMPLE_ROWS], age[:_SAMPLE_ROWS], values.shape[1]
         stops = np.full((2, count), [[-np.inf], [np.inf]])
-        own = cls(*(*np.zeros((4, count), bool), *np.ones((5, count)), np.zeros(count), stops))
+        own = cls(
+            *(
+                *np.zeros((4, count), bool),
+                *np.ones((5, count)),
+                np.zeros(count),
+                _twins(values, age, n_states),
+                stops,
+            )
+        )
         own.discrete[:] = [_is_discrete(series) for series in values.T]
         values = np.where(_blank_rows(values, age, own.discrete)[:, None], np.nan, values)
         latest = np.where(np.isfinite(values), np.arange(len(values))[:, None], 0)
@@ -135,7 +147,12 @@ class Habits:
                 marks[runs.cells(kinds == Fault.DROPOUT)] = Fault.DROPOUT
                 marks[runs.cells(kinds == Fault.STUCK, but_first=True)] = Fault.STUCK
             runs = Runs.of(np.where(marks > 0, np.nan, values[:, column]), age)
-            marks[self._spikes(column, runs, column >= n_states)] = Fault.SPIKE
+            spikes = self._spikes(column, runs, column >= n_states)
+            if (twin := self.twin[column]) >= 0:
+                # What a neighbour shows too has happened.
+                around = values[(spikes[:, None] + [-2, 0, 2]).clip(0, len(values) - 1), twin]
+                spikes = spikes[~(np.abs(around @ [-0.5, 1, -0.5]) > _SPIKE * self.roughness[twin])]
+            marks[spikes] = Fault.SPIKE
         # Where one sensor dropped out and all else reads zero too, the whole row did.
         lost = (found == Fault.DROPOUT).any(axis=1) & (zero | np.isnan(values)).all(axis=1)
         found[zero & lost[:, None]] = Fault.DROPOUT
@@ -150,9 +167,29 @@ class Habits:
         inside = (place >= 2) & (place < len(place) - 2)
         inside &= stretch[(place - 2).clip(0)] == stretch[(place + 2).clip(max=len(place) - 1)]
         far = np.abs(runs.values - self.centre[column]) > _FAR * self.spread[column]
-        off = np.abs(runs.values - np.median(windows, axis=1)) > _SPIKE * self.roughness[column]
+        away = np.abs(runs.values - np.median(windows, axis=1))
+        # Where large excursions are common, as floods are in a river, a spike must be larger still.
+        off = away > max(
+            _SPIKE * self.roughness[column], _SUDDEN * np.quantile(away, 0.97) * (len(away) > 100)
+        )
+        # The crest of a quick swing is far from its neighbours too, but they are as quick.
+        if len(places := np.flatnonzero(off)):
+            around = (places[:, None] + np.arange(-5, 7)).clip(0, len(place) - 1)
+            pace = np.median(np.abs(np.diff(runs.values[around])), axis=1)
+            off[places] = away[places] > _SUDDEN * pace
         spikes = off & (far if control else inside | far)
         return runs.rows[spikes & (spikes.sum() <= max(2, _MOST_SPIKES * len(spikes)))]
+
+
+def _twins(values: Values, age: np.ndarray, n_states: int) -> Int[np.ndarray, " variable"]:
+    changes = np.nan_to_num(np.diff(values[:, :n_states], axis=0)[age[1:] > 0]).T
+    twins = np.full(values.shape[1], -1)
+    if changes.shape[1] > 50:
+        tamed = winsorise(changes)
+        tamed /= np.linalg.norm(tamed, axis=1, keepdims=True) + 1e-300
+        alike = np.abs(tamed @ tamed.T) * (1 - np.eye(n_states))
+        twins[:n_states] = np.where(alike.max(axis=1) > _ALIKE, alike.argmax(axis=1), -1)
+    return twins
 
 
 def _is_discrete(series: Float[np.ndarray, " row"]) -> bool:

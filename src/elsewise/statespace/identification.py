@@ -36,7 +36,7 @@ class Identified:
     signals: Signals
     switches: tuple[Switch, ...]
     graph: Graph
-    # None if all states are switches.
+    # None if nothing was maximised.
     optimum: Optimum | None = None
     parameters: Sequence[Hashable] = ()
     covariance: Float[np.ndarray, "parameter parameter"] | None = None
@@ -44,6 +44,8 @@ class Identified:
     incomplete: bool = False
     # The deviance and the prices, by which models of one log compare.
     cost: float = 0.0
+    # Whether the search ran out of work.
+    spent: bool = False
     # The standard deviation of what each state's equation cannot foresee.
     surprise: Mapping[int, float] = field(default_factory=dict)
 
@@ -88,6 +90,7 @@ def identify(
             covariance,
             incomplete,
             search.cost(search.best),
+            search.spent,
             {own.state: 1 / own.weights.max() for own in screens if own.effect == own.state},
         )
     switches = tuple(_switch(state, found, evidence) for state in switching)
@@ -110,9 +113,24 @@ def following(vocabulary: Vocabulary, graph: Graph) -> Identified:
         for basis in vocabulary.channels(cause, int(graph.lag[cause, effect]))
         if effect in states
     ]
-    model = replace(model, weights={**dict.fromkeys(terms, 0.0), **model.weights}, ceiling=0.0)
-    best = maximise(Smoothing(model.with_variances(model.process, model.sensor), signals), 4, 10)
-    return Identified(best.model, vocabulary, best.smoothing.signals, (), graph, best)
+    weights, process = {**dict.fromkeys(terms, 0.0), **model.weights}, model.process.copy()
+    for place, state in enumerate(states):
+        own = [term for term in weights if term.effect == state and term not in model.fixed]
+        rows = vocabulary.log.age >= max(
+            [1, *(basis.reach for term in own for basis in term.bases)]
+        )
+        last = Regressor.line(state, state, 1)
+        response = signals.at(state, 0) - (last in model.fixed) * weights[last] * signals.at(
+            state, 1
+        )
+        columns = np.array([signals.evaluate(term).value[rows] for term in own]).T
+        found = np.linalg.lstsq(columns, response[rows], rcond=None)[0]
+        weights |= dict(zip(own, found.tolist(), strict=True))
+        process[place] = np.mean((response[rows] - columns @ found) ** 2) + 1e-12
+    model = replace(model, weights=weights, ceiling=0.0, floor=0.0).with_variances(
+        process, model.sensor
+    )
+    return Identified(model, vocabulary, signals, (), graph)
 
 
 def tuned(
@@ -158,7 +176,7 @@ def _search(
 ) -> Search:
     search = _grown(Search(vocabulary, start))
     progress(1, 4)
-    if _all_cycle(search):
+    if not search.spent and _all_cycle(search):
         search = min(
             search, _grown(search.anew(start, cyclic=False)), key=lambda own: search.cost(own.best)
         )
@@ -170,7 +188,7 @@ def _search(
     smoothing = search.best.smoothing
     sifted = sift(search.model, log, suspects, tolerances(smoothing), guess=smoothing.signals)
     if (sifted.spikes != suspects).any() or sifted.smoothing.shocks.any():
-        search.best = search.pruned(maximise(sifted.smoothing))
+        search.refit(sifted.smoothing)
         search.grow(4)
     search.drop_drives()
     progress(3, 4)

@@ -174,7 +174,9 @@ def simplify(search: Search) -> None:
     )
     with suppress(np.linalg.LinAlgError):
         found = maximise(
-            search.best.smoothing.under(plainer.with_variances(process, model.sensor)), 8, 0.3
+            search.best.smoothing.under(plainer.with_variances(process, model.sensor)),
+            3 if search.spent else 8,
+            0.3,
         )
         if (
             found.smoothing.deviance

@@ -24,6 +24,8 @@ _MUCH_BETTER = 50.0
 _FIRST_CEILING = 0.1
 # In multiplications for each state, roughly: a few seconds of one core.
 _BUDGET = 5e9
+# The Newton steps, and the passes of pruning, that a search still takes once that is spent.
+_HURRIED = 2
 
 
 def first_model(vocabulary: Vocabulary, states: list[int], warmup: int) -> StateSpace:
@@ -89,7 +91,7 @@ class Search:
         return self._maximise(self.best.smoothing.under(model), steps, tolerance)
 
     def _maximise(self, smoothing: Smoothing, steps: int, tolerance: float) -> Optimum:
-        found = maximise(smoothing, steps, tolerance)
+        found = maximise(smoothing, min(steps, _HURRIED) if self.spent else steps, tolerance)
         width, count = smoothing.size * smoothing.span, len(found.quadratic.score)
         self.work[0] += (
             found.steps
@@ -123,7 +125,7 @@ class Search:
             found = missing_terms(equations, proposal.prices.term, self.cyclic) if equations else []
             found = [bases for bases in found if trends or bases[0].shape != Shape.BOUNDED]
             terms = {Regressor(state, bases) for state in self.model.states for bases in found}
-            if not terms - {*self.model.weights}:
+            if not terms - {*self.model.weights} or (self.spent and self.model.timed):
                 break
             weights = {**dict.fromkeys(sorted(terms), 0.0), **self.model.weights}
             self.best = self.fit(replace(self.model, weights=weights), 6, 10)
@@ -133,7 +135,9 @@ class Search:
         reached = (self.model.sensor > 0.9 * self.model.ceiling).any()
         smoothing = self.best.smoothing.under(replace(self.model, ceiling=np.inf))
         self.best = (
-            self.pruned(maximise(smoothing)) if reached else self.best._replace(smoothing=smoothing)
+            self.pruned(self._maximise(smoothing, 12, 1))
+            if reached
+            else self.best._replace(smoothing=smoothing)
         )
         if reached:
             self.grow(4)
@@ -164,7 +168,7 @@ class Search:
             proposal = self.proposal(states or self.model.states, self.model.order + 1)
             grown, before, self.rounds = proposal.grown(), self.best, self.rounds + 1
             self.missing = {**self.missing, **proposal.missing} if states else proposal.missing
-            if proposal.curved:
+            if proposal.curved and not self.spent:
                 self._try_catches(proposal)
             if self.best is not before:
                 continue
@@ -207,8 +211,11 @@ class Search:
             if self.cost(found) < self.cost(self.best) - margin:
                 self.best = found
 
+    def refit(self, smoothing: Smoothing) -> None:
+        self.best = self.pruned(self._maximise(smoothing, 12, 1))
+
     def pruned(self, optimum: Optimum) -> Optimum:
-        for _ in range(4):
+        for _ in range(_HURRIED if self.spent else 4):
             model, prices = optimum.model, Prices(self.vocabulary, optimum.model, self.timed)
             quadratic = free_part(model, optimum.quadratic)
             # A shape is judged as it is. With its knobs free, it could shrink to a line.
@@ -252,7 +259,10 @@ class Search:
     def drop_drives(self, keeping: float = 1.0) -> None:
         """Try the model without each drive that keeps at most this share of itself."""
         for drive in reversed(self.model.drives):
-            if self.model.weights[Regressor.line(drive, drive, 1)] <= keeping + 1e-9:
+            if (
+                self.model.weights[Regressor.line(drive, drive, 1)] <= keeping + 1e-9
+                and not self.spent
+            ):
                 with suppress(np.linalg.LinAlgError):
                     if self.cost(found := self.without_drive(drive)) < self.cost(self.best):
                         self.best = self.pruned(found)

@@ -117,7 +117,9 @@ class Sensors:
             > np.pad(doubted, (reach, 0))[: len(doubted)]
         )
         for chunk in self.chunks(len(rows)) if self.model.states else ():
-            found[rows[chunk]] = self.sifted(raw.take(rows[chunk]), found[rows[chunk]])[1]
+            # Such a model may know little, so it can only clear a suspect.
+            marks = self.sifted(raw.take(rows[chunk]), found[rows[chunk]])[1]
+            found[rows[chunk]] *= marks > 0
         return found
 
     def estimate(

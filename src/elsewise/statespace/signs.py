@@ -27,6 +27,8 @@ _OLDER, _MEMORIES, _MOST_CURVED = 4, (0.95, 0.99), 6
 _CHANCE, _LEAST_SHARE, _LEAST_ROWS = 2e-3, 0.004, 40
 # States with less than this multiple of the least noise that the tests assume have none.
 _QUIET = 1.0
+# Of many states, a few may need older readings without any harm to the graph.
+_MANY, _SOME = 12, 0.2
 _UNDONE = (0.07, 0.13, 0.2, 0.3, 0.45, 0.6, 0.8)
 
 
@@ -35,6 +37,8 @@ class Signs(NamedTuple):
     hidden: bool
     # Of anything but linear equations with even noise.
     curved: bool
+    # Of a dead time or a cycle, which is hidden too.
+    echo: bool = False
 
 
 def find_signs(vocabulary: Vocabulary, tests: EdgeTests, graph: Graph) -> Signs:
@@ -42,9 +46,9 @@ def find_signs(vocabulary: Vocabulary, tests: EdgeTests, graph: Graph) -> Signs:
     series = Series(scaling, vocabulary.log.filled[0], vocabulary.log.age + 1)
     states = np.flatnonzero(tests.distinct[:n] & (tests.noise_level > _QUIET)).tolist()
     found = [_of_state(state, series, vocabulary, tests, graph) for state in states]
-    return Signs(
-        any(own.hidden for own in found), any(tests.curved) or any(own.curved for own in found)
-    )
+    count = sum(own.hidden for own in found)
+    hidden = count > _SOME * n * (n > _MANY) or any(own.echo for own in found)
+    return Signs(hidden, bool(count) or any(tests.curved) or any(own.curved for own in found))
 
 
 def _of_state(
@@ -85,11 +89,11 @@ def _of_state(
         or _explains(slow[:, rows], axes, left, 1.5 * bar)
         or _explains(np.vstack([log.clock, log.clock**2])[:, rows], axes, left, 1.5 * bar)
         or _blurred(np.vstack(sparse)[:, rows], at([state], 2)[:, rows], response, bar)
-        or _echoes(spread, series.channels.T, vocabulary, bar)
     )
+    echo = _echoes(spread, series.channels.T, vocabulary, bar)
     sizes = np.abs(left) - np.abs(left).mean()
     return Signs(
-        hidden, _explains(np.abs(latest[:, rows]), orthonormal(base[:1, rows]), sizes, bar)
+        hidden, _explains(np.abs(latest[:, rows]), orthonormal(base[:1, rows]), sizes, bar), echo
     )
 
 
