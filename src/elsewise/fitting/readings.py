@@ -25,7 +25,7 @@ from elsewise.statespace.sampling import searched_rows
 from elsewise.statespace.sensors import Raw, Sensors, as_log
 from elsewise.statespace.vocabulary import Vocabulary
 
-_LEAST_READINGS = 15
+_LEAST_READINGS, _HANDFUL = 15, 0.001
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +66,25 @@ class Readings:
         """The longest lag at which states are read exactly."""
         n_states = self.scaling.n_states
         return min(self.vocabulary.max_lag, 4 if n_states <= 8 else 3 if n_states <= 16 else 2)
+
+    def sound(self, faults: Faults) -> Series:
+        """Return the readings for regressions, without the bad ones.
+
+        Each gap costs those twenty rows, so a mere handful of bad states is bridged instead.
+        """
+        series = Series.of(
+            self.episodes.without(faults > 0) if faults.any() else self.episodes, self.scaling
+        )
+        if 0 < np.mean(faults > 0) < _HANDFUL:
+            values, rows = self.episodes.values.copy(), np.arange(len(faults))
+            for state, bad in enumerate(faults.T[: self.scaling.n_states] > 0):
+                known = np.isfinite(series.values[:, state])
+                values[bad, state] = np.interp(
+                    rows[bad], rows[known], self.episodes.variables[known, state]
+                )
+            controls = (faults > 0) & (np.arange(faults.shape[1]) >= self.scaling.n_states)
+            return Series.of(replace(self.episodes, values=values).without(controls), self.scaling)
+        return series
 
     def log(self, baseline: Baseline) -> Log:
         """The rows to search, with the suspects."""

@@ -96,11 +96,6 @@ def _behind_sensors(
     """The same, for readings that may be bad, missing or noisy."""
     readings = Readings.of(episodes, settings, earlier_sensors(init)[0] if init else None)
 
-    def sound(faults: np.ndarray) -> Series:
-        return Series.of(
-            episodes.without(faults > 0) if faults.any() else episodes, readings.scaling
-        )
-
     def regress(series: Series) -> tuple[EdgeTests | None, Graph | None]:
         if len(series.rows_after(_COMPLETE_LAG)) >= _COMPLETE_SHARE * np.sum(
             episodes.ages >= _COMPLETE_LAG
@@ -111,12 +106,12 @@ def _behind_sensors(
                 return tests, select(tests, observation, settings).graph
         return None, None
 
-    tests, plain = (None, None) if init else regress(series := sound(readings.faults))
+    tests, plain = (None, None) if init else regress(series := readings.sound(readings.faults))
     examined = retuned(readings, init) if init else examine(readings, tests, plain, progress)
     if init or (examined.faults != readings.faults).any():
-        series = sound(examined.faults)
-        if tests and examined.incomplete and (again := regress(series))[0]:
-            tests, plain = again
+        series = readings.sound(examined.faults)
+        if tests and (examined.incomplete or not examined.searched):
+            tests, plain = regress(series)
     graph, controls, max_lag = examined.identified.graph, readings.controls, readings.warmup
     hints: tuple[str, ...] = ()
     if init:
