@@ -16,14 +16,15 @@ from elsewise import ElsewiseError
 from elsewise.core.channels import Series
 from elsewise.core.estimator import FullyObserved
 from elsewise.dynamics.rollout import recorded_noise, rollout
+from elsewise.inference.smoothing import Smoother
 from elsewise.recordings import read_like
 from elsewise.training.windows import Windows
-from tests.model.questions import BALLS, MOVED, WORLDS
+from tests.model.questions import BALLS, MOVED, NOISY, WORLDS
 
 STEPS = 4
 
 
-@pytest.fixture(scope="module", params=WORLDS, ids=lambda stored: stored.name)
+@pytest.fixture(scope="module", params=[*WORLDS, NOISY], ids=lambda stored: stored.name)
 def case(request):
     """A stored model, one episode of recordings, and two windows of its standardised states."""
     stored, model = request.param, request.param.load()
@@ -41,9 +42,9 @@ def close(one, other):
 
 
 def test_every_implementation_is_covered():
-    systems = [stored.load().fitted.system(hidden=True) for stored in WORLDS]
-    for role in "observation", "dynamics", "estimator":
-        assert len({type(getattr(own, role)) for own in systems}) == 3
+    systems = [stored.load().fitted.system(hidden=True) for stored in (*WORLDS, NOISY)]
+    for role, count in ("observation", 3), ("dynamics", 4), ("estimator", 4):
+        assert len({type(getattr(own, role)) for own in systems}) == count
 
 
 def test_an_observation_gives_the_states_of_its_layout_and_keeps_the_rest(case):
@@ -138,7 +139,7 @@ def test_a_flat_carry_holds_all_of_the_past(case):
 def test_an_estimator_gives_every_episode_and_row_its_causes(case):
     posterior, hidden = case.system.infer(case.episodes), case.system.hidden
     sizes = (len(hidden.parameters), len(hidden.context)) if hidden else (0, 0)
-    assert isinstance(case.system.estimator, FullyObserved) == (hidden is None)
+    assert isinstance(case.system.estimator, FullyObserved | Smoother) == (hidden is None)
     assert posterior.parameters.mean.shape == posterior.parameters.std.shape == (1, sizes[0])
     for context in posterior.context, posterior.filtered_context:
         assert context.mean.shape == (len(case.episodes.values), sizes[1])

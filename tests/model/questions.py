@@ -33,6 +33,8 @@ WORLDS = [
     Stored("format-4", BALLS, 10, ("parameter_0+=1",), 0.02),
     Stored("format-7", STORED / "data.csv", 20, ("u+=0.5",), 1e-6),
 ]
+# Sensor noise, a cycle, a dead time and an on/off state.
+NOISY = Stored("format-7-sensors", STORED / "noisy.csv", 20, ("u+=0.5",), 1e-6)
 
 
 def answers(model, stored):

@@ -7,9 +7,10 @@ import polars as pl
 import pytest
 
 import elsewise
+from tests.model.questions import NOISY, WORLDS
 from tests.systems import edges, effect, series, simulate
 
-pytestmark = pytest.mark.filterwarnings("ignore::elsewise.ElsewiseWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::elsewise.ElsewiseWarning")]
 CHAIN, ROWS = {("u", "a"), ("a", "b"), ("b", "c")}, np.arange(2000)
 
 
@@ -240,8 +241,6 @@ def test_a_log_without_sound_readings_is_refused_by_column_and_step():
 
 
 def test_a_model_of_hidden_causes_says_why_it_cannot_smooth():
-    from tests.model.questions import WORLDS
-
     with pytest.raises(elsewise.ElsewiseError, match="takes its readings for the states"):
         WORLDS[3].load().smooth(WORLDS[3].data)
 
@@ -260,3 +259,13 @@ def test_a_fit_streams_the_rows_that_it_does_not_keep(suffix, tmp_path, monkeypa
     model = quick_fit(path, controls="u")
     assert model.fitted.manifest.rows == 2000 and len(elsewise.read(path).values) == 20_000
     assert moved(model, data, "u+=1", "y", steps=2) == pytest.approx(1.045, abs=0.012)
+
+
+def test_a_stored_model_of_sensors_answers_as_it_did():
+    model, data = NOISY.load(), NOISY.data
+    found = [
+        model.forecast(data, 20, steps=12)["mean"][-2],
+        model.whatif(data, 20, steps=12, do=NOISY.do)["high"][-2],
+        model.smooth(data)["mean"][31],
+    ]
+    assert found == pytest.approx([-1.63733, 0.30114, 0.58857], abs=1e-4)

@@ -1,5 +1,7 @@
 """The command line. Each command calls the Python API and prints what it returns."""
 
+import atexit
+import gc
 import io
 import os
 import re
@@ -44,6 +46,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         with warnings.catch_warnings():
             warnings.simplefilter("always", ElsewiseWarning)
             warnings.showwarning = lambda message, *_, **__: tell("warning", message)
+            if arguments is None:
+                # Looking for cycles among imported objects would take much of a short fit.
+                gc.set_threshold(100_000)
+                atexit.register(gc.freeze)
             words = _with_bare_resample(sys.argv[1:] if arguments is None else arguments)
             _run(words)
         sys.stdout.flush()

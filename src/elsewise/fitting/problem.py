@@ -49,7 +49,8 @@ class Problem:
         if self.examined is None or not self.examined.searched:
             return [*latent, "mechanisms"]
         # Networks train only where the equations leave something to learn.
-        if not self.examined.incomplete or self.tests is None:
+        # Mechanisms know nothing of where a run began.
+        if not self.examined.incomplete or self.tests is None or self.examined.baseline.rest:
             return ["equations"]
         return ["mechanisms"] if self.examined.explosive else ["equations", "mechanisms"]
 

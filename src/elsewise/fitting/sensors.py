@@ -181,4 +181,6 @@ def _special(readings: Readings) -> bool:
 def _outdone(found: Identified, tests: EdgeTests) -> np.ndarray:
     """Mark the states that the regressions foresee clearly better than their equations do."""
     surprise = [found.surprise.get(state, 0) for state in range(len(tests.innovations))]
-    return surprise > _WORSE * tests.innovation_size
+    # A coarse sensor's equation is held to less than its readings show.
+    exact = found.vocabulary.floors[: len(surprise)] == 0
+    return exact & (surprise > _WORSE * tests.innovation_size)

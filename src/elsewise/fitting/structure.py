@@ -121,7 +121,8 @@ def _behind_sensors(
     elif tests and plain:
         graph, max_lag = examined.graph(tests, plain), tests.max_lag
         controls = controls if examined.searched else tests.controls
-        if not settings.graph_only and not examined.sensors.timed:
+        left = examined.incomplete or examined.searched
+        if left and not (settings.graph_only or examined.sensors.timed):
             found = suggest_hidden_causes(series, tests, episodes.bounds, graph)
             hints = describe_hints(found, episodes.layout.states)
     usable = replace(series, run_lengths=episodes.ages + 1) if examined.searched else series
