@@ -59,7 +59,7 @@ class Log:
     def filled(self) -> tuple[Float[np.ndarray, "row variable"], Float[np.ndarray, "row variable"]]:
         """Each cell's value as its own column suggests it, and the variance of that."""
         values, doubt = self.readings.copy(), np.zeros(self.readings.shape)
-        for column in np.flatnonzero(~self.seen.all(axis=0)):
+        for column in np.flatnonzero(~self.seen.all(axis=0)).tolist():
             gaps = np.flatnonzero(~self.seen[:, column])
             values[gaps, column], doubt[gaps, column] = self._bridged(column, gaps)
         return values, doubt

@@ -22,7 +22,7 @@ class Tableau:
         self.swept = quadratic.information / np.outer(self.scale, self.scale)
         self.swept[np.diag_indices(len(now))] += _COLLINEAR / 10
         self.values, self.chosen = quadratic.score / self.scale, np.zeros(len(now), bool)
-        for k in np.flatnonzero(chosen):
+        for k in np.flatnonzero(chosen).tolist():
             self.toggle(k)
         self.values += now * self.scale
 
