@@ -9,7 +9,7 @@ from elsewise import ElsewiseError
 from elsewise.cli import main
 from elsewise.core.assessment import Assessment
 from elsewise.training.checkpoint import Checkpoint
-from tests.scenes import brief_causes
+from tests.scenes import brief_causes, without_sensors
 from tests.systems import chain, drives, edges, effect
 
 pytestmark = pytest.mark.slow
@@ -69,6 +69,7 @@ def test_few_rows_are_not_learned_by_heart(quick_fit):
     assert np.abs(effect(answer, "b")).max() < 0.02
 
 
+@without_sensors()
 def test_worse_forecasts_leave_the_plain_mechanisms_to_answer(quick_fit):
     plain = quick_fit(SMALL.frame, controls="u")
     with brief_causes(100), mock.patch.object(Assessment, "error_beside", return_value=1.3):
