@@ -31,7 +31,7 @@ def test_stretches_are_evenly_spread_however_the_files_are_cut(tmp_path, lengths
     episodes = elsewise.read(tmp_path, keep="count")
     assert sorted(episodes.values[:, 0]) == [row for row in range(3000) if row % 300 < 100]
     assert episodes.run_lengths.max() == 100
-    assert any("Of 3,000 rows, 1,000 are used" in warning for warning in episodes.warnings)
+    assert any("Of about 3,000 rows, 1,000 are kept" in warning for warning in episodes.warnings)
     assert not any("pause" in warning for warning in episodes.warnings)
 
 

@@ -18,7 +18,7 @@ from unittest import mock
 import elsewise
 from elsewise.storage.codecs import encode
 from elsewise.storage.folder import read_model
-from tests.scenes import shortened
+from tests.scenes import shortened, without_sensors
 
 
 def fit(out):
@@ -57,7 +57,7 @@ if __name__ == "__main__":
     import_module("torch._dynamo")
     warnings.simplefilter("ignore")
     rng, kills, seen = random.Random(0), int(sys.argv[1]), {"fit": [], "save": []}
-    with shortened(0.1), mock.patch("elsewise.training.loop._SAVE_SECONDS", 0):
+    with shortened(0.1), without_sensors(), mock.patch("elsewise.training.loop._SAVE_SECONDS", 0):
         run(fit, "unbroken")
         checkpoint = Path("fitted/checkpoint.safetensors")
         while len(seen["fit"]) < kills // 3:

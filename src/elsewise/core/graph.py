@@ -1,6 +1,6 @@
 """What causes what. In every matrix the first axis is the cause and the second the effect."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
@@ -48,6 +48,14 @@ class Graph:
             for name in vars(self)
         }
         return Graph(**by_cause | {"correlated": self.correlated})
+
+    def with_pairs(self, pairs: Bool[np.ndarray, "variable state"], other: "Graph") -> "Graph":
+        """Take what `other` says of some pairs."""
+        names = vars(self).keys() - {"correlated", "used"}
+        return replace(
+            self,
+            **{name: np.where(pairs, getattr(other, name), getattr(self, name)) for name in names},
+        )
 
     def downstream(self, causes: Bool[np.ndarray, " variable"]) -> Bool[np.ndarray, " variable"]:
         """Return `causes` and all that used edges lead to from them."""

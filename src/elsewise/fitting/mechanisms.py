@@ -46,8 +46,12 @@ def fit(problem: Problem, trainer: Trainer) -> FamilyFit:
     )
     if problem.examined:
         system = replace(system, estimator=Smoother(problem.examined.sensors, trusting=True))
-        if problem.examined.misleading:
-            system = replace(system, graph=replace(problem.graph, used=graph.used))
+        if problem.examined.misleading and problem.tests:
+            # The search's graph stands, with what the networks have added to the regressions'.
+            added = graph.selected & ~problem.select(problem.tests).graph.selected
+            system = replace(
+                system, graph=replace(problem.graph.with_pairs(added, graph), used=graph.used)
+            )
     parts = tuple(dynamics.parts())
     return FamilyFit(
         "mechanisms", system, problem.max_lag, parts, search.horizon, best.on_free_runs

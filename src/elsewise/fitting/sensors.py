@@ -87,10 +87,7 @@ class Examination:
         timed = self.sensors.timed and found.correlated.sum() < 2 * _LINKS
         if not self.misleading or (linked and not (spoiled or timed)):
             return plain
-        fields = {
-            name: np.where(theirs, getattr(plain, name), own) for name, own in vars(found).items()
-        }
-        return Graph(**fields | {"correlated": found.correlated, "used": found.used})
+        return found.with_pairs(theirs, plain)
 
 
 def has_sensors(episodes: Episodes, settings: Settings, init: FittedWorld | None) -> bool:

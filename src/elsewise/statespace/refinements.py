@@ -19,7 +19,7 @@ from elsewise.statespace.vocabulary import Vocabulary
 
 # In standard errors: sensor noise that is kept, and a leak that tells a state from an integrator.
 _NOISY, _LEAKY = 2.5, 2.5
-_NEARLY_ALL = 0.98
+_NEARLY_ALL, _FORGETFUL = 0.98, 0.35
 # The deviance by which one direction of a same-step link must beat the other.
 _DIRECTED = 5.0
 
@@ -160,6 +160,12 @@ def simplify(search: Search) -> None:
     exact = np.array(
         [errors.get(Variance(True, k), np.inf) > 1 / _NOISY for k in range(len(model.states))]
     )
+    # A state that nothing moves and that forgets itself is no different from its sensor's noise.
+    for place, state in enumerate(model.states):
+        terms = {
+            own: size for own, size in model.weights.items() if own.effect == state and own.bases
+        }
+        exact[place] |= len(terms) == 1 and abs(terms[Regressor.line(state, state, 1)]) < _FORGETFUL
     # Where only the sum of the two variances is known, it must stay.
     process = model.process.copy()
     process[: len(exact)] += exact * model.sensor
