@@ -9,6 +9,7 @@ from scipy import stats
 from elsewise.statespace.information import expand, moved
 from elsewise.statespace.log import Log
 from elsewise.statespace.model import StateSpace
+from elsewise.statespace.newton import maximise
 from elsewise.statespace.sampling import searched_rows
 from elsewise.statespace.smoother import Signals, Smoothing
 from elsewise.statespace.terms import Regressor
@@ -90,3 +91,12 @@ def test_a_search_of_a_long_log_reads_where_a_quiet_variable_moves():
     values[:, 0], values[123_456:123_500, 1] = np.random.default_rng(0).normal(size=200_000), 1
     rows = searched_rows(values, np.arange(200_000), 1)
     assert len(rows) < 12_000 and 123_456 in rows and np.ptp(rows) > 150_000
+
+
+def test_a_sensor_that_is_held_exact_does_not_stop_the_weights_from_moving():
+    readings = np.random.default_rng(0).standard_normal((4000, 3))
+    white = StateSpace(
+        3, (0,), (), {line(0, 0, 1): -0.15}, {}, np.ones(1), np.ones(1), np.zeros(0), 1, ceiling=0
+    )
+    found = maximise(smoothed(readings, white.with_variances(white.process, white.sensor)))
+    assert abs(found.model.weights[line(0, 0, 1)]) < 0.04

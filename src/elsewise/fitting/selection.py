@@ -72,7 +72,11 @@ def _best(plain: Sequence[FamilyFit], problem: Problem) -> FamilyFit | None:
         )
     far = np.exp(np.log((other + _ROUNDING) / (one + _ROUNDING)).mean())
     ratio = np.sqrt(far * mechanisms.held_out.error_beside(equations.held_out))
-    return mechanisms if ratio < (_CLEARLY if problem.examined.misleading else 1) else equations
+    return (
+        mechanisms
+        if ratio < (_CLEARLY if problem.examined.misleading else _TOLERATED)
+        else equations
+    )
 
 
 def _summary(fit: FamilyFit, cut_short: bool) -> DynamicsSummary | None:

@@ -80,8 +80,9 @@ def newton_step(model: StateSpace, quadratic: Quadratic) -> tuple[dict[Hashable,
         beyond = np.maximum(low - step, step - high).clip(0) * free * information.diagonal() ** 0.5
         if not (beyond > 0).any():
             break
-        # One that is pushed out by others may come back once they are held.
-        worst = beyond >= 0.3 * beyond.max()
+        # One that is pushed out by others may come back once they are held: first those at a bound.
+        worst = (beyond > 0) & (step.clip(low, high) == 0)
+        worst = worst if worst.any() else beyond >= 0.3 * beyond.max()
         step[worst] = step.clip(low, high)[worst]
         free &= ~worst
     gain = 2 * score @ step - step @ information @ step
