@@ -32,9 +32,9 @@ from elsewise.recordings.opening import (
 from elsewise.recordings.table import Finder, Table, check_size, distinct_labels, natural_order
 from elsewise.recordings.workbook import workbook_tables
 
-_TEXT = (".csv", ".tsv", ".txt")
+TEXT = (".csv", ".tsv", ".txt")
 # Wherever these are found, they are tables.
-SUFFIXES = (*_TEXT, ".xlsx", ".parquet", ".npz")
+SUFFIXES = (*TEXT, ".xlsx", ".parquet", ".npz")
 # These often hold something else, so in a folder they count only if nothing else does.
 RARE_SUFFIXES = (".dat", ".lvm", ".tab", ".mat", ".npy", ".zip")
 _PACKERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
@@ -199,7 +199,7 @@ def _count_members(
     archive: zipfile.ZipFile, names: Sequence[str], path: Path, opening: Opening
 ) -> None:
     """Refuse too many cells of text before any is written to the disk."""
-    texts = [name for name in names if PurePosixPath(name).suffix.lower() in _TEXT]
+    texts = [name for name in names if PurePosixPath(name).suffix.lower() in TEXT]
     if sum(archive.getinfo(name).file_size for name in texts) < MAX_CELLS:
         return
     cells = 0

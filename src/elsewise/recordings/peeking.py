@@ -8,7 +8,7 @@ from elsewise.core.errors import ElsewiseError, PastLimit
 from elsewise.core.limits import MAX_VARIABLES
 from elsewise.core.options import Names
 from elsewise.recordings.arrays import largest_width
-from elsewise.recordings.files import file_tables
+from elsewise.recordings.files import TEXT, file_tables
 from elsewise.recordings.opening import Opening
 from elsewise.recordings.robots.demonstrations import is_hdf5, observed_width
 from elsewise.recordings.roles import check_count, claim_columns, mentioned, refuse_by_first_rows
@@ -31,7 +31,7 @@ def refuse_early(paths: Sequence[Path], opening: Opening, options: Mapping[str, 
 
 def _peek(path: Path, opening: Opening, options: Mapping[str, Names]) -> None:
     suffix = path.suffix.lower()
-    if suffix in (".csv", ".tsv", ".txt", ".parquet"):
+    if suffix in (*TEXT, ".parquet"):
         stack = Stack(file_tables(path, [], opening=replace(opening, peek=True)))
         refuse_by_first_rows(stack, claim_columns(stack, options))
     elif mentioned(*map(options.get, _NOT_VARIABLES)):

@@ -11,7 +11,7 @@ import polars as pl
 
 from elsewise.core.errors import ElsewiseError, unreadable
 from elsewise.core.limits import MAX_CELLS, MAX_FILE_BYTES
-from elsewise.recordings.files import file_tables, unpacking
+from elsewise.recordings.files import TEXT, file_tables, unpacking
 from elsewise.recordings.frames import frame_table
 from elsewise.recordings.opening import Opening, reading, scan, shape_of
 from elsewise.recordings.table import Stack, Table, check_size
@@ -22,7 +22,6 @@ _MOST_ROWS, _MOST_CELLS, _STRETCH = 500_000, 50_000_000, 1000
 _CELLS_AT_ONCE, _BATCH_CELLS = 20_000_000, 2_000_000
 # A fit streams this many rows even within the limits. Shorter text is never streamed.
 LONG = 4_000_000
-_TEXT = (".csv", ".tsv", ".txt")
 
 
 def sampled_tables(
@@ -36,7 +35,7 @@ def sampled_tables(
         {path.suffix.lower() for path in paths},
         [p.stat().st_size for p in paths if p.is_file()],
     )
-    text = bool(kinds) and kinds <= {*_TEXT} and sum(sizes) > 4 * LONG
+    text = bool(kinds) and kinds <= {*TEXT} and sum(sizes) > 4 * LONG
     if not (text or kinds == {".parquet"}) or len(sizes) < len(paths) or not all(sizes):
         return []
     lengths = [_length(path) for path in paths]
@@ -67,7 +66,7 @@ def batches(paths: Sequence[Path], encoding: str | None) -> Iterator[Path | pl.D
     for path in paths:
         top, header = _top(path, Opening(encoding=encoding))
         size = max(_STRETCH, _BATCH_CELLS // top.width)
-        if path.suffix.lower() not in _TEXT:
+        if path.suffix.lower() not in TEXT:
             with reading(path, "Parquet"):
                 for first in range(0, _length(path), size):
                     yield scan(path).slice(first, size).collect(engine="streaming")
@@ -89,7 +88,7 @@ def _lines(path: Path) -> Iterator[bytes]:
 
 def _length(path: Path) -> int:
     """Text in two bytes to a letter counts as empty, since it cannot be cut at any line's end."""
-    if path.suffix.lower() not in _TEXT:
+    if path.suffix.lower() not in TEXT:
         with reading(path, "Parquet"):
             return shape_of(scan(path))[0]
     if b"\0" in next(_lines(path), b"\0"):
@@ -100,7 +99,7 @@ def _length(path: Path) -> int:
 
 def _top(path: Path, opening: Opening) -> tuple[pl.DataFrame, list[bytes]]:
     """Return the first rows, and of text the lines above them."""
-    if path.suffix.lower() not in _TEXT:
+    if path.suffix.lower() not in TEXT:
         with reading(path, "Parquet"):
             check_size(str(path), 0, len(scan(path).collect_schema()))
             return scan(path).head(_STRETCH).collect(), []

@@ -127,9 +127,7 @@ class Baseline:
 
 def clock_baseline(model: StateSpace, log: Log, n_states: int) -> Baseline:
     """Regress the readings on a model's functions of the clock, beside the controls' echoes."""
-    timed = {
-        own.bases: None for own in model.weights if own.bases and own.bases[0].signal == model.clock
-    }
+    timed = model.clock_terms
     waves = np.array(
         [reduce(mul, (shaped(b.shape, log.clock, b.a, b.b) for b in own)) for own in timed]
     )

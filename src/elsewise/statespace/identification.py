@@ -237,10 +237,7 @@ def _with_prompt_switches(
 def _switch(state: int, found: Identified, evidence: Evidence) -> Switch:
     model, prices = found.model, Prices(found.vocabulary, found.model)
     search = SwitchSearch(state, found.signals, found.vocabulary, model.warmup)
-    timed = {
-        own.bases: None for own in model.weights if own.bases and own.bases[0].signal == model.clock
-    }
-    switch, worth = search.search(prices, list(timed))
+    switch, worth = search.search(prices, model.clock_terms)
     ranked = sorted(worth, key=lambda own: worth[own] - prices.of(own))
     evidence.absent(
         {edge: (worth[own], own.bases[0].lag) for own in ranked for edge in model.edges(own)}

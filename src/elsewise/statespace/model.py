@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from elsewise.statespace.terms import Regressor
+from elsewise.statespace.terms import Basis, Regressor
 
 # One variance is kept within these factors of another, so that the precision can be factorised.
 _LEAST_SENSOR, _LEAST_PROCESS, _LEAST_DRIVE, _LEAST = 1e-6, 1e-8, 1e-10, 1e-14
@@ -76,6 +76,12 @@ class StateSpace:
     @property
     def drives(self) -> range:
         return range(self.clock + 1, self.clock + 1 + len(self.owners))
+
+    @property
+    def clock_terms(self) -> list[tuple[Basis, ...]]:
+        """The functions of the clock that any equation has, each once."""
+        terms = (own.bases for own in self.weights if own.bases)
+        return list(dict.fromkeys(own for own in terms if own[0].signal == self.clock))
 
     @property
     def timed(self) -> bool:
