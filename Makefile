@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+# Bytecode is written as it is needed: compiling all of it is half of an installation's time.
+unexport PYTHONDONTWRITEBYTECODE
+INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable
 
 # torch 2.6 from PyPI brings gigabytes of CUDA. To test it too: make floors TORCH=torch==2.6.0
 TORCH ?= $(shell grep ^torch constraints.txt)

@@ -12,7 +12,7 @@ from elsewise.core.errors import ElsewiseError
 from elsewise.sim.worlds import Fall, Greenhouse, to_frame
 from elsewise.sim.worlds.camera import camera, import_mujoco
 from tests.billiards import brief_keypoints, film_experiments
-from tests.scenes import brief_causes, brief_training, film_puck
+from tests.scenes import brief_causes, brief_search, brief_training, film_puck
 from tests.systems import chain, drives
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -48,6 +48,7 @@ def _closed_form_only():
     with (
         mock.patch("elsewise.dynamics.mechanisms.fitting.MechanismFit.learn"),
         mock.patch("elsewise.fitting.mechanisms.screen_edges", lambda evidence, *_: evidence),
+        brief_search(),
     ):
         yield
 

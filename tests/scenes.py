@@ -16,6 +16,8 @@ def brief_training(steps=320):
     with (
         mock.patch("elsewise.observation.learned.fitting.MOST_STEPS", steps),
         mock.patch("elsewise.observation.learned.decoder.STEPS", steps),
+        mock.patch("elsewise.observation.learned.unmixing._STEPS", min(steps, 100)),
+        mock.patch("elsewise.training.loop._VALIDATIONS", 5),
     ):
         yield
 
@@ -34,12 +36,24 @@ def shortened(share):
     with (
         mock.patch.object(Trainer, "train", briefly),
         mock.patch("elsewise.training.loop._VALIDATIONS", 5),
+        brief_search(),
     ):
         yield
 
 
+def brief_search():
+    """The search behind the sensors gets enough work for a linear model."""
+    return mock.patch("elsewise.statespace.search._BUDGET", 2e8)
+
+
+@contextmanager
 def brief_causes(steps=200):
-    return mock.patch("elsewise.inference.variational.fitting.STEPS", (steps, steps))
+    with (
+        mock.patch("elsewise.inference.variational.fitting.STEPS", (steps, steps)),
+        mock.patch("elsewise.inference.variational.axes._STARTS", 2),
+        mock.patch("elsewise.training.loop._VALIDATIONS", 5),
+    ):
+        yield
 
 
 def disc(x, y, size=(40, 48), radius=3.5):

@@ -6,12 +6,14 @@ import subprocess
 import sys
 import zipfile
 import zlib
+from unittest import mock
 
 import numpy as np
 import polars as pl
 import pytest
 import xlsxwriter
 
+import elsewise
 from tests.model.copies import STORED
 
 pytestmark = pytest.mark.slow
@@ -155,3 +157,13 @@ def test_flags_are_refused_before_anything_heavy_is_loaded(tmp_path):
     assert [line for line, words in lines if words not in line] == []
     mebibytes, *heavy = done.stdout.split()
     assert int(mebibytes) < 350 and not heavy and not (tmp_path / "m").exists()
+
+
+def test_a_tightly_packed_wide_table_is_refused_by_its_first_rows(tmp_path):
+    block = np.random.default_rng(0).normal(size=(40, 1100)).round(1)
+    pl.DataFrame(np.tile(block, (30, 1))).write_parquet(path := tmp_path / "log.parquet")
+    with (
+        mock.patch("elsewise.recordings.reading.load_sources", side_effect=AssertionError),
+        pytest.raises(elsewise.ElsewiseError, match="limit is 1,000"),
+    ):
+        elsewise.read(path)

@@ -66,6 +66,12 @@ def test_every_trouble_at_once(name, tmp_path, monkeypatch, capsys, closed_form_
 
     command(f"inspect {name} --controls u,v,idle")
     assert "5 episodes, 602 rows" in capsys.readouterr().out
+    if name != "log.csv":
+        WRITERS["log.csv"](log, tmp_path / "log.csv")
+        own, usual = (elsewise.read(path, controls="u,v,idle") for path in (name, "log.csv"))
+        np.testing.assert_allclose(own.values, usual.values)
+        assert own.layout.variables == usual.layout.variables and own.ids == usual.ids
+        return
     command(f"fit {name} --controls u,v,idle --out model")
     said = capsys.readouterr().err.lower()
     assert [words for words in TROUBLES if words.lower() not in said] == []

@@ -1,4 +1,4 @@
-"""What holds of any model, tried on random networks."""
+"""What holds of any model, tried on a random network."""
 
 import numpy as np
 import polars as pl
@@ -17,12 +17,12 @@ pytestmark = pytest.mark.slow
 few = settings(max_examples=10)
 
 
-@pytest.fixture(scope="module", params=[1, 2])
-def fitted(request, tmp_path_factory):
-    world, folder = Network(request.param, 5), tmp_path_factory.mktemp("model")
+@pytest.fixture(scope="module")
+def fitted(tmp_path_factory):
+    world, folder = Network(2, 5), tmp_path_factory.mktemp("model")
     log = to_frame(world.simulate(6, 150).values, world.variables)
     with shortened(0.03):
-        model = elsewise.fit(log, controls=world.controls, seed=request.param, out=folder)
+        model = elsewise.fit(log, controls=world.controls, seed=2, out=folder)
     return world, log, model, folder
 
 

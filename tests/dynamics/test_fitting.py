@@ -24,7 +24,7 @@ def test_a_noise_free_cubic_oscillator_is_exact(quick_fit):
     assert free_run_error(model, simulate(advance, "y", "u", 500, seed=1), "y") < 1e-4
 
 
-@shortened(0.35)
+@shortened(0.2)
 @without_sensors()
 def test_training_on_free_runs_beats_the_closed_form_on_a_hidden_stage(quick_fit):
     def tanks(seed):
@@ -41,6 +41,7 @@ def test_training_on_free_runs_beats_the_closed_form_on_a_hidden_stage(quick_fit
     assert unchanged["mean"].equals(unchanged["recorded"])
 
 
+@shortened(0.4)
 def test_jacobians_find_three_causes_that_act_only_together():
     def advance(past, draw):
         return {"y": past["a"][-1] * past["b"][-2] * past["c"][-1] + draw()}

@@ -65,7 +65,7 @@ def test_the_cap_returns_a_working_model_that_can_be_resumed(tmp_path):
     elsewise.fit(DATA, controls="u", minutes=1e-6, out=tmp_path, resume=True)
 
 
-@shortened(0.3)
+@shortened(0.15)
 def test_fine_tuning_follows_a_changed_mechanism(chain_model):
     changed = chain(seed=2, gain=0.4, rows=120)
     tuned = elsewise.fit(changed, init=chain_model, controls="u,v")

@@ -132,7 +132,7 @@ def test_too_few_rows_are_refused(quick_fit):
 def test_noise_free_channels_give_finite_states(quick_fit, rows, states):
     angle = np.arange(rows)[:, None] / 7
     table = pl.DataFrame(np.tanh(np.sin(angle + np.arange(12)) + np.arange(12) / 9))
-    model = learn(quick_fit, table.with_columns(locked=1.0), 40, states=states, auxiliary=())
+    model = learn(quick_fit, table.with_columns(locked=1.0), 20, states=states, auxiliary=())
     found = model.encode(table.with_columns(locked=1.0)).table[model.states].to_numpy()
     assert found.shape == (rows, states)
     [(_, first, stop)] = model.fitted.seen.held

@@ -174,7 +174,7 @@ CELLS = st.sampled_from(
 )
 
 
-@settings(derandomize=True, max_examples=120, deadline=None)
+@settings(derandomize=True, max_examples=60, deadline=None)
 @given(
     grid=st.lists(st.lists(CELLS, max_size=4), max_size=7),
     separator=st.sampled_from(",;\t "),

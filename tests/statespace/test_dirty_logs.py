@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 import numpy as np
 import polars as pl
 import pytest
+from scipy import signal
 
 import elsewise
 from tests.model.questions import NOISY, WORLDS
@@ -269,3 +270,35 @@ def test_a_stored_model_of_sensors_answers_as_it_did():
         model.smooth(data)["mean"][31],
     ]
     assert found == pytest.approx([-1.63733, 0.30114, 0.58857], abs=1e-4)
+
+
+def test_a_slow_state_keeps_its_place_between_its_cause_and_its_effect():
+    log = TRUTH.copy()
+    log[:, :4] += 0.1 * SPREAD * np.random.default_rng(2).standard_normal((len(log), 4))
+    log[ROWS % 10 > 0, 0] = np.nan
+    assert edges(elsewise.fit(frame(log), controls="u", graph_only=True)).keys() == CHAIN
+
+
+def test_a_cycle_in_the_readings_does_not_bend_a_curve():
+    def advance(past, draw):
+        drive = past["u"][-1] * (1 + 0.5 * past["a"][-1])
+        return {"a": 0.8 * past["a"][-1] + 3 * draw(), "y": 0.6 * past["y"][-1] + drive + draw()}
+
+    clean = simulate(advance, "ay", "u", 1200, noise=0.1)
+    data = clean.with_columns(pl.col("a", "y") + 2 * np.sin(ROWS[:1200] / 15) + ROWS[:1200] / 500)
+    answer = elsewise.fit(data, controls="u").whatif(data, 600, steps=40, do="u+=1")
+    true = signal.lfilter([0, 1], [1, -0.6], 1 + 0.5 * clean["a"][600:640].to_numpy())
+    np.testing.assert_allclose(effect(answer, "y"), true, atol=0.15)
+
+
+def test_a_band_allows_for_curves_that_the_data_leave_open(quick_fit):
+    def advance(past, draw):
+        return {"y": 0.7 * past["y"][-1] + np.arcsinh(2 * past["u"][-1]) + draw()}
+
+    clean = simulate(advance, "y", "u", 1000, noise=0.1)
+    data = clean.with_columns(pl.col("y") + np.random.default_rng(0).normal(0, 0.1, 1000))
+    table = quick_fit(data, controls="u").whatif(data, 100, steps=800, do="u+=1").table
+    u = clean["u"][100:900].to_numpy()
+    true = signal.lfilter([0, 1], [1, -0.7], np.arcsinh(2 * u + 2) - np.arcsinh(2 * u))
+    true += table["recorded"].to_numpy()
+    assert np.mean((table["low"].to_numpy() <= true) & (true <= table["high"].to_numpy())) > 0.75

@@ -53,11 +53,19 @@ def save_figure(draw: Callable[[], Figure], path: PathLike) -> None:
         draft.write_bytes(render(draw, Path(path).suffix.lower()[1:]))
 
 
-def panels(count: int) -> tuple[Figure, list[Axes]]:
-    """Return a figure with `count` panels in a grid."""
+def panels(count: int, labelled: bool = True) -> tuple[Figure, list[Axes]]:
+    """Return a figure with `count` panels in a grid.
+
+    Unless their axes are `labelled`, margins are fixed: measuring them doubles the time to draw.
+    """
     columns = 1 if count == 1 else 2 if count in (2, 4) else 3
     rows = -(-count // columns)
-    figure = Figure(figsize=(10, 0.8 + rows * (2.6 if columns < 3 else 1.9)))
+    height = 0.8 + rows * (2.6 if columns < 3 else 1.9)
+    with matplotlib.rc_context({"figure.constrained_layout.use": labelled}):
+        figure = Figure(figsize=(10, height))
+    if not labelled:
+        left, top, bottom = 0.075, 1 - 0.7 / height, 0.6 / height
+        figure.subplots_adjust(left, bottom, 0.98, top, 0.09 * columns, 0.2 + 0.08 * columns)
     return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
 
 

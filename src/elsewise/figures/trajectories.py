@@ -31,7 +31,7 @@ def draw_answer(table: pl.DataFrame) -> Figure:
     is_whatif, total = "recorded" in table.columns, len(by_state)
     if is_whatif and total > MOST_PANELS:
         by_state.sort(key=lambda rows: -_movement(rows))
-    figure, grid = panels(min(total, MOST_PANELS))
+    figure, grid = panels(min(total, MOST_PANELS), labelled=False)
     for axes, rows in zip(grid, by_state, strict=False):
         if is_whatif:
             axes.plot(rows["step"], rows["recorded"], color=INK, linewidth=1.1, label="recorded")
@@ -45,7 +45,7 @@ def draw_smoothed(table: pl.DataFrame) -> Figure:
     """Draw the first episode. A rejected reading far off the scale is shown at its edge."""
     table, title = first_episode(table)
     by_state = table.partition_by("variable")
-    figure, grid = panels(min(len(by_state), MOST_PANELS))
+    figure, grid = panels(min(len(by_state), MOST_PANELS), labelled=False)
     for axes, rows in zip(grid, by_state, strict=False):
         sound, bad = rows.filter(~pl.col("rejected")), rows.filter("rejected")
         dots = {"color": MUTED, "markersize": 2, "rasterized": True}
@@ -65,7 +65,7 @@ def draw_held_out(
     names = forecasts[0]["variable"].unique(maintain_order=True)
     first, last = forecasts[0]["step"][0], forecasts[-1]["step"][-1]
     steps = np.arange(max(0, first - 10), last + 1)
-    figure, grid = panels(min(len(names), MOST_PANELS))
+    figure, grid = panels(min(len(names), MOST_PANELS), labelled=False)
     # Of many states, those that stand still in this stretch come last.
     still = np.nanmax(recorded[steps], axis=0) == np.nanmin(recorded[steps], axis=0)
     shown = np.sort(np.argsort(still, kind="stable")[:MOST_PANELS])

@@ -56,7 +56,8 @@ def _blind(examined: Examination, training: np.ndarray, seed: int) -> Equations:
     spikes = faults == Fault.SPIKE
     log = as_log(examined.raw.take(rows), (faults > 0) & ~spikes, sensors.scaling, sensors.habits)
     blind = tuned(sensors.model, found.switches, found.vocabulary, log, spikes, sensors.tolerance)
-    return Equations(replace(sensors, model=blind.model), variants_of(blind.model, blind, 1, seed))
+    terms = variants_of(blind.model, blind, 1, seed, doubting=False)
+    return Equations(replace(sensors, model=blind.model), terms)
 
 
 def _on_all_rows(examined: Examination) -> tuple[Sensors, float]:

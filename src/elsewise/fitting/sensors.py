@@ -83,9 +83,10 @@ class Examination:
         # Where most edges act within the step, the regressions read them better.
         prompt = (plain.selected & (plain.lag == 0))[: len(theirs)]
         model, linked = self.identified.model, (prompt | prompt.T).sum() >= 2 * _LINKS
-        spoiled = _gappy(self.readings) or 2 * model.noisy.sum() > len(model.states)
-        timed = self.sensors.timed and found.correlated.sum() < 2 * _LINKS
-        if not self.misleading or (linked and not (spoiled or timed)):
+        # Noisy sensors and the clock fake such edges, which a model that has both is then without.
+        suspect = self.sensors.timed or 2 * model.noisy.sum() > len(model.states)
+        faked = _gappy(self.readings) or (suspect and found.correlated.sum() < 2 * _LINKS)
+        if not self.misleading or (linked and not faked):
             return plain
         return found.with_pairs(theirs, plain)
 
@@ -156,8 +157,9 @@ def _search(
     sound = scaling.standardise(np.where(readings.faults > 0, np.nan, episodes.variables))
     found, baseline = under(Baseline(Rest.of(scaling, sound, episodes.bounds)))
     # Linear equations carry what adds to a reading just as well themselves.
-    if found.model.timed and not (found.linear or (found.spent and len(found.model.states) > _FEW)):
-        added = clock_baseline(found.model, readings.vocabulary.log, scaling.n_states)
+    linear, crowded = not (found.curved or found.switches), len(found.model.states) > _FEW
+    if found.optimum and found.model.timed and not (linear or (found.spent and crowded)):
+        added = clock_baseline(found.optimum.smoothing)
         price = np.log(len(readings.rows)) * len(added.weights)
         if added and (other := under(added))[0].cost + price < found.cost:
             return other

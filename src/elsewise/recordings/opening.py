@@ -82,9 +82,13 @@ def scan(path: Path) -> pl.LazyFrame:
     return opener(path.absolute(), glob=False, hive_partitioning=False)
 
 
+def count_rows(frame: pl.LazyFrame) -> int:
+    return frame.select(pl.len()).collect().item()
+
+
 def shape_of(frame: pl.LazyFrame) -> tuple[int, int]:
     """Count the rows, and the values in the first, without loading the others."""
-    rows = frame.select(pl.len()).collect().item()
+    rows = count_rows(frame)
     return rows, sum(map(np.size, frame.head(1).collect().row(0))) if rows else 0
 
 

@@ -9,7 +9,7 @@ from elsewise.core.limits import MAX_VARIABLES
 from elsewise.core.options import Names
 from elsewise.recordings.arrays import largest_width
 from elsewise.recordings.files import TEXT, file_tables
-from elsewise.recordings.opening import Opening
+from elsewise.recordings.opening import Opening, count_rows, reading, scan
 from elsewise.recordings.robots.demonstrations import is_hdf5, observed_width
 from elsewise.recordings.roles import check_count, claim_columns, mentioned, refuse_by_first_rows
 from elsewise.recordings.table import Stack
@@ -19,14 +19,24 @@ _NOT_VARIABLES = ("`ignore`", "`auxiliary`")
 
 
 def refuse_early(paths: Sequence[Path], opening: Opening, options: Mapping[str, Names]) -> None:
-    for path in [own for own in paths if own.is_file() and own.stat().st_size > _LARGE_BYTES][:1]:
-        try:
+    try:
+        if path := next(filter(_is_large, paths), None):
             _peek(path, opening, options)
-        except PastLimit:
-            raise
-        except ElsewiseError:
-            # Only the whole file can show whether this is a mistake.
-            return
+    except PastLimit:
+        raise
+    except ElsewiseError:
+        # Only the whole file can show whether this is a mistake.
+        return
+
+
+def _is_large(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    if path.suffix.lower() == ".parquet":
+        # It is packed, so its size says little.
+        with reading(path, "Parquet"):
+            return len(scan(path).collect_schema()) * count_rows(scan(path)) > _LARGE_BYTES // 8
+    return path.stat().st_size > _LARGE_BYTES
 
 
 def _peek(path: Path, opening: Opening, options: Mapping[str, Names]) -> None:

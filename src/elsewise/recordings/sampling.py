@@ -13,7 +13,7 @@ from elsewise.core.errors import ElsewiseError, unreadable
 from elsewise.core.limits import MAX_CELLS, MAX_FILE_BYTES
 from elsewise.recordings.files import TEXT, file_tables, unpacking
 from elsewise.recordings.frames import frame_table
-from elsewise.recordings.opening import Opening, reading, scan, shape_of
+from elsewise.recordings.opening import Opening, count_rows, reading, scan
 from elsewise.recordings.table import Stack, Table, check_size
 from elsewise.recordings.timeline import Rows
 
@@ -90,7 +90,7 @@ def _length(path: Path) -> int:
     """Text in two bytes to a letter counts as empty, since it cannot be cut at any line's end."""
     if path.suffix.lower() not in TEXT:
         with reading(path, "Parquet"):
-            return shape_of(scan(path))[0]
+            return count_rows(scan(path))
     if b"\0" in next(_lines(path), b"\0"):
         return 0
     with path.open("rb") as file:

@@ -14,8 +14,7 @@ from jaxtyping import Float, Int
 
 from elsewise.core.channels import Scaling
 from elsewise.statespace.filters import leaky_sums
-from elsewise.statespace.log import Log
-from elsewise.statespace.model import StateSpace
+from elsewise.statespace.smoother import Smoothing
 from elsewise.statespace.terms import Regressor, shaped
 
 _FIRST_ROWS, _LEAST_RUNS, _LEAST_LENGTH = 3, 3, 30
@@ -25,7 +24,8 @@ _ALIKE, _BLUR = 0.6, 0.03
 _USUAL = 6.0
 # The share of a state's variance that echoes may miss.
 _MISSED, _MOST_ROWS = 0.08, 100_000
-_MEMORIES, _PLAIN_SHARE = (0.3, 0.7, 0.9, 0.97), 0.15
+# The share of some reading's variance that the clock must make, and a term's gain in deviance.
+_PLAIN_SHARE, _NEEDED, _LARGEST = 0.15, 5.0, 10.0
 
 
 class Rest(NamedTuple):
@@ -125,28 +125,35 @@ class Baseline:
         return found
 
 
-def clock_baseline(model: StateSpace, log: Log, n_states: int) -> Baseline:
-    """Regress the readings on a model's functions of the clock, beside the controls' echoes."""
-    timed = model.clock_terms
-    waves = np.array(
-        [reduce(mul, (shaped(b.shape, log.clock, b.a, b.b) for b in own)) for own in timed]
-    )
-    echoes = [
-        leaky_sums(log.filled[0].T[n_states:], keep, log.age)
-        for keep in _MEMORIES * (model.clock > n_states)
-    ]
-    columns, weights, largest = (
-        np.vstack([waves, *echoes, np.ones(len(log))]).T,
-        dict[Regressor, float](),
-        0.0,
-    )
-    for state in model.states:
-        seen = log.seen[:, state]
-        found = np.linalg.lstsq(columns[seen], log.readings[seen, state], rcond=None)[0][
-            : len(waves)
-        ]
-        weights |= {
-            Regressor(state, bases): size for bases, size in zip(timed, found.tolist(), strict=True)
-        }
-        largest = max(largest, np.var(found @ waves))
-    return Baseline(weights=weights if largest > _PLAIN_SHARE else {})
+def clock_baseline(smoothing: Smoothing) -> Baseline:
+    """Move a model's functions of the clock out of its equations, and add them to the readings.
+
+    Their weights are by generalised least squares, with the states' own motion as the noise.
+    """
+    model, log = smoothing.model, smoothing.log
+    timed, n = [(), *model.clock_terms], len(model.states)
+    waves = np.array([smoothing.around.evaluate(Regressor(0, bases)).value for bases in timed]).T
+    plain = smoothing.under(model.without({own for own in model.weights if own.bases in timed[1:]}))
+    pulls = np.zeros((len(log), plain.size, n, len(timed)))
+    pulls[:, np.arange(n), np.arange(n)] = plain.sensed[:, :n, None] * waves[:, None]
+    left = pulls - plain.sensed[..., None, None] * plain.solve(
+        pulls.reshape(len(log), plain.size, -1)
+    ).reshape(pulls.shape)
+    information = np.einsum("rw,rstv->swtv", waves, left[:, :n]).reshape(n * len(timed), -1)
+    score = ((plain.misread * plain.sensed**0.5)[:, :n].T @ waves).ravel()
+    # An integrator leaves its level open, so the weights are held to the size of the readings.
+    information = (information + information.T) / 2 + np.eye(len(score)) / _LARGEST**2
+    terms = [Regressor(state, bases) for state in model.states for bases in timed]
+    kept = np.arange(len(terms))
+    while True:
+        covariance = np.linalg.inv(information[np.ix_(kept, kept)])
+        found = covariance @ score[kept]
+        gains = np.where(kept % len(timed), found**2 / covariance.diagonal(), np.inf)
+        if gains.min() > _NEEDED:
+            break
+        kept = np.delete(kept, gains.argmin())
+    sizes = np.zeros((n, len(timed)))
+    sizes.flat[kept] = found
+    if np.var(waves @ sizes.T, axis=0).max() < _PLAIN_SHARE:
+        return Baseline()
+    return Baseline(weights={terms[k]: float(sizes.flat[k]) for k in kept if terms[k].bases})

@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float, Int
 from numpy.lib.stride_tricks import sliding_window_view
 
 from elsewise.graph.evidence import winsorise
-from elsewise.statespace.repeats import Runs, Suspects, is_held, on_time, repeat_share
+from elsewise.statespace.repeats import Runs, Suspects, blips, is_held, on_time, repeat_share
 
 Values = Float[np.ndarray, "row variable"]
 Faults = Int[np.ndarray, "row variable"]
@@ -68,8 +68,7 @@ class Habits:
         )
         own.discrete[:] = [_is_discrete(series) for series in values.T]
         values = np.where(_blank_rows(values, age, own.discrete)[:, None], np.nan, values)
-        latest = np.where(np.isfinite(values), np.arange(len(values))[:, None], 0)
-        latest = np.nan_to_num(np.take_along_axis(values, np.maximum.accumulate(latest), axis=0))
+        latest, rows = _latest(values), np.arange(len(values))
         for column, series in enumerate(values.T):
             runs = Runs.of(series, age)
             if own.discrete[column] or len(runs.steps) < 10:
@@ -78,6 +77,7 @@ class Habits:
                 continue
             if column < n_states and is_held(runs, latest, column):
                 own.held[column] = True
+                runs = Runs.of(np.where(np.isin(rows, blips(runs)), np.nan, series), age)
                 runs = Runs(runs.rows[runs.first], runs.values[runs.first], runs.opens[runs.first])
             own._measure(column, runs)
             own._find_rests(
@@ -138,6 +138,8 @@ class Habits:
             if not len(runs.rows):
                 continue
             if self.held[column]:
+                marks[blips(runs)] = Fault.SPIKE
+                runs = Runs.of(np.where(marks > 0, np.nan, values[:, column]), age)
                 marks[runs.cells(runs.lengths > 0, but_first=on_time(runs))] = Fault.HELD
             else:
                 suspects, kinds = self.suspects(column, runs), np.zeros(len(runs.first), int)
@@ -206,13 +208,21 @@ def _blank_rows(values: Values, age: np.ndarray, discrete: np.ndarray) -> Bool[n
     blank = (zero.sum(axis=1) >= 2) & (zero.sum(axis=1) >= 0.7 * np.isfinite(measured).sum(axis=1))
     if not blank.any() or blank.mean() > _MOST_DROPOUTS:
         return blank & False
+    # Empty cells do not end a dropout, nor hide the jump into it.
+    blank |= (zero | np.isnan(measured)).all(axis=1)
     first = np.flatnonzero(blank & ((age == 0) | ~np.roll(blank, 1)))
     run = np.searchsorted(first, np.arange(len(blank)), side="right") - 1
     # Signals that are often zero by themselves, as flows and speeds are, may well be so together.
-    rare = zero[~blank].mean(axis=0) < 0.01
-    usual = np.nan_to_num(np.fmax.reduce(np.abs(measured))) * 1e-3
-    jumps = (np.abs(measured[first - 1]) > usual) | (np.abs(measured[first - 2]) > 10 * usual)
-    return blank & ((age[first] > 0) & (np.sum(jumps & zero[first] & rare, axis=1) >= 2))[run]
+    rare = zero[~blank].sum(axis=0) < 0.01 * np.sum(~blank)
+    usual, sizes = np.nan_to_num(np.fmax.reduce(np.abs(measured))) * 1e-3, np.abs(_latest(measured))
+    jumps = (sizes[first - 1] > usual) | (sizes[first - 2] > 10 * usual)
+    lost = np.logical_or.reduceat(zero & blank[:, None], first)
+    return blank & ((age[first] > 0) & (np.sum(jumps & lost & rare, axis=1) >= 2))[run]
+
+
+def _latest(values: Values) -> Values:
+    rows = np.where(np.isfinite(values), np.arange(len(values))[:, None], 0)
+    return np.nan_to_num(np.take_along_axis(values, np.maximum.accumulate(rows), axis=0))
 
 
 def _commanded(rows: np.ndarray, settings: Values) -> bool:

@@ -11,6 +11,7 @@ from elsewise.statespace.edges import Evidence, covariance_of
 from elsewise.statespace.information import cycles
 from elsewise.statespace.leftovers import something_left
 from elsewise.statespace.log import Log
+from elsewise.statespace.mediation import mediate
 from elsewise.statespace.model import StateSpace
 from elsewise.statespace.newton import Optimum, maximise
 from elsewise.statespace.outliers import sift, tolerances
@@ -50,10 +51,10 @@ class Identified:
     surprise: Mapping[int, float] = field(default_factory=dict)
 
     @property
-    def linear(self) -> bool:
+    def curved(self) -> bool:
         model = self.model
-        curved = any(not own.linear and own.bases[0].signal != model.clock for own in model.weights)
-        return not (curved or model.catches or self.switches)
+        bent = any(not own.linear and own.bases[0].signal != model.clock for own in model.weights)
+        return bent or bool(model.catches)
 
 
 def identify(
@@ -183,6 +184,7 @@ def _search(
     if search.intricate and len(start.model.states) <= _MOST_DENSE and not search.spent:
         rival = _grown(search.anew(start, cyclic=bool(cycles(search.model))), dense=True)
         search = min(search, rival, key=lambda own: search.cost(own.best))
+    mediate(search)
     progress(2, 4)
     search.free_sensors()
     smoothing = search.best.smoothing

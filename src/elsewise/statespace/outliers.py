@@ -101,7 +101,8 @@ def _are_real(smoothing: Smoothing, log: Log, jolts: np.ndarray, limit: np.ndarr
     model, n = smoothing.model, len(smoothing.model.states)
     off = np.full(log.readings.shape, np.inf)
     misread = log.readings[:, model.states] - smoothing.mean[:, :n]
-    off[:, model.states] = misread**2 / (smoothing.spread[:, :n] + model.sensor)
+    # In a stretch's first rows the model knows nothing, and would agree with any reading.
+    off[:, model.states] = misread**2 / (smoothing.spread[:, :n].clip(max=1) + model.sensor)
     trace = np.zeros(off.shape)
     trace[:, model.states] = jolts
     reads = {(b.signal, b.lag, model.owner(own.effect)) for own in model.weights for b in own.bases}

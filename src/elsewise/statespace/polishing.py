@@ -11,6 +11,7 @@ from elsewise.statespace.identification import Identified
 from elsewise.statespace.information import moved, scores
 from elsewise.statespace.model import StateSpace
 from elsewise.statespace.newton import Optimum, is_memory, newton_step
+from elsewise.statespace.rivals import rivals_of
 from elsewise.statespace.sensors import Raw, Sensors
 from elsewise.statespace.switches import Switch
 from elsewise.statespace.terms import Regressor
@@ -57,8 +58,13 @@ class Variants(NamedTuple):
         return tuple(found)
 
 
-def variants_of(model: StateSpace, found: Identified, share: float, seed: int) -> Variants:
-    """`model` has the form that was `found`, which was on this `share` of its rows."""
+def variants_of(
+    model: StateSpace, found: Identified, share: float, seed: int, doubting: bool = True
+) -> Variants:
+    """`model` has the form that was `found`, which was on this `share` of its rows.
+
+    If `doubting`, the form of curved equations varies too.
+    """
     rng, regressors = np.random.default_rng(seed), list(model.weights)
     weights = np.tile(np.array([*model.weights.values()], float), (1 + 2 * _PAIRS, 1))
     places = {own: k for k, own in enumerate(found.model.weights)}
@@ -66,6 +72,11 @@ def variants_of(model: StateSpace, found: Identified, share: float, seed: int) -
         assert found.covariance is not None
         columns = [places[found.parameters[k]] for k in free]  # type: ignore[index]
         weights[:, columns] += _draws(share * found.covariance[np.ix_(free, free)], rng)
+        if doubting and found.optimum and found.curved:
+            rivals = rivals_of(found.optimum, found.vocabulary, found.parameters)
+            draws = _draws(rivals.covariance, rng)
+            weights[:, columns] += draws @ rivals.offsets[free].T
+            weights, regressors = np.hstack([weights, draws]), regressors + rivals.regressors
     memories = [k for k, own in enumerate(regressors) if is_memory(model, own)]
     weights[:, memories] = weights[:, memories].clip(0, 1)
     parts, levels = [weights], [0] * len(regressors)

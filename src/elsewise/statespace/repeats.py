@@ -13,6 +13,8 @@ from elsewise.graph.evidence import log_tail
 _ANY_VALUE, _NATURAL, _RESTING = 3.0, -4.0, -9.0
 _RARE_REPEATS, _LEAST_REPEATS = 0.1, 0.02
 _LEAST_RUNS, _SHORT_HOLD, _LONG_HOLD = 10, 12, 100
+# In usual steps between samples.
+_BLIP = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +97,16 @@ def is_held(runs: Runs, table: Float[np.ndarray, "row variable"], column: int) -
     shares = (left[0] @ left[1]) ** 2 / (left[0] @ left[0] * np.sum(left[1] ** 2, axis=0) + 1e-300)
     evidence = -(len(old) - 3) * np.log1p(-min(shares.max(initial=0), 1 - 1e-9))
     return bool(log_tail(evidence, 1) < np.log(1e-4 / max(len(shares), 1)))
+
+
+def blips(runs: Runs) -> Int[np.ndarray, " blip"]:
+    """Return the rows in which a held column leaves its samples for one reading, and comes back."""
+    if len(runs.steps) < _LEAST_RUNS or np.median(runs.lengths) < 3:
+        return runs.rows[:0]
+    lone = runs.first[runs.lengths == 1]
+    there, back = runs.change_at(lone), runs.change_at(lone + 1)
+    far = np.minimum(np.abs(there), np.abs(back)) > np.median(runs.steps) * _BLIP
+    return runs.rows[lone[(there * back < 0) & (far | (there == -back))]]
 
 
 def on_time(runs: Runs) -> Bool[np.ndarray, " run"]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from elsewise.statespace.clock import missing_terms
-from elsewise.statespace.information import Knob, moved
+from elsewise.statespace.information import Knob, Variance, moved
 from elsewise.statespace.model import StateSpace
 from elsewise.statespace.newton import Optimum, bounds, maximise
 from elsewise.statespace.proposals import Proposal, free_part, present_values
@@ -21,7 +21,7 @@ _MOST_FAILURES, _CLOCK_ROUNDS = 2, 4
 # A drive that keeps no more of itself is better said by lags.
 _FLEETING = 0.6
 _MUCH_BETTER = 50.0
-_FIRST_CEILING = 0.1
+_FIRST_CEILING, _MOST_GROWTH = 0.1, 10.0
 # In multiplications for each state, roughly: a few seconds of one core.
 _BUDGET = 5e9
 # The Newton steps, and the passes of pruning, that a search still takes once that is spent.
@@ -243,6 +243,9 @@ class Search:
             if not dropped:
                 break
             step = (tableau.estimates - now).clip(*bounds(model, quadratic))
+            # No line search checks this step, and a vanishing variance may ask for any factor.
+            variances = [isinstance(own, Variance) for own in parameters]
+            step[variances] = step[variances].clip(max=_MOST_GROWTH)
             smaller = moved(
                 model.without(dropped), dict(zip(parameters, step.tolist(), strict=True))
             )

@@ -18,7 +18,7 @@ _SHORTEST_HORIZON, _LONGEST_HORIZON = 16, 64
 _LOST = 0.3
 # Two unrelated runs differ by twice the variance.
 _ASTRAY = 8.0
-_NOISY_PAIRS = 6
+_NOISY_PAIRS, _STATES_AT_ONCE = 6, 80
 
 
 def log_error(errors: Float[Tensor, "window step state"]) -> Float[Tensor, " state"]:
@@ -54,12 +54,13 @@ def judge(mechanisms: Mechanisms, split: Split, horizon: int) -> float:
             len(noise), size=(_NOISY_PAIRS, *future.shape[:2])
         )
         # Opposite draws cancel whatever is linear in the noise.
-        noisy = [
-            rollout(mechanisms, history, controls, noise=sign * noise[draw]).states
-            for draw in draws
-            for sign in (1, -1)
-        ]
-        runs = rollout(mechanisms, history, controls).states, torch.stack(noisy).mean(dim=0)
+        pushes = torch.cat([0 * noise[draws[:1]], noise[draws], -noise[draws]])
+        states = list[Tensor]()
+        for some in pushes.split(max(1, _STATES_AT_ONCE // n_states)):
+            past, later = (own.repeat(len(some), 1, 1) for own in (history, controls))
+            run = rollout(mechanisms, past, later, noise=some.flatten(0, 1))
+            states += run.states.chunk(len(some))
+        runs = states[0], torch.stack(states[1:]).mean(dim=0)
         return torch.stack([log_error(run - actual).mean() for run in runs])
 
     error = split.score(measure, horizon).min() + runaway(mechanisms, split.everything)
