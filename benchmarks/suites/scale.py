@@ -1,15 +1,20 @@
 """Time and memory as recordings grow wide and long."""
 
+import json
+import subprocess
+import sys
 import warnings
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
+from operator import itemgetter
 from typing import Any
 from unittest import mock
 
 import numpy as np
 
 import elsewise
+from benchmarks import meter
 from benchmarks.suites import timing
 from benchmarks.suites.suite import Bench, Heading, Job, Method, Scores
 from elsewise.sim import metrics
@@ -69,6 +74,30 @@ def logs(job: Job, bench: Bench, episodes: int, steps: int, **options: Any) -> l
     return [_fit(bench, log, controls=timing.CONTROLS, **options)]
 
 
+def _metered(*words: object) -> Scores:
+    line = [sys.executable, meter.__file__, sys.executable, *map(str, words)]
+    cost = json.loads(subprocess.run(line, capture_output=True, text=True, check=True).stdout)
+    if cost["status"]:
+        raise RuntimeError(f"This failed: {words}")
+    return cost
+
+
+def process(job: Job, bench: Bench, shape: tuple[int, int, float]) -> list[Scores]:
+    """Short fits take turns with the yardstick three times, and the median counts."""
+    log, runs = timing.linear_log(bench, *shape), []
+    for _ in range(3 if shape[0] * shape[1] < 10_000 else 1):
+        with timing.empty_cache(bench) as scratch:
+            cost = _metered("-m", "elsewise", "fit", log, "--controls", "u", "--out", scratch / "m")
+        runs.append(cost | {"ratio": cost["cpu"] / _metered("-c", "import torch")["cpu"]})
+    return [sorted(runs, key=itemgetter("ratio"))[len(runs) // 2]]
+
+
+def _linear(episodes: int, steps: int, noise: float = 0.0) -> Method[timing.Trial]:
+    label = f"{episodes} x {steps:,} rows" + f", {noise:.0%} sensor noise" * bool(noise)
+    trial = partial(process, shape=(episodes, steps, noise))
+    return Method((label,), trial, families=("linear",))
+
+
 def video(job: Job, bench: Bench, minutes: int) -> list[Scores]:
     return [_fit(bench, timing.swing(bench, minutes))]
 
@@ -103,9 +132,17 @@ def _growing(what: str, *shapes: tuple[int, int]) -> Method[timing.Trial]:
 
 
 SCALE = timing.speed_suite(
-    ("wide", "long", "growth"),
+    ("wide", "linear", "long", "growth"),
     {
         "wide": Method(("elsewise",), wide, families=("wide",), threads=2),
+        "short": _linear(1, 2000),
+        "longer": _linear(1, 20_000),
+        "many": _linear(10, 2000),
+        "short_noisy": _linear(1, 2000, 0.1),
+        "longer_noisy": _linear(1, 20_000, 0.1),
+        "many_noisy": _linear(10, 2000, 0.1),
+        "millions": _linear(200, 10_000),
+        "streamed": _linear(2000, 10_000),
         "few_rows": _method("10,000 rows", partial(logs, episodes=20, steps=500)),
         "more_rows": _method("100,000 rows", partial(logs, episodes=20, steps=5000)),
         "parquet": _method("20 million rows", partial(logs, episodes=2000, steps=10_000)),
@@ -122,6 +159,11 @@ SCALE = timing.speed_suite(
             Heading("the machine's", "wide", "machine", ".0f"),
             Heading("share", "wide", "share", ".0%"),
             Heading("AUPRC", "wide", "auprc"),
+        ],
+        "A linear chain of five variables, from CSV to report, as a whole process": [
+            Heading("CPU seconds", "linear", "cpu", ".1f"),
+            Heading("over those of `import torch`", "linear", "ratio", ".1f"),
+            Heading("peak MB", "linear", "megabytes", ",.0f"),
         ],
         "Whole fits with their report: 20 variables from Parquet, or 640x360 at 30 frames/s": [
             Heading("seconds", "long", "time", ".0f"),

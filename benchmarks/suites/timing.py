@@ -12,7 +12,9 @@ from tempfile import TemporaryDirectory
 from typing import Any
 from unittest import mock
 
+import numpy as np
 import polars as pl
+from scipy import signal
 
 from benchmarks import clips, workshop
 from benchmarks.suites.suite import (
@@ -89,6 +91,22 @@ def network(variables: int) -> Network:
 def network_log(bench: Bench, variables: int, episodes: int, steps: int) -> Path:
     path = bench.workshop / "logs" / f"network-{variables}-{episodes}x{steps}.parquet"
     return _made_apart(path, partial(_write_network, variables, episodes, steps))
+
+
+def linear_log(bench: Bench, episodes: int, steps: int, noise: float) -> Path:
+    """Return a chain u -> a -> b -> c beside an unrelated d, with this share of sensor noise."""
+    path = bench.workshop / "logs" / f"chain-{episodes}x{steps}-{noise}.csv"
+    return _made_apart(path, partial(_write_chain, episodes, steps, noise))
+
+
+def _write_chain(episodes: int, steps: int, noise: float, path: Path) -> None:
+    draw = partial(np.random.default_rng(FIRST_SYSTEM_SEED).standard_normal, episodes * steps)
+    columns = {"u": (cause := draw())}
+    for name, gain in zip("abcd", (0.6, 0.5, 0.4, 0), strict=True):
+        cause = signal.lfilter([1], [1, -0.7], gain * np.roll(cause, 1) + 0.2 * draw())
+        columns[name] = cause + noise * cause.std() * draw()
+    table = pl.DataFrame(columns).with_columns(episode=pl.int_range(pl.len()) // steps)
+    table.write_csv(path, float_precision=5)
 
 
 def swing(bench: Bench, minutes: int) -> Path:

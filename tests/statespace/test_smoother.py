@@ -1,14 +1,17 @@
 """The smoother and its derivatives, against dense algebra and finite differences."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from elsewise.statespace.information import expand, moved
+from elsewise.statespace.exact import Exact
+from elsewise.statespace.information import expand, moved, scores
 from elsewise.statespace.log import Log
-from elsewise.statespace.model import StateSpace
+from elsewise.statespace.model import Link, StateSpace
 from elsewise.statespace.newton import maximise
 from elsewise.statespace.sampling import searched_rows
 from elsewise.statespace.smoother import Signals, Smoothing
@@ -100,3 +103,11 @@ def test_a_sensor_that_is_held_exact_does_not_stop_the_weights_from_moving():
     )
     found = maximise(smoothed(readings, white.with_variances(white.process, white.sensor)))
     assert abs(found.model.weights[line(0, 0, 1)]) < 0.04
+
+
+@pytest.mark.parametrize("links", [{}, {Link(1, 0): 0.3}])
+def test_behind_exact_sensors_regressions_give_the_same_scores(links):
+    model = replace(MODEL, links=links, ceiling=0.0).with_variances(np.ones(2), MODEL.sensor)
+    full = smoothed(np.random.default_rng(0).uniform(-1, 1, (200, 3)), model)
+    np.testing.assert_allclose(scores(Exact.of(model, full.log)), scores(full), atol=1e-2)
+    assert Exact.of(MODEL, full.log) is None

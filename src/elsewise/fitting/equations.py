@@ -79,9 +79,9 @@ def _on_all_rows(examined: Examination) -> tuple[Sensors, float]:
 
     before = every = summed(sensors, own(chunks(raw)))
     # A batch knows neither its run's first levels nor, without a time column, the clock.
-    if episodes.sampled and not (
-        sensors.baseline.rest or (sensors.timed and not sensors.clock.timed)
-    ):
+    lost = sensors.baseline.rest or (sensors.timed and not sensors.clock.timed)
+    # More rows do not mend a form that lacks something.
+    if episodes.sampled and not (lost or examined.incomplete):
         layout = episodes.layout
         streamed = (
             read_like(layout, part)

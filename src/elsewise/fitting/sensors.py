@@ -114,9 +114,11 @@ def examine(
     readings: Readings, tests: EdgeTests | None, plain: Graph | None, progress: Progress
 ) -> Examination:
     """Search for a state-space model, unless the regressions behind `tests` have told all."""
-    if tests and plain and not readings.episodes.sampled:
+    if tests and plain:
         hidden, curved, _ = find_signs(readings.vocabulary, tests, plain)
         hidden |= _gappy(readings) or _special(readings)
+        # Only equations can take in the rows that were not kept.
+        hidden |= bool(readings.episodes.sampled) and not curved
         if (few := len(tests.noise_level) <= _FEW) and not readings.settings.graph_only:
             # Of a few noisy states, a search costs less than networks, and finds friction.
             hidden |= curved and bool((tests.noise_level > 1).all())

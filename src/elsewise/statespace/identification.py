@@ -15,14 +15,14 @@ from elsewise.statespace.mediation import mediate
 from elsewise.statespace.model import StateSpace
 from elsewise.statespace.newton import Optimum, maximise
 from elsewise.statespace.outliers import sift, tolerances
-from elsewise.statespace.refinements import challenge, orient, simplify
+from elsewise.statespace.refinements import challenge, orient, simplify, unbend
 from elsewise.statespace.search import Search, first_model
 from elsewise.statespace.smoother import Signals, Smoothing
 from elsewise.statespace.switches import Switch, SwitchSearch
 from elsewise.statespace.terms import Regressor
 from elsewise.statespace.vocabulary import Prices, Vocabulary
 
-_CHALLENGES, _ORIENTED, _MOST_DENSE = 4, 6, 8
+_CHALLENGES, _UNBENT, _ORIENTED, _MOST_DENSE = 4, 2, 6, 8
 # A cycle that explains this much of a variable may be no more than that variable's own swing.
 _ALL_CYCLE = 0.9
 _MEMORIES = 8 * 2 ** np.arange(8)
@@ -195,6 +195,7 @@ def _search(
     search.drop_drives()
     progress(3, 4)
     challenge(search, _CHALLENGES)
+    unbend(search, _UNBENT)
     orient(search, _ORIENTED)
     search.free_clock()
     simplify(search)

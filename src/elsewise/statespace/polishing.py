@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from elsewise.statespace.exact import Exact
 from elsewise.statespace.identification import Identified
 from elsewise.statespace.information import moved, scores
 from elsewise.statespace.model import StateSpace
 from elsewise.statespace.newton import Optimum, is_memory, newton_step
 from elsewise.statespace.rivals import rivals_of
-from elsewise.statespace.sensors import Raw, Sensors
+from elsewise.statespace.sensors import Raw, Sensors, as_log
 from elsewise.statespace.switches import Switch
 from elsewise.statespace.terms import Regressor
 
@@ -23,7 +24,9 @@ def totals(sensors: Sensors, parts: Iterable[Raw], count: int) -> Float[np.ndarr
     """Return the rows, the deviance and the `count` scores. They add up over processes."""
     found, n_states = np.zeros(2 + count), sensors.scaling.n_states
     for raw in parts:
-        smoothing = sensors.sifted(raw, sensors.habits.faults(raw.values, raw.age, n_states))[0]
+        faults = sensors.habits.faults(raw.values, raw.age, n_states)
+        log = as_log(raw, faults > 0, sensors.scaling, sensors.habits)
+        smoothing = Exact.of(sensors.model, log) or sensors.sifted(raw, faults)[0]
         found += np.r_[len(raw.age), smoothing.deviance, scores(smoothing)]
     return found
 

@@ -19,7 +19,7 @@ from elsewise.statespace.vocabulary import Vocabulary
 
 # In standard errors: sensor noise that is kept, and a leak that tells a state from an integrator.
 _NOISY, _LEAKY = 2.5, 2.5
-_NEARLY_ALL, _FORGETFUL = 0.98, 0.35
+_NEARLY_ALL, _SLUGGISH, _FORGETFUL = 0.98, 0.95, 0.35
 # The deviance by which one direction of a same-step link must beat the other.
 _DIRECTED = 5.0
 
@@ -92,6 +92,21 @@ def _plainer(model: StateSpace, edge: tuple[int, int]) -> StateSpace:
     process = model.process.copy()
     process[model.place[state]] += 0.1
     return replace(model, weights=weights).with_variances(process, model.sensor)
+
+
+def unbend(search: Search, most: int) -> None:
+    """Try a drift in place of a state's own curves, which a few slow runs can feign."""
+    model = search.model
+    curves: dict[int, list[Regressor]] = {}
+    for own in model.weights:
+        if not own.linear and {basis.signal for basis in own.bases} == {own.effect}:
+            curves.setdefault(own.effect, []).append(own)
+    for state in sorted(curves.keys() - {*model.owners})[:most]:
+        model, own = search.model, Regressor.line(state, state, 1)
+        if model.weights[own] > _SLUGGISH and search.vocabulary.log.overlapping:
+            noise = model.process[model.place[state]]
+            plainer = model.without(curves[state])
+            search.offer(plainer.with_drive(state, 0.999, 1e-4 * noise, 0.05 * noise), 12)
 
 
 def orient(search: Search, most: int) -> None:

@@ -120,12 +120,15 @@ class Smoothing:
         self.sensed[:, :n] = self.log.seen[:, model.states] / model.sensor
         self._solve()
 
-    def _solve(self) -> None:
-        model, rows, n = self.model, len(self.log), len(self.model.states)
-        guess = np.stack([self.around.at(signal, 0) for signal in model.latent], axis=1)
-        predicted = self.sums.copy()
+    def _guess_and_prediction(self) -> tuple[ByLatent, ByLatent]:
+        model, predicted = self.model, self.sums.copy()
         for state, catch in model.catches.items():
             predicted[model.place[state]] = catch.apply(predicted[model.place[state]])
+        return np.stack([self.around.at(signal, 0) for signal in model.latent], axis=1), predicted.T
+
+    def _solve(self) -> None:
+        model, rows, n = self.model, len(self.log), len(self.model.states)
+        guess, predicted = self._guess_and_prediction()
         jacobian = np.zeros((self.size, self.span + 1, self.size, rows))
         for own, weight in model.weights.items():
             for place, lag, size in self.exact(self.evaluated[own].slopes):
@@ -141,7 +144,7 @@ class Smoothing:
 
         # An unknown first state is taken to lie near its guess, which an angle's turns need.
         first = np.where(np.arange(self.size) < n, guess, 0)
-        residual = self.whiten(guess - np.where(self.on, predicted.T, first))[..., None]
+        residual = self.whiten(guess - np.where(self.on, predicted, first))[..., None]
         misread = np.zeros((rows, self.size))
         misread[:, :n] = np.nan_to_num(self.log.readings[:, model.states] - guess[:, :n])
         change = self.solve((self.sensed * misread)[..., None] - self.pull(residual))

@@ -89,13 +89,22 @@ class LinearSearch:
 
     def _is_integral(self, equation: Equation, longest: Int[np.ndarray, " variable"]) -> bool:
         """Say whether a state is unstable on its own lags, though one would do about as well."""
-        if self._growth(equation) <= _STABLE:
+        if self._growth(equation) <= _STABLE or not self._has_rate(equation.state):
             return False
         fitter, state = self.fitter, equation.state
         short = self._choose(state, np.where(np.arange(len(longest)) == state, 1, longest))
         change = np.mean(np.abs(np.diff(fitter.series.values[:, state])[fitter.held_out - 1]))
         bearable = max(1.2 * fitter.error(equation), 0.15 * change)
         return self._growth(short) <= _STABLE and fitter.error(short) <= bearable
+
+    def _has_rate(self, state: int) -> bool:
+        """Say whether the other states' values tell most of a state's change."""
+        fitter, rows = self.fitter, self.fitter.rows
+        others = (fitter.owner != state) & (fitter.owner < len(self.evidence.curved))
+        columns = np.c_[fitter.series.channels[rows - 1][:, others], np.ones(len(rows))]
+        change = fitter.series.values[rows, state] - fitter.series.values[rows - 1, state]
+        left = change - columns @ np.linalg.lstsq(columns, change, rcond=None)[0]
+        return bool(left.var() < 0.5 * change.var())
 
     def _growth(self, equation: Equation) -> float:
         """Return the factor by which a state grows per step, left to its own lags."""

@@ -73,8 +73,12 @@ def closed_form_starts(
             assemble(equations, series, evidence.max_lag), equations, linear, evidence, blur
         )
 
+    tried = []
     for choice in choices:
         linear = LinearSearch(fitter(0.0), evidence, *choice).equations()
+        if (form := [(own.linked, own.inputs) for own in linear]) in tried:
+            continue
+        tried.append(form)
         start = curved(linear, 0.0)
         if start.mechanisms.terms.numel():
             yield start
