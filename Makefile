@@ -18,7 +18,8 @@ demo: .venv/.base
 check: lint
 	$(PYTEST) -m "not slow"
 
-test: lint docs
+test: .venv/.test
+	$(MAKE) --jobs 2 --output-sync lint docs
 	$(PYTEST)
 
 lint: .venv/.test

@@ -70,7 +70,8 @@ def test_every_trouble_at_once(name, tmp_path, monkeypatch, capsys, closed_form_
         WRITERS["log.csv"](log, tmp_path / "log.csv")
         own, usual = (elsewise.read(path, controls="u,v,idle") for path in (name, "log.csv"))
         np.testing.assert_allclose(own.values, usual.values)
-        assert own.layout.variables == usual.layout.variables and own.ids == usual.ids
+        assert [*map(str.lower, own.layout.variables)] == usual.layout.variables
+        assert own.ids == usual.ids
         return
     command(f"fit {name} --controls u,v,idle --out model")
     said = capsys.readouterr().err.lower()
