@@ -159,7 +159,7 @@ def _search(
     sound = scaling.standardise(np.where(readings.faults > 0, np.nan, episodes.variables))
     found, baseline = under(Baseline(Rest.of(scaling, sound, episodes.bounds)))
     # Linear equations carry what adds to a reading just as well themselves.
-    linear, crowded = not (found.curved or found.switches), len(found.model.states) > _FEW
+    linear, crowded = not (found.model.curved or found.switches), len(found.model.states) > _FEW
     if found.optimum and found.model.timed and not (linear or (found.spent and crowded)):
         added = clock_baseline(found.optimum.smoothing)
         price = np.log(len(readings.rows)) * len(added.weights)

@@ -50,12 +50,6 @@ class Identified:
     # The standard deviation of what each state's equation cannot foresee.
     surprise: Mapping[int, float] = field(default_factory=dict)
 
-    @property
-    def curved(self) -> bool:
-        model = self.model
-        bent = any(not own.linear and own.bases[0].signal != model.clock for own in model.weights)
-        return bent or bool(model.catches)
-
 
 def identify(
     vocabulary: Vocabulary,

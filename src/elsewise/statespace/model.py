@@ -87,6 +87,12 @@ class StateSpace:
     def timed(self) -> bool:
         return any(basis.signal == self.clock for own in self.weights for basis in own.bases)
 
+    @property
+    def curved(self) -> bool:
+        """Whether any equation is nonlinear in the variables."""
+        bent = (not own.linear and own.bases[0].signal != self.clock for own in self.weights)
+        return bool(self.catches) or any(bent)
+
     @cached_property
     def latent(self) -> list[int]:
         return [*self.states, *self.drives]

@@ -75,8 +75,8 @@ def variants_of(
         assert found.covariance is not None
         columns = [places[found.parameters[k]] for k in free]  # type: ignore[index]
         weights[:, columns] += _draws(share * found.covariance[np.ix_(free, free)], rng)
-        if doubting and found.optimum and found.curved:
-            rivals = rivals_of(found.optimum, found.vocabulary, found.parameters)
+        best = found.optimum if doubting else None
+        if best and (rivals := rivals_of(best, found.vocabulary, found.parameters)):
             draws = _draws(rivals.covariance, rng)
             weights[:, columns] += draws @ rivals.offsets[free].T
             weights, regressors = np.hstack([weights, draws]), regressors + rivals.regressors

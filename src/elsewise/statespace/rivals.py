@@ -15,6 +15,8 @@ from elsewise.statespace.vocabulary import Vocabulary
 _EACH, _MOST = 4, 40
 # A term that the data leave open is given weights of about this size.
 _PRIOR = 0.3
+# In deviance.
+_SUGGESTIVE = 10.0
 
 
 class Rivals(NamedTuple):
@@ -26,10 +28,14 @@ class Rivals(NamedTuple):
     offsets: Float[np.ndarray, "parameter rival"]
 
 
-def rivals_of(optimum: Optimum, vocabulary: Vocabulary, own: Sequence[Hashable]) -> Rivals:
-    """They read only what their equations read already, so they add no edge."""
+def rivals_of(optimum: Optimum, vocabulary: Vocabulary, own: Sequence[Hashable]) -> Rivals | None:
+    """They read only what their equations read already, so they add no edge.
+
+    Equations that are linear, and hardly improved by any curve, have none.
+    """
     smoothing, model = optimum.smoothing, optimum.model
     screen, offered = Screen(smoothing, vocabulary), list[Regressor]()
+    doubted = model.curved
     for term in model.weights:
         for knob in knobs(term):
             offered += [term.reshaped(**{knob.name: getattr(term.bases[0], knob.name) + knob.unit})]
@@ -39,12 +45,15 @@ def rivals_of(optimum: Optimum, vocabulary: Vocabulary, own: Sequence[Hashable])
             read = {basis[:2] for term in equation.own for basis in term.bases}
             curves = vocabulary.nonlinear(state, state, equation.inputs)
             offers = equation.offers([c for c in curves if {b[:2] for b in c.bases} <= read])
+            doubted |= any(offer.gain > _SUGGESTIVE for offer in offers)
             best = dict[tuple[Hashable, ...], Regressor]()
             for _, curve, _ in sorted(offers, key=lambda offer: -offer.gain):
                 assert isinstance(curve, Regressor)
                 best.setdefault(tuple(basis[:3] for basis in curve.bases), curve)
             offered += [*best.values()][:_EACH]
     offered = [term for term in dict.fromkeys(offered) if term not in model.weights][:_MOST]
+    if not (doubted and offered):
+        return None
     quadratic = expand(smoothing, {term: screen.column(term) for term in offered})
     old, new = ([quadratic.parameters.index(key) for key in keys] for keys in (own, offered))
     between = quadratic.information[np.ix_(old, new)]

@@ -24,7 +24,7 @@ from elsewise.statespace.vocabulary import Vocabulary
 Columns = Float[np.ndarray, "column row"]
 
 _OLDER, _MEMORIES, _MOST_CURVED = 4, (0.95, 0.99), 6
-_CHANCE, _LEAST_SHARE, _LEAST_ROWS = 2e-3, 0.004, 40
+_CHANCE, _FAINT, _LEAST_SHARE, _LEAST_ROWS = 2e-3, 0.02, 0.004, 40
 # States with less than this multiple of the least noise that the tests assume have none.
 _QUIET = 1.0
 # Of many states, a few may need older readings without any harm to the graph.
@@ -92,9 +92,12 @@ def _of_state(
     )
     echo = _echoes(spread, series.channels.T, vocabulary, bar)
     sizes = np.abs(left) - np.abs(left).mean()
-    return Signs(
-        hidden, _explains(np.abs(latest[:, rows]), orthonormal(base[:1, rows]), sizes, bar), echo
-    )
+    uneven = _explains(np.abs(latest[:, rows]), orthonormal(base[:1, rows]), sizes, bar)
+    # A bend too slight for the graph's tests can still matter where a change takes the state.
+    inputs = np.vstack([at([state], 1), *map(at, zip(parents), lags)])[:, rows].clip(-CLIP, CLIP)
+    faint = np.log(_FAINT / (2 * n * len(inputs)))
+    bends = (_explains(own[None] ** power, axes, left, faint) for own in inputs for power in (2, 3))
+    return Signs(hidden, uneven or any(bends), echo)
 
 
 def _blurred(columns: Columns, second: Columns, response: np.ndarray, bar: float) -> bool:

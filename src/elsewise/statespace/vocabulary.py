@@ -152,7 +152,7 @@ class Prices:
             return -np.inf
         lags = 3 * np.log(max(1, *(basis.lag for basis in own.bases)))
         plain = own.linear or (len(own.bases) == 1 and self.angles[first.signal])
-        return self.term + lags + (0 if plain else 3 + 4 * len(own.bases) + self.term / 2)
+        return self.term + lags + (0 if plain else 3 + 4 * len({*own.bases}) + self.term / 2)
 
     def groups(self, own: Hashable) -> set[Hashable]:
         """Return the edges and the cycles that a regressor belongs to."""
