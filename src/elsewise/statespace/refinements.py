@@ -37,10 +37,15 @@ def challenge(search: Search, most: int) -> None:
         with suppress(np.linalg.LinAlgError):
             if part[0] == "drive":
                 rival.best = search.without_drive(model.drives[model.owners.index(state)])
+                # A drift can stand in for a trend that a rough model did not show.
+                if not (model.timed or search.vocabulary.log.overlapping) and rival.add_clock():
+                    rival.drop_drives()
             else:
                 rival.best = search.fit(_plainer(model, part), 6, 5)
             rival.grow(3, [state])
-            if search.cost(rival.best) < search.cost(search.best) - 1:
+            # The clock's terms are still free of charge.
+            margin = 1 + np.log(len(search.vocabulary.log)) * (rival.model.timed > model.timed)
+            if search.cost(rival.best) < search.cost(search.best) - margin:
                 search.best = rival.best
                 search.grow(3)
 
