@@ -111,3 +111,8 @@ def test_behind_exact_sensors_regressions_give_the_same_scores(links):
     full = smoothed(np.random.default_rng(0).uniform(-1, 1, (200, 3)), model)
     np.testing.assert_allclose(scores(Exact.of(model, full.log)), scores(full), atol=1e-2)
     assert Exact.of(MODEL, full.log) is None
+
+
+def test_an_all_but_exact_equation_is_still_smoothed():
+    stiff = replace(MODEL, process=np.array([1e-22, 1e-22]))
+    assert np.isfinite(smoothed(gappy(0, 200), stiff).mean).all()

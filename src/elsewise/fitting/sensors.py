@@ -32,8 +32,8 @@ _SHORT_MEMORY = 16
 _EXPLOSIVE, _LINKS = 0.02, 3
 # Among many states, this much dependence within the step is more than a search can follow.
 _ENTANGLED = 0.35
-# Up to this many states, a search is cheap.
-_FEW = 5
+# Up to this many states, a search is cheap. From this many rows, it can tell curves.
+_FEW, _ENOUGH = 5, 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,8 +85,8 @@ class Examination:
         model, linked = self.identified.model, (prompt | prompt.T).sum() >= 2 * _LINKS
         # Noisy sensors and the clock fake such edges, which a model that has both is then without.
         suspect = self.sensors.timed or 2 * model.noisy.sum() > len(model.states)
-        faked = _gappy(self.readings) or (suspect and found.correlated.sum() < 2 * _LINKS)
-        if not self.misleading or (linked and not faked):
+        real = (linked and not suspect) or found.correlated.sum() >= 2 * _LINKS
+        if not self.misleading or (real and not _gappy(self.readings)):
             return plain
         return found.with_pairs(theirs, plain)
 
@@ -121,7 +121,7 @@ def examine(
         hidden |= bool(readings.episodes.sampled) and not curved
         if (few := len(tests.noise_level) <= _FEW) and not readings.settings.graph_only:
             # Of a few noisy states, a search costs less than networks, and finds friction.
-            hidden |= curved and bool((tests.noise_level > 1).all())
+            hidden |= curved and len(tests.rows) >= _ENOUGH and bool((tests.noise_level > 1).all())
         if not hidden or not (few or np.median(tests.same_step.explained) < _ENTANGLED):
             found = following(readings.vocabulary, plain)
             return Examination(readings, found, Baseline(), False, curved or hidden)

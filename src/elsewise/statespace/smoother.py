@@ -18,6 +18,7 @@ from elsewise.statespace.tridiagonal import Cholesky
 
 # The variance of a state in a row where it follows no equation.
 _UNKNOWN = 1e2
+_RIDGE = 1e-10
 
 ByLatent = Float[np.ndarray, "row latent ..."]
 
@@ -140,7 +141,12 @@ class Smoothing:
         diagonal = own_block.mT @ own_block
         diagonal[:-1] += earlier[1:].mT @ earlier[1:]
         np.einsum("kii->ki", diagonal)[...] += self.blocks(self.sensed[..., None], 1.0)[..., 0]
-        self.root = Cholesky(diagonal, own_block.mT @ earlier)
+        try:
+            self.root = Cholesky(diagonal, below := own_block.mT @ earlier)
+        except np.linalg.LinAlgError:
+            # Rounding can swamp a nearly exact equation. The ridge only raises the deviance.
+            np.einsum("kii->ki", diagonal)[...] *= 1 + _RIDGE
+            self.root = Cholesky(diagonal, below)
 
         # An unknown first state is taken to lie near its guess, which an angle's turns need.
         first = np.where(np.arange(self.size) < n, guess, 0)
