@@ -79,10 +79,10 @@ def _cells(
     return Refusal(f"cells, {label}", command, limits.MAX_CELLS, file, table)
 
 
-def _bytes(label: str, file: str) -> Refusal:
+def _bytes(label: str, file: str, command: str = _FIT) -> Refusal:
     # Long numbers pass the limit on bytes within that on cells.
     table = partial(oversized.text, rows=limits.MAX_FILE_BYTES // 300, columns=10, decimals=28)
-    return Refusal(f"bytes, {label}", _FIT, "GiB", file, table)
+    return Refusal(f"bytes, {label}", command, "GiB", file, table)
 
 
 def _log(label: str, flags: str, reason: int | str, **shape: object) -> Refusal:
@@ -104,9 +104,10 @@ def _flag(command: str, flag: str, limit: int) -> Refusal:
 
 
 CASES = {
-    "narrow": _cells("CSV of 10 columns", "log.csv", oversized.text),
     "wide": _cells("CSV of 1,000 columns", "log.csv", oversized.text, 1000),
-    "folder": _cells("20 CSV files", "runs", partial(oversized.folder, files=20)),
+    "folder": _cells(
+        "20 CSV files for `forecast`", "runs", partial(oversized.folder, files=20), 4, _FORECAST
+    ),
     "gz": _cells("`.csv.gz`", "log.csv.gz", oversized.text),
     "zip": _cells("`.zip`", "log.zip", oversized.text),
     **{
@@ -127,7 +128,7 @@ CASES = {
         f"simulate greenhouse --out OUT --episodes {_CELLS // 7000} --steps 1000",
         limits.MAX_CELLS,
     ),
-    "bytes": _bytes("CSV", "log.csv"),
+    "bytes": _bytes("CSV for `forecast`", "log.csv", _FORECAST),
     "bytes_gz": _bytes("`.csv.gz`", "log.csv.gz"),
     "columns": _log("columns", "", limits.MAX_COLUMNS, columns=limits.MAX_COLUMNS + 1),
     "variables": _log("variables", "", limits.MAX_VARIABLES, columns=limits.MAX_VARIABLES + 1),

@@ -38,6 +38,9 @@ def sampled_tables(
     text = bool(kinds) and kinds <= {*TEXT} and sum(sizes) > 4 * LONG
     if not (text or kinds == {".parquet"}) or len(sizes) < len(paths) or not all(sizes):
         return []
+    # Counting takes seconds, and the first lines show a file that is large for its width alone.
+    if text and sum(size / _line_bytes(p) for p, size in zip(paths, sizes, strict=True)) < LONG / 8:
+        return []
     lengths = [_length(path) for path in paths]
     if (total := sum(lengths)) < LONG and text:
         return []
@@ -84,6 +87,10 @@ def _lines(path: Path) -> Iterator[bytes]:
             yield from filter(bytes.strip, file)
     except OSError as error:
         raise unreadable(path, error) from error
+
+
+def _line_bytes(path: Path) -> float:
+    return float(np.median([*map(len, islice(_lines(path), _STRETCH))] or [1]))
 
 
 def _length(path: Path) -> int:
