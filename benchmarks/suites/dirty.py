@@ -18,7 +18,7 @@ ROWS, LATER_ROWS = 2000, 1000
 _QUESTIONS, _FORECASTS, _STEPS = 4, 20, 40
 # Families with a plant of their own.
 _SPECIAL: dict[str, tuple[Callable[[np.random.Generator], Plant], Dirt, int]] = {
-    "sparse": (partial(network, size=18), Dirt((), (partial(empty, share=0.3),)), 3),
+    "sparse": (partial(network, size=18), Dirt((), (partial(empty, share=0.3),)), 5),
     "unrelated_cycle": (unrelated, FAULTS["cycle"], 20),
     "unrelated_trend": (unrelated, FAULTS["trend"], 20),
 }
@@ -117,7 +117,7 @@ def _measure(fit: Contestant, job: Job, bench: Bench) -> list[Scores]:
 def _instances(family: str, data: object) -> list[str]:
     if family in _SPECIAL:
         return [f"{family}-{seed}" for seed in system_seeds(_SPECIAL[family][2])]
-    return [f"{name}-{seed}" for name in PLANTS for seed in system_seeds(1)]
+    return [f"{name}-{seed}" for name in PLANTS for seed in system_seeds(2)]
 
 
 def _tables(caption: str, metric: str, form: str) -> dict[str, list[Heading]]:

@@ -1,7 +1,6 @@
 """One reader for each kind of file, packed or not."""
 
 import bz2
-import gzip
 import lzma
 import os
 import zipfile
@@ -12,6 +11,8 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from typing import Any
+
+from zlib_ng import gzip_ng, zlib_ng
 
 from elsewise.core.errors import ElsewiseError, PastLimit, listing, unreadable
 from elsewise.core.limits import MAX_CELLS
@@ -37,7 +38,9 @@ TEXT = (".csv", ".tsv", ".txt")
 SUFFIXES = (*TEXT, ".xlsx", ".parquet", ".npz")
 # These often hold something else, so in a folder they count only if nothing else does.
 RARE_SUFFIXES = (".dat", ".lvm", ".tab", ".mat", ".npy", ".zip")
-_PACKERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+# zlib-ng unpacks twice as fast as zlib.
+_PACKERS: dict[str, Callable[..., Any]] = {".gz": gzip_ng.open, ".bz2": bz2.open, ".xz": lzma.open}
+_BROKEN = (OSError, EOFError, lzma.LZMAError, zlib.error, zlib_ng.error)
 _BINARY = (*SUFFIXES[3:], *RARE_SUFFIXES[3:])
 _ALL = Opening()
 
@@ -155,7 +158,7 @@ def _compressed(path: Path, notes: list[str], finder: Finder, opening: Opening) 
             with _PACKERS[path.suffix.lower()](path) as packed, plain.open("wb") as file:
                 while part := packed.read(2**22):
                     check_bytes(path, file.tell() + file.write(part))
-        except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
+        except _BROKEN as error:
             raise damaged(path, path.suffix, error) from error
         tables = file_tables(plain, notes, finder, opening)
         return [replace(table, name=renamed(table.name)) for table in tables]
@@ -215,5 +218,5 @@ def _unless_damaged() -> Iterator[None]:
         yield
     except PastLimit:
         raise
-    except (ElsewiseError, OSError, EOFError, RuntimeError, lzma.LZMAError, zlib.error):
+    except (ElsewiseError, RuntimeError, *_BROKEN):
         pass
