@@ -92,12 +92,9 @@ class Equations:
     def parts(self) -> list[str]:
         """Name what the equations have besides linear terms."""
         model = self.sensors.model
-        curved = [
-            own for own in model.weights if not own.linear and own.bases[0].signal != model.clock
-        ]
         found = {
             "sensor noise": model.noisy.any(),
-            "curved terms": curved,
+            "curved terms": model.bent,
             "stops": any(not own.friction for own in model.catches.values()),
             "dry friction": any(own.friction for own in model.catches.values()),
             "slow modes": model.owners,

@@ -85,13 +85,16 @@ class StateSpace:
 
     @property
     def timed(self) -> bool:
-        return any(basis.signal == self.clock for own in self.weights for basis in own.bases)
+        return bool(self.clock_terms)
+
+    @property
+    def bent(self) -> bool:
+        """Whether any term is nonlinear in the variables."""
+        return any(not own.linear and own.bases[0].signal != self.clock for own in self.weights)
 
     @property
     def curved(self) -> bool:
-        """Whether any equation is nonlinear in the variables."""
-        bent = (not own.linear and own.bases[0].signal != self.clock for own in self.weights)
-        return bool(self.catches) or any(bent)
+        return bool(self.catches) or self.bent
 
     @cached_property
     def latent(self) -> list[int]:

@@ -101,6 +101,8 @@ def _plainer(model: StateSpace, edge: tuple[int, int]) -> StateSpace:
 
 def unbend(search: Search, most: int) -> None:
     """Try a drift in place of a state's own curves, which a few slow runs can feign."""
+    if not search.vocabulary.log.overlapping:
+        return
     model = search.model
     curves: dict[int, list[Regressor]] = {}
     for own in model.weights:
@@ -108,7 +110,7 @@ def unbend(search: Search, most: int) -> None:
             curves.setdefault(own.effect, []).append(own)
     for state in sorted(curves.keys() - {*model.owners})[:most]:
         model, own = search.model, Regressor.line(state, state, 1)
-        if model.weights[own] > _SLUGGISH and search.vocabulary.log.overlapping:
+        if model.weights[own] > _SLUGGISH:
             noise = model.process[model.place[state]]
             plainer = model.without(curves[state])
             search.offer(plainer.with_drive(state, 0.999, 1e-4 * noise, 0.05 * noise), 12)
