@@ -8,7 +8,7 @@ INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt 
 TORCH ?= $(shell grep ^torch constraints.txt)
 QUICK ?= $(addprefix tests/,core recordings cli model storage figures queries training)
 PAGES = README.md CHANGELOG.md CONTRIBUTING.md LICENSE NOTICE docs benchmarks/*.md
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 .PHONY: demo check test lint docs bench floors
 

@@ -1,5 +1,7 @@
+import gc
 import os
 import warnings
+from collections import Counter
 from contextlib import contextmanager
 from types import SimpleNamespace
 from unittest import mock
@@ -23,10 +25,19 @@ _COSTLY = {"kicked": "causes", "windy": "causes", "billiards": "keypoints", "puc
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """One worker gets all of a file, and all the files that share a costly model."""
+    """One worker gets all of a file, and all the files that share a costly model.
+
+    The groups that train go first, so that no worker waits for the other at the end.
+    """
     groups = {i.path: _COSTLY[name] for i in items for name in i.fixturenames if name in _COSTLY}
+    slow = Counter(item.path for item in items if item.get_closest_marker("slow"))
+    every = Counter(item.path for item in items)
+    items.sort(key=lambda item: (item.path not in groups, -slow[item.path] / every[item.path]))
     for item in items:
         item.add_marker(pytest.mark.xdist_group(groups.get(item.path, str(item.path))))
+    # Otherwise, looking for cycles among imported objects takes a twentieth of the time.
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -60,6 +60,7 @@ def test_a_nonlinear_network_is_recovered():
     assert true <= selected and len(selected - true) <= 2
 
 
+@pytest.mark.slow
 def test_unrelated_slow_heavy_tailed_series_rarely_get_an_edge():
     graphs = [structure(Unrelated(k).simulate(1, 800, k).episodes()).graph for k in range(30)]
     assert sum((graph.selected & graph.across).any() for graph in graphs) <= 3
@@ -122,6 +123,7 @@ def test_a_free_control_may_act_within_the_step():
     assert found({"y": u + noise, "u": u}, controls="u") == {("u", "y"): (0, "same-step")}
 
 
+@pytest.mark.slow
 def test_a_controller_is_not_mistaken_for_a_same_step_cause():
     result = structure(Thermostat(0, dither=0.05).simulate(6).episodes())
     assert all(control.reacts for control in result.controls)

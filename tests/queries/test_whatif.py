@@ -61,6 +61,7 @@ def test_only_what_used_edges_reach_moves_and_never_earlier(chain_model, name, s
         assert still[column].equals(still["recorded"])
 
 
+@pytest.mark.slow
 def test_answers_match_the_true_counterfactuals_of_a_nonlinear_system(greenhouse):
     world, model = greenhouse
     run = world.simulate(5, seed=1)
@@ -87,6 +88,7 @@ def test_correlated_noise_carries_no_change_and_says_so(quick_fit):
     assert not effect(answer, "b").any()
 
 
+@pytest.mark.slow
 def test_feedback_is_warned_of(quick_fit):
     world = Thermostat(0)
     frame = to_frame(world.simulate(6).values, world.variables)

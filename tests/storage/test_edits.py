@@ -165,6 +165,7 @@ def test_sizes_that_only_a_network_shows_are_refused_when_it_is_built():
         planner.act([100.0])
 
 
+@pytest.mark.slow
 def test_gaps_and_fine_tuning_are_not_taken_for_edits(quick_fit):
     log = chain(rows=150)
     holed = log.with_columns(

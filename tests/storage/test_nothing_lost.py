@@ -150,6 +150,7 @@ def test_an_output_beside_an_input_is_written_and_replaced():
 
 
 @pytest.mark.parametrize("checkpoint", [b"mine", save({"layer": np.ones(3)}, {"format": "pt"})])
+@pytest.mark.slow
 def test_a_fit_keeps_the_users_files_and_resumes_beside_them(checkpoint):
     (earlier,), (borrowed,) = (Path(name).glob("weights*") for name in ("model", "pilot"))
     mine = {
