@@ -29,8 +29,9 @@ def _estimate(model: Any, recording: Recording) -> GraphEstimate:
     shape = len(recording.variables), len(recording.states)
     scores, selected = np.full(shape, -np.inf), np.zeros(shape, dtype=bool)
     for cause, effect, score, chosen in table["cause", "effect", "score", "selected"].rows():
-        pair = recording.variables.index(cause), recording.states.index(effect)
-        scores[pair], selected[pair] = score, chosen
+        if effect in recording.states:
+            pair = recording.variables.index(cause), recording.states.index(effect)
+            scores[pair], selected[pair] = score, chosen
     return GraphEstimate(scores, selected)
 
 

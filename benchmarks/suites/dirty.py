@@ -117,7 +117,7 @@ def _measure(fit: Contestant, job: Job, bench: Bench) -> list[Scores]:
 def _instances(family: str, data: object) -> list[str]:
     if family in _SPECIAL:
         return [f"{family}-{seed}" for seed in system_seeds(_SPECIAL[family][2])]
-    return [f"{name}-{seed}" for name in PLANTS for seed in system_seeds(2)]
+    return [f"{name}-{seed}" for name in PLANTS for seed in system_seeds(1 + (family == "mixed"))]
 
 
 def _tables(caption: str, metric: str, form: str) -> dict[str, list[Heading]]:

@@ -31,6 +31,9 @@ class Column(Record):
     codes: tuple[float, ...] = ()
     # Logged rarely or only on change, so that a value holds until the next.
     held: bool = False
+    # A fit found that a controller sets it; and that it acts through a controller alone.
+    regulated: bool = False
+    setpoint: bool = False
 
     @property
     def caption(self) -> str:
@@ -112,8 +115,9 @@ class Layout(Record):
 
     @property
     def units(self) -> dict[str, str]:
-        """The units of the states that have one, by name."""
-        return {own.name: own.unit for own in self.columns if own.unit and own.role == "state"}
+        """The units of the variables that answers may show, by name."""
+        shown = (own for own in self.columns if own.role == "state" or own.regulated)
+        return {own.name: own.unit for own in shown if own.unit}
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,11 +1,14 @@
 """What causes what. In every matrix the first axis is the cause and the second the effect."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from graphlib import TopologicalSorter
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from elsewise.core.controllers import Controller
 from elsewise.core.record import Record
 
 
@@ -74,3 +77,12 @@ class ControlUse(Record):
     unexplained: float
     # It answered the states: the logs were taken under feedback.
     reacts: bool
+    # The law of that feedback, where one was found.
+    controller: Controller | None = None
+
+
+def controllers_of(controls: Sequence[ControlUse]) -> list[Controller]:
+    """Return them in the order in which they act: outer loops first."""
+    found = {own.name: own.controller for own in controls if own.controller}
+    reads = {name: [one.name for one in own.inputs] for name, own in found.items()}
+    return [found[name] for name in TopologicalSorter(reads).static_order() if name in found]

@@ -1,6 +1,7 @@
 """The one loop over steps. It runs any dynamics, and gradients pass through it."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import count, islice, repeat
 from typing import Any, NamedTuple
 
@@ -13,8 +14,10 @@ from elsewise.core.errors import ElsewiseError
 
 # Given the step and the latest state, it picks that row's control, which moves the next row.
 Policy = Callable[[int, Float[Tensor, "batch state"]], Float[Tensor, "batch control"]]
+# Given the step, a new row's states and its controls as planned, it returns them as they react.
+Reaction = Callable[[int, Tensor, Tensor], Float[Tensor, "batch control"]]
 # A tensor whose second axis is the step, or each step's value as it is needed.
-PerStep = Tensor | Iterable[Tensor | None] | None
+PerStep = Tensor | Iterable[Any] | None
 
 
 class Transition(NamedTuple):
@@ -38,10 +41,12 @@ def unroll(
     hidden: PerStep = None,
     forced: PerStep = None,
     variant: Int[Tensor, " batch"] | None = None,
+    react: Reaction | None = None,
 ) -> Iterator[Transition]:
     """Feed the dynamics its own states, one step at a time, until an input ends.
 
-    Recorded `controls` belong to the predicted rows. `forced` is NaN where a state is free.
+    Recorded `controls` belong to the predicted rows. `forced` is NaN where a state is free. Each
+    step's may also be a function, which is given a way to get the free states.
     """
     n_states, policy = dynamics.scaling.n_states, controls if callable(controls) else None
     if policy and dynamics.feedthrough:
@@ -62,7 +67,10 @@ def unroll(
         else:
             carry = dynamics.start(history, variant)
         carry, prediction = dynamics.step(carry, state, control, causes)
-        state = dynamics.settle(prediction, shock, fixed)
+        settle = partial(dynamics.settle, prediction, shock)
+        state = settle(fixed(settle) if callable(fixed) else fixed)
+        if react:
+            carry = dynamics.with_control(carry, control := react(step, state, control))
         yield Transition(state, control, prediction)
 
 

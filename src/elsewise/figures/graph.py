@@ -19,6 +19,7 @@ _LOOKS: dict[str, tuple[str, Any, str]] = {
     "lagged": (BLUE, "-", "-|>"),
     "same-step": (GREEN, "-", "-|>"),
     "unoriented": (PURPLE, "--", "-"),
+    "controller": (ORANGE, "-", "-|>"),
     "used, not selected": (MUTED, ":", "-|>"),
 }
 # The marker of each role. A hidden cause is hollow, as nobody logged it.

@@ -62,7 +62,7 @@ def draw_held_out(
     forecasts: Sequence[pl.DataFrame], recorded: Float[np.ndarray, "time state"]
 ) -> Figure:
     """Draw successive forecasts of one episode over what was recorded, and a trivial baseline."""
-    names = forecasts[0]["variable"].unique(maintain_order=True)
+    names = forecasts[0]["variable"].unique(maintain_order=True)[: recorded.shape[1]]
     first, last = forecasts[0]["step"][0], forecasts[-1]["step"][-1]
     steps = np.arange(max(0, first - 10), last + 1)
     figure, grid = panels(min(len(names), MOST_PANELS), labelled=False)
@@ -91,7 +91,8 @@ def _caption(rows: pl.DataFrame) -> str:
 
 def _movement(rows: pl.DataFrame) -> float:
     recorded = rows["recorded"].fill_null(rows["mean"]).to_numpy()
-    return float(np.std(rows["mean"].to_numpy() - recorded) / (np.std(recorded) + 1e-300))
+    moves = np.nan_to_num(rows["mean"].to_numpy() - recorded)
+    return float(np.nan_to_num(np.std(moves) / (np.std(recorded) + 1e-300)))
 
 
 def _band(axes: Axes, rows: pl.DataFrame, colour: str, name: str) -> None:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from elsewise.core.errors import counted, listing
-from elsewise.core.graph import Graph, Kind
+from elsewise.core.graph import Graph, Kind, controllers_of
 from elsewise.core.hidden import HiddenSummary
 from elsewise.fitted.identified import origin, standings
 from elsewise.fitted.manifest import WorldManifest
@@ -55,6 +55,10 @@ def summarise(manifest: WorldManifest, graph: Graph) -> str:
         f"control    {control.name}: {control.unexplained:.1%} of its variation is unexplained"
         + (", and it reacts to the states" if control.reacts else "")
         for control in manifest.controls
+        if not control.controller
+    ]
+    lines += [
+        f"feedback   {own.output}: {own.description}" for own in controllers_of(manifest.controls)
     ]
     return "\n".join(lines)
 

@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import NamedTuple
 
 from elsewise.core.channels import Series
+from elsewise.core.controllers import Controller
 from elsewise.core.episodes import Episodes
 from elsewise.core.errors import warn
 from elsewise.core.observation import Columns, Observation
@@ -13,6 +14,7 @@ from elsewise.core.settings import Settings
 from elsewise.core.split import FittedRows, Mask
 from elsewise.fitted.models import FittedWorld
 from elsewise.fitting.holding_out import split_rows
+from elsewise.fitting.loops import close_loops, with_controllers
 from elsewise.fitting.problem import FamilyFit, Problem
 from elsewise.fitting.run import UNNAMED, Run
 from elsewise.fitting.selection import choose
@@ -37,12 +39,16 @@ def fit_world(
     smoothed = source.kind in ("none", "kept") and has_sensors(recordings, settings, init)
     if not (smoothed or init):
         recordings = without_gappy_states(recordings, recordings.layout.spelling.kept, smoothed)
+    controllers: list[Controller] = []
+    if source.kind == "none" or (init and init.manifest.observation.kind == "columns"):
+        recordings, controllers = close_loops(recordings, settings, init)
+        smoothed = has_sensors(recordings, settings, init)
     recordings, held, seen = split_rows(
         recordings, settings, source.kind == "keypoints", init, smoothed
     )
     observation, episodes = _observe(recordings, held, source, settings, run, init)
-    problem = find_structure(observation, episodes, held, settings, init, run.progress)
-    return fit_systems(problem, seen, run)
+    problem = find_structure(observation, episodes, held, settings, init, run.progress, controllers)
+    return fit_systems(with_controllers(problem, controllers), seen, run)
 
 
 def fit_systems(problem: Problem, seen: FittedRows, run: Run) -> Fit:

@@ -1,5 +1,6 @@
 """A first look at a table's readings, column by column: which are bad, and what the rest allow."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -7,6 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from elsewise.core.channels import Scaling, Series
+from elsewise.core.controllers import Controller
 from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError, listing
 from elsewise.core.graph import ControlUse
@@ -39,11 +41,21 @@ class Readings:
     clock: Clock
     # The rows that a search reads.
     rows: Int[np.ndarray, " sample"]
+    controllers: Sequence[Controller]
 
     @classmethod
-    def of(cls, episodes: Episodes, settings: Settings, earlier: Sensors | None) -> "Readings":
+    def of(
+        cls,
+        episodes: Episodes,
+        settings: Settings,
+        earlier: Sensors | None,
+        controllers: Sequence[Controller] = (),
+    ) -> "Readings":
         values, age, n_states = episodes.variables, episodes.ages, len(episodes.layout.states)
         habits = Habits.of(values, age, n_states)
+        # A controller's output that jumps and then stands still was set by hand.
+        regulated = [own.regulated for own in episodes.layout.columns[: values.shape[1]]]
+        habits.rests[regulated] = habits.switches[regulated] = True
         _require_readings(episodes, faults := habits.faults(values, age, n_states))
         scaling = earlier.scaling if earlier else _scaling(episodes.without(faults > 0), habits)
         clock = earlier.clock if earlier else Clock.of(episodes)
@@ -55,6 +67,7 @@ class Readings:
             scaling,
             clock,
             searched_rows(np.where(faults > 0, np.nan, values), age, n_states),
+            controllers,
         )
 
     @cached_property
@@ -111,7 +124,7 @@ class Readings:
 
     @cached_property
     def controls(self) -> tuple[ControlUse, ...]:
-        return control_use(self._columns, self.scaling.n_states, self.episodes.layout.controls)
+        return control_use(self._columns, self.episodes.layout)
 
     @cached_property
     def vocabulary(self) -> Vocabulary:

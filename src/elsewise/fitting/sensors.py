@@ -1,5 +1,6 @@
 """Finds what lies behind a table's readings, where regressions on the readings would mislead."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -10,6 +11,7 @@ from elsewise.core.episodes import Episodes
 from elsewise.core.graph import Graph
 from elsewise.core.limits import MAX_SMOOTHED_STATES, MAX_SMOOTHED_VARIABLES
 from elsewise.core.settings import Settings
+from elsewise.feedback.plants import with_plants
 from elsewise.fitted.models import FittedWorld
 from elsewise.fitting.readings import Readings
 from elsewise.graph.discovery import EdgeTests
@@ -68,6 +70,7 @@ class Examination:
         noisy = model.noisy & (model.sensor > _HARMLESS * model.process[: len(model.states)])
         late = any(basis.lag > _LATE for own in model.weights for basis in own.bases)
         parts = model.timed, self.baseline, model.owners, model.catches, self.identified.switches
+        late |= bool(self.readings.controllers)
         return self.searched and bool(noisy.any() or late or _gappy(self.readings) or any(parts))
 
     @cached_property
@@ -122,7 +125,9 @@ def examine(
         if (few := len(tests.noise_level) <= _FEW) and not readings.settings.graph_only:
             # Of a few noisy states, a search costs less than networks, and finds friction.
             hidden |= curved and len(tests.rows) >= _ENOUGH and bool((tests.noise_level > 1).all())
-        if not hidden or not (few or np.median(tests.same_step.explained) < _ENTANGLED):
+        hidden = hidden and (few or np.median(tests.same_step.explained) < _ENTANGLED)
+        # Under feedback, only a model of the disturbances keeps them out of the plant.
+        if not (hidden or readings.controllers):
             found = following(readings.vocabulary, plain)
             return Examination(readings, found, Baseline(), False, curved or hidden)
     found, baseline = _search(readings, tests.curved if tests else (), progress)
@@ -153,9 +158,14 @@ def _search(
             readings.log(baseline),
             readings.suspects,
         )
-        return identify(*logs, readings.warmup, partial(progress, "sensors")), baseline
+        improved = partial(with_plants, measured=measured) if measured else None
+        return identify(*logs, readings.warmup, partial(progress, "sensors"), improved), baseline
 
     episodes, scaling = readings.episodes, readings.scaling
+    place, measured = episodes.layout.variables.index, defaultdict(list)
+    for controller in readings.controllers:
+        for name in controller.measured:
+            measured[place(name)].append(place(controller.output))
     sound = scaling.standardise(np.where(readings.faults > 0, np.nan, episodes.variables))
     found, baseline = under(Baseline(Rest.of(scaling, sound, episodes.bounds)))
     # Linear equations carry what adds to a reading just as well themselves.

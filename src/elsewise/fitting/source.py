@@ -98,4 +98,6 @@ def names_in(names: Names) -> list[str]:
 def first_change(reading: TableReading, layout: Layout) -> str | None:
     """Return the first option that is set. Repeating the model's own controls changes nothing."""
     asked, own = ({*map(str.casefold, names_in(x))} for x in (reading.controls, layout.controls))
-    return next((name for name in reading.given if name != "controls" or asked != own), None)
+    found = {column.name.casefold() for column in layout.columns if column.regulated}
+    same = asked - found == own - found
+    return next((name for name in reading.given if name != "controls" or not same), None)

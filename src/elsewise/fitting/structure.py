@@ -1,11 +1,13 @@
 """The step between the states and the dynamics: the graph, and what the controls allow."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from elsewise.core.channels import Scaling, Series
+from elsewise.core.controllers import Controller
 from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError, counted, listing
 from elsewise.core.graph import ControlUse, Graph
@@ -40,11 +42,12 @@ def find_structure(
     settings: Settings,
     init: FittedWorld | None = None,
     progress: Progress = lambda *_: None,
+    controllers: Sequence[Controller] = (),
 ) -> Problem:
     """Test the edges, or keep those of `init`. Fine-tuned keypoints are tested anew."""
     progress("graph", 0, 1)
     if observation.spec.kind == "columns" and has_sensors(episodes, settings, init):
-        return _behind_sensors(observation, episodes, held, settings, init, progress)
+        return _behind_sensors(observation, episodes, held, settings, init, progress, controllers)
     keypoints = observation.spec.kind == "keypoints"
     kept = None if keypoints else init
     series = Series.of(episodes, kept.manifest.scaling if kept else _scaling(episodes))
@@ -92,9 +95,12 @@ def _behind_sensors(
     settings: Settings,
     init: FittedWorld | None,
     progress: Progress,
+    controllers: Sequence[Controller],
 ) -> Problem:
     """The same, for readings that may be bad, missing or noisy."""
-    readings = Readings.of(episodes, settings, earlier_sensors(init)[0] if init else None)
+    readings = Readings.of(
+        episodes, settings, earlier_sensors(init)[0] if init else None, controllers
+    )
 
     def regress(series: Series) -> tuple[EdgeTests | None, Graph | None]:
         if len(series.rows_after(_COMPLETE_LAG)) >= _COMPLETE_SHARE * np.sum(
@@ -121,7 +127,7 @@ def _behind_sensors(
     elif tests and plain:
         graph, max_lag = examined.graph(tests, plain), tests.max_lag
         controls = controls if examined.searched else tests.controls
-        left = examined.incomplete or examined.searched
+        left = (examined.incomplete or examined.searched) and not controllers
         if left and not (settings.graph_only or examined.sensors.timed):
             found = suggest_hidden_causes(series, tests, episodes.bounds, graph)
             hints = describe_hints(found, episodes.layout.states)
@@ -164,7 +170,7 @@ def find_edges(
 
 def _kept_controls(series: Series, max_lag: int, kept: FittedWorld) -> tuple[ControlUse, ...]:
     columns = LaggedColumns(series, max_lag, most_rows(series.channels.shape[1]))
-    now = control_use(columns, series.scaling.n_states, kept.manifest.layout.controls)
+    now = control_use(columns, kept.manifest.layout)
     return _suspect(kept.manifest.controls, now)
 
 
@@ -202,4 +208,6 @@ def _warnings(
         )
     scales = variables[series.scaling.n_states :]
     varied = [use for use, scale in zip(controls, scales, strict=True) if not scale.constant]
-    return (*warnings, *control_caveats(varied))
+    # Controllers and their setpoints have caveats of their own.
+    looped = {own.name for own in episodes.layout.columns if own.regulated or own.setpoint}
+    return (*warnings, *control_caveats([use for use in varied if use.name not in looped]))

@@ -75,7 +75,7 @@ def run_edge_tests(
     channels, members = series.channels.shape[1], process_group()
     most = max(min(_MOST_ROWS, _MOST_CELLS // channels), 20 * channels)
     features = LaggedColumns(series, max_lag, most, redundant)
-    controls = control_use(features, n_states, layout.controls)
+    controls = control_use(features, layout)
     # Under feedback, a control that goes with the current states is their effect.
     immediate = np.array([False] * n_states + [not control.reacts for control in controls])
     regressions = Regressions(series, features, immediate)

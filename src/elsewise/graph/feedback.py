@@ -1,15 +1,16 @@
 """Asks of each control whether it was varied freely, or chosen in answer to the states."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 from jaxtyping import Float
 
+from elsewise.core.episodes import Layout
 from elsewise.core.graph import ControlUse
 from elsewise.graph.evidence import log_tail
 from elsewise.graph.features import LaggedColumns, Shape, Term
 
-_LONGEST_ORDER = 12
+_LONGEST_ORDER, _OLDER = 12, 5
 _MOST_COLUMNS, _MOST_STATE_LAGS = 600, 150
 _SIGNIFICANT = np.log(1e-4)
 _LEAST_SHARE = 0.005
@@ -22,10 +23,9 @@ def most_rows(channels: int) -> int:
     return max(min(70_000, 3_000_000 // channels), 20 * channels)
 
 
-def control_use(
-    features: LaggedColumns, n_states: int, names: Sequence[str]
-) -> tuple[ControlUse, ...]:
+def control_use(features: LaggedColumns, layout: Layout) -> tuple[ControlUse, ...]:
     """Regress each control on the controls' past, then the states' past, then the states now."""
+    n_states, names = len(layout.states), layout.controls
     if not names:
         return ()
     of_state, most = features.owner < n_states, most_rows(len(features.owner))
@@ -48,9 +48,15 @@ def control_use(
         terms("line", controls, [0]),
     ]
     parts = [features.raw(term, places) for block in blocks for term in block]
-    columns = np.concatenate([np.empty((0, len(places))), *parts])
+    # A slow state sums a control up, and would stand in for that control's older past.
+    ends = order * 2 ** np.arange(_OLDER + 1 if affordable > 8 else 0)
+    sums = np.cumsum(features.lines[controls], axis=1)
+    older = np.diff(sums[:, (features.back(1, places) - ends[:, None]).clip(0)], axis=1)
+    older = (older / np.diff(ends)[:, None]).reshape(-1, len(places))
+    columns = np.concatenate([older, *parts])
     columns -= columns.mean(axis=1, keepdims=True)
     gram, edges = columns @ columns.T, np.cumsum([sum(t.width for t in block) for block in blocks])
+    edges += len(older)
     # Each row of an axis weighs the columns.
     *blocks_of_columns, now = np.split(np.eye(len(gram)), edges[:-1])
     axes: list[np.ndarray] = []
@@ -70,6 +76,8 @@ def control_use(
         unexplained, reacts = (
             _explain(control, axes, gram, columns, leverage) if len(control) else (0.0, False)
         )
+        # Behind an exact law, the control's own past says all that the states' past does.
+        reacts |= layout.columns[variable].regulated
         uses.append(ControlUse(name=name, unexplained=unexplained, reacts=reacts))
     return tuple(uses)
 

@@ -7,8 +7,10 @@ from typing import Any, overload
 import numpy as np
 import polars as pl
 
-from elsewise.core.episodes import Episodes
-from elsewise.core.errors import ElsewiseError, counted
+from elsewise.core.controllers import Controller
+from elsewise.core.episodes import Column, Episodes
+from elsewise.core.errors import ElsewiseError, counted, match_name
+from elsewise.core.graph import controllers_of
 from elsewise.core.hidden import HiddenSummary
 from elsewise.core.intervention import Intervention
 from elsewise.core.limits import MAX_RESTAGED_FRAMES, MAX_SMOOTHED_STATES
@@ -105,7 +107,7 @@ class WorldModel(StoredModel[FittedWorld]):
         if episode is not None or step is not None:
             raise ElsewiseError("`episode` and `step` need recordings. Give the data too.")
         manifest = self.fitted.manifest
-        table = edge_table(self.fitted.graph, manifest.causes)
+        table = edge_table(self.fitted.graph, manifest.causes, controllers_of(manifest.controls))
         notes: tuple[str, ...] = ()
         if not all:
             if extra := table.filter(pl.col("used") & ~pl.col("selected")).height:
@@ -180,7 +182,11 @@ class WorldModel(StoredModel[FittedWorld]):
                 "This model takes its readings for the states. Sensors are modelled by a new fit "
                 f"of up to {MAX_SMOOTHED_STATES} columns of states, without hidden causes."
             )
-        return deliver(Smoothed(*smooth(estimator, read_states(self.fitted, data))), inputs, out)
+        laws = controllers_of(self.fitted.manifest.controls)
+        found = smooth(
+            estimator, read_states(self.fitted, data), [c.output for c in laws if not c.listed]
+        )
+        return deliver(Smoothed(*found), inputs, out)
 
     def forecast(
         self,
@@ -189,6 +195,7 @@ class WorldModel(StoredModel[FittedWorld]):
         *,
         steps: int | None = None,
         do: str | Sequence[str] = (),
+        react: str | Sequence[str] = (),
         episode: str | int | None = None,
         out: PathLike | None = None,
     ) -> Answer:
@@ -199,10 +206,11 @@ class WorldModel(StoredModel[FittedWorld]):
             from_: The first step to answer for. Each episode's rows count from 0.
             steps: How many steps. By default, up to the episode's end.
             do: Changes, as for a what-if.
+            react: Controls or states that keep following their mechanisms, as for a what-if.
             episode: Answer for this episode only.
             out: Write csv, tsv, parquet, json, png, svg, mp4 or gif.
         """
-        return self._answer(data, from_, steps, do, episode, out, forecast=True)
+        return self._answer(data, from_, steps, do, react, episode, out, forecast=True)
 
     @overload
     def whatif(
@@ -211,6 +219,7 @@ class WorldModel(StoredModel[FittedWorld]):
         from_: int,
         *,
         do: str | Sequence[str] = (),
+        react: str | Sequence[str] = (),
         steps: int | None = None,
         episode: str | int | None = None,
         out: PathLike | None = None,
@@ -235,6 +244,7 @@ class WorldModel(StoredModel[FittedWorld]):
         *,
         start: Any = None,
         do: str | Sequence[str] = (),
+        react: str | Sequence[str] = (),
         steps: int | None = None,
         episode: str | int | None = None,
         out: PathLike | None = None,
@@ -248,16 +258,21 @@ class WorldModel(StoredModel[FittedWorld]):
                 begins with it. In Python, also an array of RGB bytes.
             do: One change or several: `fan=0.8`, `fan+=0.1`, `fan*=2`, or for steps 10 to 19 only,
                 `fan=0.8@10:20`. `parameter_0=episode:7` borrows another episode's value.
+                `fan.gain*=2` scales the feedback of the controller that sets `fan`.
+            react: Controls or states that keep following their mechanisms. `do` then adds to what
+                the mechanism gives. Other controls stay as recorded.
             steps: How many steps. By default, up to the episode's end.
             episode: Answer for this episode only.
             out: Write csv, tsv, parquet, json, png, svg, mp4 or gif.
         """
         if from_ is not None and start is None:
-            return self._answer(data, from_, steps, do, episode, out, forecast=False)
+            return self._answer(data, from_, steps, do, react, episode, out, forecast=False)
         if start is None or from_ is not None:
             raise ElsewiseError(
                 "A what-if needs either `from_=STEP`, or for video `start=PICTURE`, but not both."
             )
+        if react:
+            raise ElsewiseError("From another first frame, every state reacts. Drop `react`.")
         require_steps(steps, MAX_RESTAGED_FRAMES, " with `start`")
         check_out(Outcome, out, inputs := inputs_for(self, data, start))
         if self.fitted.manifest.keypoints is None:
@@ -331,7 +346,39 @@ class WorldModel(StoredModel[FittedWorld]):
             )
         layout, hidden = self.fitted.manifest.layout, self.fitted.manifest.hidden
         variables = layout.columns[: len(layout.variables)] + (hidden.columns if hidden else ())
-        return [Intervention.parse(text, variables) for text in texts]
+        gains = tuple(Column(name=name, role="control") for name in self._gains)
+        return [Intervention.parse(text, variables + gains) for text in texts]
+
+    @property
+    def _gains(self) -> dict[str, Controller]:
+        """A column that has such a name keeps it."""
+        manifest = self.fitted.manifest
+        named = {f"{own.output}.gain": own for own in controllers_of(manifest.controls)}
+        return {name: own for name, own in named.items() if name not in manifest.layout.variables}
+
+    def _asking(
+        self, request: Request, do: str | Sequence[str], react: str | Sequence[str]
+    ) -> Request:
+        changes, laws, names = self._changes(do), self._gains, self.fitted.manifest.layout.variables
+        for change in (own for own in changes if own.variable in laws):
+            if change.operation != "*=" or laws[change.variable].hysteresis is not None:
+                raise ElsewiseError(
+                    f"A gain can only be scaled, as in `do='{change.variable}*=2'`, and on/off "
+                    "control has none."
+                )
+        return replace(
+            request,
+            do=[own for own in changes if own.variable not in laws],
+            gains=[
+                replace(own, variable=laws[own.variable].output)
+                for own in changes
+                if own.variable in laws
+            ],
+            react=[
+                match_name(str(name), names, "`react`", "the model")
+                for name in ([react] if isinstance(react, str) else react)
+            ],
+        )
 
     def _local_graph(
         self, data: Any, episode: str | int | None, step: int | None, out: PathLike | None
@@ -351,6 +398,7 @@ class WorldModel(StoredModel[FittedWorld]):
         from_: int,
         steps: int | None,
         do: str | Sequence[str],
+        react: str | Sequence[str],
         episode: str | int | None,
         out: PathLike | None,
         forecast: bool,
@@ -361,7 +409,7 @@ class WorldModel(StoredModel[FittedWorld]):
         check_out(Answer, out, inputs := inputs_for(self, data))
         self.fitted.dynamics  # noqa: B018 - refuses a model without dynamics
         require_frames(out, bool(getattr(manifest.observation, "frame_size", None)))
-        request = replace(request, do=self._changes(do))
+        request = self._asking(request, do, react)
         lenders = [change.lender for change in request.do if change.lender is not None]
         recordings = _read(self.fitted, data, request.episode, lenders)
         request.require_room(len(recordings), len(variables))

@@ -49,11 +49,16 @@ def assess_recordings(
 
 
 def window_spread(
-    dynamics: Dynamics, posterior: Posterior, stretches: np.ndarray, windows: Windows, horizon: int
+    dynamics: Dynamics,
+    posterior: Posterior,
+    stretches: np.ndarray,
+    windows: Windows,
+    horizon: int,
+    count: int | None = None,
 ) -> tuple[Spread, Float[np.ndarray, "window one_and_step state"]]:
     """Forecast evenly spaced windows. Also return the last given row and what followed it."""
     n_states = stretches.shape[2]
-    starts = windows.starts(horizon, _WINDOWS)
+    starts = windows.starts(horizon, count or _WINDOWS)
     history, future = windows.cut(starts, horizon)
     size = max(1, BATCH_CELLS // (n_states * _SAMPLES))
     parts = []

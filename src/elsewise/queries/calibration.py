@@ -6,17 +6,21 @@ import numpy as np
 from jaxtyping import Float
 
 from elsewise.core.assessment import Assessment
+from elsewise.core.dynamics import Dynamics
 from elsewise.core.estimator import Posterior
 from elsewise.core.system import NoiseModel, System
 from elsewise.dynamics.rollout import recorded_noise
 from elsewise.queries.assessment import STRETCH, assess, mean_of_known, window_spread
 from elsewise.queries.forecast import Spread
 from elsewise.queries.hidden_changes import as_recorded
-from elsewise.training.windows import Split
+from elsewise.training.windows import Split, Windows
 
 _MOST_STRETCHES = 512
 # A band moves halfway to what this many independent held-out windows suggest.
 _HALF_TRUST = 3
+# A band that grows by this factor in the second half of the horizon has not found its width.
+_GROWING, _MUCH_LONGER, _LONGEST, _LONG_RUNS, _KNOTS = 1.2, 4, 1000, 12, 7
+_FITTED_LEVEL = 0.95
 
 
 def calibrate(
@@ -45,9 +49,42 @@ def calibrate(
         sized = _noise_model(stretches, spread.take(other), actual[other], rows / 2, switches)
         band[:, own] = spread.take(own).band(sized)
     found = assess(blind, posterior, split.held_out, band, actual)
-    return replace(
-        system, calibration=_noise_model(stretches, spread, actual, rows, switches)
-    ), found
+    noise = _noise_model(stretches, spread, actual, rows, switches)
+    widths = (spread.above + spread.below).mean(dim=0).numpy()
+    unfinished = np.median(widths[-1] / (widths[len(widths) // 2] + 1e-12)) > _GROWING
+    # Under feedback, the recorded controls do not hold a free run near the recording.
+    plain = not (system.hidden or any(control.controller for control in system.controls))
+    if unfinished and plain and split.everything.longest() > _MUCH_LONGER * horizon:
+        noise = _prolonged(noise, blind.dynamics, posterior, split.everything, switches)
+    return replace(system, calibration=noise), found
+
+
+def _prolonged(
+    noise: NoiseModel, dynamics: Dynamics, posterior: Posterior, rows: Windows, switches: list[bool]
+) -> NoiseModel:
+    """A slow system shows its misfit only in runs longer than any held-out stretch.
+
+    These run over fitted rows too, so they can only widen the band.
+    """
+    steps = min(_LONGEST, int(0.9 * rows.longest()))
+    spread, actual = window_spread(dynamics, posterior, noise.stretches, rows, steps, _LONG_RUNS)
+    needed, known = _needed(spread, actual[:, 1:], noise.averaged), len(noise.widening)
+    widening = np.pad(noise.widening, ((0, steps - known), (0, 0)), "edge")
+    knots = np.geomspace(known, steps, _KNOTS).astype(int)
+    for state in np.flatnonzero(~np.array(switches[: widening.shape[1]])):
+        nearby = (needed[:, knot * 2 // 3 : knot * 3 // 2, state] for knot in knots[1:])
+        factors = [np.quantile(np.r_[0, own[np.isfinite(own)]], _FITTED_LEVEL) for own in nearby]
+        factors = np.clip([0, *factors], widening[known - 1, state], 20)
+        widening[known:, state] = np.interp(np.arange(known, steps), knots, factors)
+    return replace(noise, widening=widening)
+
+
+def _needed(spread: Spread, actual: np.ndarray, averaged: np.ndarray) -> np.ndarray:
+    """Return the factor by which the band would just hold each value."""
+    centre, low, high = spread.band(NoiseModel(actual[:0], np.ones(actual.shape[1:]), averaged))
+    return np.abs(actual - centre) / (
+        np.where(actual > centre, high - centre, centre - low) + 1e-12
+    )
 
 
 def _noise_model(
@@ -61,11 +98,7 @@ def _noise_model(
     actual = actual[:, 1:]
     errors = [mean_of_known((run.numpy() - actual) ** 2) for run in spread[:2]]
     averaged = errors[1] < errors[0]
-    widening = np.ones(actual.shape[1:])
-    centre, low, high = spread.band(NoiseModel(stretches, widening, averaged))
-    needed = np.abs(actual - centre) / (
-        np.where(actual > centre, high - centre, centre - low) + 1e-12
-    )
+    widening, needed = np.ones(actual.shape[1:]), _needed(spread, actual, averaged)
     for step in range(len(widening)):
         nearby = needed[:, step * 2 // 3 : step * 3 // 2 + 1]
         independent = min(len(actual), held_out_rows / (step + 1))

@@ -1,7 +1,7 @@
 """Cuts from each episode the history and the future that a query runs over."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,11 +42,16 @@ class Case:
 
 
 def cut_cases(
-    request: Request, episodes: Episodes, scaling: Scaling, dynamics: Dynamics, filtered: bool
+    request: Request,
+    episodes: Episodes,
+    scaling: Scaling,
+    dynamics: Dynamics,
+    filtered: bool,
+    reacting: Collection[str] = (),
 ) -> tuple[list[Case], list[str]]:
     """Return the cases that can be answered, and what the user should know of the rest.
 
-    Histories that will be `filtered` may have gaps.
+    Histories that will be `filtered` may have gaps. A forecast reads no `reacting` control.
     """
     start, n_states = request.start, scaling.n_states
     if start < dynamics.warmup:
@@ -56,7 +61,7 @@ def cut_cases(
         )
     noted: dict[str, list[str]] = defaultdict(list)
     cases = []
-    for index, stop in _ends(request, episodes, noted).items():
+    for index, stop in _ends(request, episodes, reacting, noted).items():
         rows, label = episodes.rows(index), episodes.ids[index]
         values, pauses = episodes.variables[rows], episodes.after_pause[rows]
         first = max(0, start - dynamics.history)
@@ -80,7 +85,10 @@ def cut_cases(
         known = len(values[start:stop])
         future[:known] = values[start:stop]
         recorded[:known] = episodes.values[rows][start:stop, : values.shape[1]]
-        if np.isnan(future[:known, n_states:]).any() and (request.open_ended or not filtered):
+        read = ~np.isin(episodes.layout.controls, [*reacting] * request.open_ended)
+        if np.isnan(future[:known, n_states:][:, read]).any() and (
+            request.open_ended or not filtered
+        ):
             noted["held"].append(label)
         future[:, n_states:] = _held(future[:, n_states:], history[-1, n_states:])
         history, future = scaling.standardise(history), scaling.standardise(future)
@@ -109,7 +117,9 @@ def batches(
         yield batch, torch.as_tensor(histories), torch.as_tensor(np.stack(futures))
 
 
-def _ends(request: Request, episodes: Episodes, noted: dict[str, list[str]]) -> dict[int, int]:
+def _ends(
+    request: Request, episodes: Episodes, reacting: Collection[str], noted: dict[str, list[str]]
+) -> dict[int, int]:
     """Return the step at which each episode's answer stops."""
     start, lengths = request.start, dict(enumerate(np.diff(episodes.bounds).tolist()))
     if request.episode is not None:
@@ -125,6 +135,7 @@ def _ends(request: Request, episodes: Episodes, noted: dict[str, list[str]]) -> 
     ends = {}
     for index, length in lengths.items():
         unset = _unset_controls(request, episodes, range(length, wanted)) if may_pass else []
+        unset = [name for name in unset if name not in reacting]
         if unset and length == longest:
             raise ElsewiseError(
                 f"The recording ends at step {longest - 1}, so later values of {listing(unset)} "

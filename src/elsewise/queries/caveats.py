@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from elsewise.core.channels import Scaling
+from elsewise.core.controllers import Controller
 from elsewise.core.errors import listing
 from elsewise.core.graph import ControlUse, Graph
 from elsewise.core.hidden import Cause, HiddenSummary
@@ -39,13 +40,27 @@ def control_caveats(controls: Sequence[ControlUse]) -> list[str]:
     return caveats
 
 
+def loop_caveats(controllers: Sequence[Controller]) -> list[str]:
+    return [
+        f"Next to nothing moved {own.output} but its own controller, so these logs cannot tell "
+        f"the plant from that controller read backwards. Changes within this loop get no value. "
+        f"To settle them, {own.experiment}."
+        for own in controllers
+        if not own.excitation.enough
+    ]
+
+
 def change_caveats(
-    changed: Bool[np.ndarray, " variable"], names: Sequence[str], graph: Graph, scaling: Scaling
+    changed: Bool[np.ndarray, " variable"],
+    names: Sequence[str],
+    graph: Graph,
+    scaling: Scaling,
+    in_loops: Bool[np.ndarray, " variable"] | bool = False,
 ) -> list[str]:
     """Say where a change has nothing to travel along, or meets dependence that it cannot."""
     caveats = []
     n_states = scaling.n_states
-    to_others = (graph.used & graph.across).any(axis=1)
+    to_others = (graph.used & graph.across).any(axis=1) | in_loops
     for index in np.flatnonzero(changed).tolist():
         if index < len(scaling.variables) and scaling.variables[index].constant:
             caveats.append(

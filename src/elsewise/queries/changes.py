@@ -1,6 +1,6 @@
 """Interventions laid out over steps, in standardised units."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,13 +17,15 @@ from elsewise.core.intervention import Intervention
 class Changes:
     """Where `active`, a variable becomes gain * reference + offset.
 
-    The reference is the run without any change, so shifts and scalings never compound.
+    The reference is the run without any change, so shifts and scalings never compound. For a
+    variable that is `reacting`, it is what its mechanism gives in the changed run.
     """
 
     active: Bool[Tensor, "step variable"]
     gain: Float[Tensor, "step variable"]
     offset: Float[Tensor, "step variable"]
     turning: Bool[Tensor, " variable"]
+    reacting: Bool[Tensor, " variable"]
 
     @classmethod
     def of(
@@ -33,6 +35,7 @@ class Changes:
         scaling: Scaling,
         steps: range,
         lent: Mapping[str, Float[np.ndarray, "row variable"]] | None = None,
+        react: Sequence[str] = (),
     ) -> "Changes":
         """`lent` has the rows of each episode that a value is borrowed from."""
         shape = (len(steps), len(names))
@@ -53,7 +56,8 @@ class Changes:
             gain[during, column] *= times
             offset[during, column] = times * offset[during, column] + plus / variable.scale
         turning = np.array([variable.turn_rate is not None for variable in scaling.variables])
-        return cls(*map(torch.as_tensor, (active, gain, offset, turning)))
+        reacting = np.array([name in react for name in names])
+        return cls(*map(torch.as_tensor, (active, gain, offset, turning, reacting)))
 
     def controls(
         self, recorded: Float[Tensor, "batch step control"]
@@ -63,13 +67,21 @@ class Changes:
         return self._apply(recorded, slice(recorded.shape[1]), columns, recorded)
 
     def forced(
-        self, step: int, reference: Float[Tensor, "batch state"]
+        self, step: int, reference: Float[Tensor, "batch state"], free: Callable[[], Tensor]
     ) -> Float[Tensor, "batch state"] | None:
-        """Return the states that are forced on this step, and NaN for the others."""
+        """Return the states that are forced on this step, and NaN for the others.
+
+        `free` gives the states of the changed run as their mechanisms would have them.
+        """
         columns = slice(reference.shape[1])
         if not self.active[step, columns].any():
             return None
+        if (self.active[step] & self.reacting)[columns].any():
+            reference = torch.where(self.reacting[columns], free(), reference)
         return self._apply(reference, step, columns, torch.nan)
+
+    def one(self, step: int, variable: int, reference: Tensor) -> Float[Tensor, " batch"]:
+        return self.gain[step, variable] * reference + self.offset[step, variable]
 
     def _apply(
         self, reference: Tensor, steps: int | slice, columns: slice, free: Tensor | float

@@ -1,7 +1,9 @@
 """Forecasts: many runs with fresh noise, summed up as a centre and a band."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import tee
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +14,10 @@ from torch import Tensor
 from elsewise.core.dynamics import Dynamics
 from elsewise.core.estimator import for_runs
 from elsewise.core.system import NoiseModel
-from elsewise.dynamics.rollout import PerStep, Transition, unroll
+from elsewise.dynamics.rollout import PerStep, Reaction, Transition, unroll
 from elsewise.queries.changes import Changes
 from elsewise.queries.hidden_changes import HiddenPaths
+from elsewise.queries.reactions import Sampled
 
 SAMPLES = 192
 _MISREAD = 16
@@ -38,8 +41,12 @@ class Spread(NamedTuple):
 
     def band(self, noise: NoiseModel) -> Float[np.ndarray, "3 case step state"]:
         """Return the centre, and the lower and upper end of the 90% band."""
-        centre = np.where(noise.averaged, self.mean.numpy(), self.noiseless.numpy())
+        # Outputs of controllers follow the states.
+        more = 0, self.mean.shape[2] - len(noise.averaged)
+        averaged = np.pad(noise.averaged, more, constant_values=True)
+        centre = np.where(averaged, self.mean.numpy(), self.noiseless.numpy())
         widening = noise.widening[np.arange(centre.shape[1]).clip(max=len(noise.widening) - 1)]
+        widening = np.pad(widening, ((0, 0), more), constant_values=1)
         below, above = widening * self.below.numpy(), widening * self.above.numpy()
         return np.stack([centre, centre - below, centre + above])
 
@@ -54,8 +61,12 @@ def sample_runs(
     samples: int = SAMPLES,
     seed: int = 0,
     sensor_noise: Float[np.ndarray, " state"] | None = None,
+    loops: Callable[[], Sampled] | None = None,
 ) -> Spread:
-    """Run each case `samples` times. All cases get the same draws, so batching changes nothing."""
+    """Run each case `samples` times. All cases get the same draws, so batching changes nothing.
+
+    The outputs of any `loops` follow the states.
+    """
     n_cases, n_states, trimmed = len(history), stretches.shape[2], round(samples / 64)
 
     def each_sample(values: Tensor) -> Tensor:
@@ -69,7 +80,9 @@ def sample_runs(
             drawn[0] = 0
             yield from (own.repeat(n_cases, 1) for own in drawn.unbind(1))
 
-    def run(controls: Tensor, hidden: PerStep, forced: PerStep = None) -> Iterator[Transition]:
+    def run(
+        controls: Tensor, hidden: PerStep, forced: PerStep = None, react: Reaction | None = None
+    ) -> Iterator[Transition]:
         return unroll(
             dynamics,
             for_runs(history, samples + 1),
@@ -77,17 +90,30 @@ def sample_runs(
             noise=noise(),
             hidden=hidden,
             forced=forced,
+            react=react,
             variant=(torch.arange(samples + 1) % dynamics.variants).repeat(n_cases),
         )
 
     forced: PerStep = None
-    if changes is not None and changes.active[:, :n_states].any():
+    acting, references = loops() if loops else None, map(each_sample, controls.unbind(1))
+    outputs = acting.reactions.outputs if acting else []
+    if changes is not None and changes.active[:, [*range(n_states), *outputs]].any():
         # A shifted state follows the forecast without any change, so that shifts never compound.
         hidden, unchanged = tee(hidden)
-        plain = run(controls, (own for own, _ in unchanged))
-        forced = (changes.forced(step, own.state) for step, own in enumerate(plain))
+        usual = partial(loops().act, unchanged=None) if loops else None
+        plain, again = tee(run(controls, (own for own, _ in unchanged), react=usual))
+        forced = (partial(changes.forced, step, own.state) for step, own in enumerate(plain))
+        references = map(attrgetter("control"), again) if loops else references
+        del again
+
+    def react(step: int, state: Tensor, control: Tensor) -> Tensor:
+        assert acting is not None
+        return acting.act(step, state, control, next(references))
+
     changed = controls if changes is None else changes.controls(controls)
-    spread = torch.empty(4, n_cases, controls.shape[1], n_states, dtype=history.dtype)
+    spread = torch.empty(
+        4, n_cases, controls.shape[1], n_states + len(outputs), dtype=history.dtype
+    )
     # The band is of readings, but for a state that is set.
     white = np.random.default_rng(seed).standard_normal((_MISREAD, samples, n_states))
     misread = torch.as_tensor(
@@ -102,9 +128,15 @@ def sample_runs(
             else ~changes.active[step, :n_states] | (changes.gain[step, :n_states] != 0)
         )
 
-    for step, (state, *_) in enumerate(run(changed, (own for _, own in hidden), forced)):
-        runs = state.view(n_cases, samples + 1, n_states)
-        ranked = (runs[:, 1:] + misread[step % len(misread)] * unforced(step)).sort(dim=1).values
+    for step, own_row in enumerate(
+        run(changed, (own for _, own in hidden), forced, react if acting else None)
+    ):
+        runs, jitter = own_row.state, misread[step % len(misread)] * unforced(step)
+        if outputs:
+            runs = torch.cat([runs, own_row.control[:, np.array(outputs) - n_states]], dim=1)
+            jitter = torch.nn.functional.pad(jitter, (0, len(outputs)))
+        runs = runs.view(n_cases, samples + 1, -1)
+        ranked = (runs[:, 1:] + jitter).sort(dim=1).values
         middle = ranked[:, samples // 2, None]
         # A few runs may stray without dragging the answer along.
         offsets = ranked[:, trimmed : samples - trimmed] - middle

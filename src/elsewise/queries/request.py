@@ -19,6 +19,9 @@ class Request:
     do: Sequence[Intervention]
     # A forecast may pass the last row; a what-if ends with the recording.
     open_ended: bool
+    # The variables that keep following their mechanisms, and factors on controllers' feedback.
+    react: Sequence[str] = ()
+    gains: Sequence[Intervention] = ()
 
     def __post_init__(self) -> None:
         if not isinstance(self.start, Integral) or self.start < 0:

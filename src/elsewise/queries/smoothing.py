@@ -1,5 +1,7 @@
 """A log without its sensor noise, its bad readings and its gaps."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import polars as pl
 
@@ -10,31 +12,30 @@ from elsewise.statespace.faults import Fault
 from elsewise.statespace.findings import left_out
 
 
-def smooth(smoother: Smoother, episodes: Episodes) -> tuple[pl.DataFrame, tuple[str, ...]]:
-    """Return the table, and the warnings."""
+def smooth(
+    smoother: Smoother, episodes: Episodes, outputs: Sequence[str]
+) -> tuple[pl.DataFrame, tuple[str, ...]]:
+    """Return the table of the states and of some controllers' `outputs`, and the warnings."""
     sensors, layout = smoother.sensors, episodes.layout
     found, n = sensors.estimate(sensors.read(episodes)), len(layout.states)
-    recorded, scaling = episodes.values[:, :n], sensors.scaling
-    mean, reach = (
-        scaling.restore(found.signals[:, :n]),
-        NORMAL_90 * found.spread**0.5 * scaling.scale[:n],
-    )
+    shown, scaling = [*range(n), *map(layout.variables.index, outputs)], sensors.scaling
+    recorded, faults = episodes.values[:, shown], found.faults[:, shown]
+    mean = scaling.restore(found.signals[:, : len(layout.variables)])[:, shown]
+    reach = np.pad(NORMAL_90 * found.spread**0.5 * scaling.scale[:n], ((0, 0), (0, len(outputs))))
     for state, column in enumerate(layout.columns[:n]):
         mean[:, state] = column.wrap(mean[:, state])
-    mean = np.where(
-        (reach == 0) & (found.faults[:, :n] == 0) & np.isfinite(recorded), recorded, mean
-    )
-    rows = np.arange(len(mean)).repeat(n)
+    mean = np.where((reach == 0) & (faults == 0) & np.isfinite(recorded), recorded, mean)
+    rows = np.arange(len(mean)).repeat(len(shown))
     table = pl.DataFrame(
         {
             "episode": pl.Series(episodes.ids, dtype=pl.String).gather(episodes.episode_of(rows)),
             "step": episodes.steps[rows],
-            "variable": pl.Series(layout.states).gather(np.tile(np.arange(n), len(mean))),
+            "variable": pl.Series(layout.variables).gather(np.tile(shown, len(mean))),
             "mean": mean.ravel(),
             "low": (mean - reach).ravel(),
             "high": (mean + reach).ravel(),
             "recorded": recorded.ravel(),
-            "rejected": (found.faults[:, :n] > Fault.HELD).ravel(),
+            "rejected": (faults > Fault.HELD).ravel(),
         },
         nan_to_null=True,
     )

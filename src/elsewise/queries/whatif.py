@@ -1,5 +1,7 @@
 """What-ifs: a recorded episode, replayed with its own noise and one thing changed."""
 
+from functools import partial
+
 import torch
 from jaxtyping import Float
 from torch import Tensor
@@ -8,6 +10,7 @@ from elsewise.core.dynamics import Dynamics
 from elsewise.core.estimator import for_runs
 from elsewise.queries.changes import Changes
 from elsewise.queries.hidden_changes import HiddenPaths
+from elsewise.queries.reactions import Replayed
 
 
 def replay(
@@ -18,8 +21,11 @@ def replay(
     changes: Changes,
     paths: HiddenPaths,
     variants: int,
-) -> tuple[Float[Tensor, "case step state"], Float[Tensor, "3 case step state"]]:
+    loops: tuple[Replayed, Float[Tensor, "case step state"]] | None = None,
+) -> tuple[Float[Tensor, "case step shown"], Float[Tensor, "3 case step shown"]]:
     """Return the recording with empty cells filled in, and the change's effect with its band.
+
+    The states are shown, and then the outputs of any `loops`, which come with the readings.
 
     Unlike two calls of `rollout`, the paired runs differ by exactly 0 wherever no change reaches.
     """
@@ -45,15 +51,24 @@ def replay(
         )
         # Reusing the episode's own noise is what makes this a counterfactual, not a forecast.
         noise = dynamics.abduct(prediction, state)
-        forced = changes.forced(step, state)
+        forced = changes.forced(step, state, partial(dynamics.settle, altered, noise))
         # Both runs take the same path through the arithmetic, so what the change does not reach
         # differs by exactly nothing, and no rounding error can grow.
         free = None if forced is None else torch.full_like(forced, torch.nan)
         effect = dynamics.settle(altered, noise, forced) - dynamics.settle(prediction, noise, free)
         if forced is not None:
             effect = torch.where(forced.isnan(), effect, forced - state)
-        other = state + effect
-        effect = effect.view(n_cases, variants, n_states)
-        filled.append(state[::variants])
+        other, shown = state + effect, state
+        if loops:
+            read, outputs = each_variant(loops[1][:, step]), loops[0].reactions.outputs
+            given, moved = each_variant(controls[:, step]), each_variant(changed[:, step])
+            row = torch.cat([torch.where(read.isnan(), state, read), given], dim=1)
+            every = loops[0].act(step, row, torch.cat([effect, moved - given], dim=1))
+            carry = dynamics.with_control(carry, given)
+            other_carry = dynamics.with_control(other_carry, given + every[:, n_states:])
+            shown = torch.cat([state, row[:, outputs]], dim=1)
+            effect = torch.cat([effect, every[:, outputs]], dim=1)
+        effect = effect.view(n_cases, variants, -1)
+        filled.append(shown[::variants])
         effects.append(torch.cat([effect[None, :, 0], effect.quantile(levels, dim=1)]))
     return torch.stack(filled, dim=1), torch.stack(effects, dim=2)

@@ -40,7 +40,7 @@ SUFFIXES = (*TEXT, ".xlsx", ".parquet", ".npz")
 RARE_SUFFIXES = (".dat", ".lvm", ".tab", ".mat", ".npy", ".zip")
 # zlib-ng unpacks twice as fast as zlib.
 _PACKERS: dict[str, Callable[..., Any]] = {".gz": gzip_ng.open, ".bz2": bz2.open, ".xz": lzma.open}
-_BROKEN = (OSError, EOFError, lzma.LZMAError, zlib.error, zlib_ng.error)
+_BROKEN: tuple[Any, ...] = (OSError, EOFError, lzma.LZMAError, zlib.error, zlib_ng.error)
 _BINARY = (*SUFFIXES[3:], *RARE_SUFFIXES[3:])
 _ALL = Opening()
 

@@ -1,5 +1,6 @@
 """What a report shows of the dynamics: response curves, held-out forecasts and what-ifs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ from jaxtyping import Float
 
 from elsewise.core.channels import Series
 from elsewise.core.episodes import Episodes
+from elsewise.core.graph import controllers_of
 from elsewise.core.intervention import Intervention
 from elsewise.core.sensors import BadStretch
 from elsewise.core.split import Mask
@@ -49,6 +51,7 @@ class ShownWhatIf:
     steps: int
     answer: Answer
     most_moved: dict
+    react: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -97,12 +100,15 @@ def _forecasts(
 
 
 def _levers(system: System) -> list[int]:
-    """Return the controls that drive most, or else the state that does."""
+    """Return the loops' inputs and the controls that drive most, or else the state that does."""
     graph = system.graph.with_causes(len(system.layout.variables))
     n_states = system.scaling.n_states
     drive = (graph.score * graph.used * graph.across).sum(axis=1)
     ranked = [k for k in np.argsort(-drive, kind="stable").tolist() if drive[k] > 0]
-    return [k for k in ranked if k >= n_states][:_WHATIFS] or ranked[:1]
+    looped = [k for k, own in enumerate(system.layout.columns) if own.setpoint or own.regulated]
+    return [*dict.fromkeys([*looped, *(k for k in ranked if k >= n_states)])][:_WHATIFS] or ranked[
+        :1
+    ]
 
 
 def _trial(system: System, episode: Episodes, start: int, steps: int, cause: int) -> ShownWhatIf:
@@ -119,23 +125,36 @@ def _trial(system: System, episode: Episodes, start: int, steps: int, cause: int
         amount = float(f"{sign}{scale.scale / 2:.1g}")
         do = f"{column.name}{sign}={abs(amount):g}"
         change = Intervention(column.name, "+=", amount)
-    return show_whatif(system, episode, start, steps, change, do)
+    react = [own.output for own in controllers_of(system.controls) if own.output != column.name]
+    return show_whatif(system, episode, start, steps, change, do, react if column.setpoint else ())
 
 
 def show_whatif(
-    system: System, episodes: Episodes, start: int, steps: int, change: Intervention, do: str
+    system: System,
+    episodes: Episodes,
+    start: int,
+    steps: int,
+    change: Intervention,
+    do: str,
+    react: Sequence[str] = (),
 ) -> ShownWhatIf:
     """Replay the first of `episodes`. Another may lend a value. `do` is only shown."""
-    answer = whatif(system, episodes, Request(start, steps, episodes.ids[0], [change], False))
-    last = answer.table.tail(system.scaling.n_states)
+    answer = whatif(
+        system, episodes, Request(start, steps, episodes.ids[0], [change], False, react)
+    )
+
+    def states_at_the_end(table: pl.DataFrame) -> pl.DataFrame:
+        return table.filter(step=table["step"][-1]).head(system.scaling.n_states)
+
+    last = states_at_the_end(answer.table)
     if last["recorded"].has_nulls():
-        idle = Request(start, steps, episodes.ids[0], [], False)
-        last = last.with_columns(
-            recorded=whatif(system, episodes, idle).table["mean"].tail(len(last))
-        )
-    moved = (last["mean"] - last["recorded"]).abs().to_numpy() / system.scaling.scale[: len(last)]
+        idle = whatif(system, episodes, Request(start, steps, episodes.ids[0], [], False))
+        last = last.with_columns(recorded=states_at_the_end(idle.table)["mean"])
+    # An effect without a value is the one to show.
+    moved = (last["mean"] - last["recorded"]).abs().fill_null(1e20).to_numpy()
+    moved = moved / system.scaling.scale[: len(last)]
     moved -= 1e30 * (last["variable"] == change.variable).to_numpy()
-    return ShownWhatIf(do, start, steps, answer, last.row(int(np.argmax(moved)), named=True))
+    return ShownWhatIf(do, start, steps, answer, last.row(int(np.argmax(moved)), named=True), react)
 
 
 def _curves(system: System, windows: Windows) -> list[Curve]:

@@ -8,7 +8,7 @@ import polars as pl
 
 from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError
-from elsewise.core.graph import Graph, Kind
+from elsewise.core.graph import Graph, Kind, controllers_of
 from elsewise.core.split import Mask
 from elsewise.figures.graph import MOST_VARIABLES, draw_graph
 from elsewise.figures.trajectories import draw_answer, draw_held_out
@@ -72,17 +72,20 @@ def make_report(
         # Its dynamics read every edge, which the page says once.
         graph = replace(graph, used=graph.used & graph.selected)
     hidden = manifest.causes[len(layout.variables) :]
-    edges = edge_table(graph, manifest.causes)
+    edges = edge_table(graph, manifest.causes, controllers := controllers_of(manifest.controls))
     listed = edges.filter(pl.col("cause") != pl.col("effect"), pl.col("selected") | pl.col("used"))
     content: dict[str, Any] = {
         "model": manifest,
         "other": other,
+        "controllers": controllers,
         "names": manifest.causes,
         "graph": drawn(lambda: draw_graph(edges, layout.states, layout.controls, hidden)),
         "matrix": _matrix(graph) if 6 < len(manifest.causes) <= MOST_VARIABLES else None,
         "edges": listed.head(_MOST_LISTED).to_dicts(),
         "edge_count": len(listed),
-        "used_count": listed.filter("used", ~pl.col("cause").is_in(hidden)).height,
+        "used_count": listed.filter(
+            "used", ~pl.col("cause").is_in(hidden), pl.col("kind") != "controller"
+        ).height,
         "trials": [],
         "rejected": [],
     }

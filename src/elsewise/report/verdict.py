@@ -7,13 +7,13 @@ import numpy as np
 
 from elsewise.core.assessment import StateFit
 from elsewise.core.errors import counted, listing
-from elsewise.core.graph import Graph, Kind
+from elsewise.core.graph import ControlUse, Graph, Kind, controllers_of
 from elsewise.core.hidden import ENOUGH_EPISODES_EACH, HiddenSummary
 from elsewise.core.keypoints import Keypoints, OutcomeErrors
 from elsewise.fitted.identified import doubts, standings
 from elsewise.fitted.manifest import DynamicsSummary, WorldManifest
 from elsewise.observation.learned.identification import Perception
-from elsewise.queries.caveats import LITTLE_VARIATION
+from elsewise.queries.caveats import LITTLE_VARIATION, loop_caveats
 
 if TYPE_CHECKING:
     from elsewise.report.exhibits import ShownWhatIf
@@ -117,11 +117,19 @@ def _on_graph(manifest: WorldManifest, graph: Graph) -> Finding:
         )
     if manifest.perception or manifest.keypoints:
         worries.append("Small errors in learned states add weak edges, so go by the strongest.")
-    if any(control.reacts for control in manifest.controls):
+    laws = controllers_of(manifest.controls)
+    text += f"{counted(len(laws), 'column')} set by feedback: see the controllers. " * bool(laws)
+    if _unexplained(manifest) or not all(own.excitation.enough for own in laws):
         worries.append("Under feedback, an edge may show the controller's habits, not physics.")
     unseen = "neither logged nor learned" if from_hidden else "not logged"
     text += " ".join([*worries, f"An edge can also come from a slow cause that was {unseen}."])
     return Finding("The graph", "care" if worries else "trust", text)
+
+
+def _unexplained(manifest: WorldManifest) -> list[ControlUse]:
+    """Return the controls that answer the states by no known law."""
+    reacting = (own for own in manifest.controls if own.reacts)
+    return [own for own in reacting if not (own.controller and own.controller.known)]
 
 
 def _on_hidden(manifest: WorldManifest, hidden: HiddenSummary) -> Finding:
@@ -176,6 +184,9 @@ def _on_forecasts(fits: dict[str, StateFit], dynamics: DynamicsSummary) -> Findi
 
 def _on_whatifs(manifest: WorldManifest, graph: Graph, trials: list["ShownWhatIf"]) -> Finding:
     learned = manifest.variational is not None and bool(manifest.variational.causes)
+    laws = controllers_of(manifest.controls)
+    if weak := loop_caveats(laws):
+        return Finding("What-ifs", "doubt", " ".join(weak))
     if not trials:
         text = (
             "No edge between variables is used, so only a change to a hidden cause moves another."
@@ -183,7 +194,7 @@ def _on_whatifs(manifest: WorldManifest, graph: Graph, trials: list["ShownWhatIf
             else "No edge is used, so a change moves nothing else."
         )
         return Finding("What-ifs", "care", text)
-    if reacting := [control for control in manifest.controls if control.reacts]:
+    if reacting := _unexplained(manifest):
         free = [control.unexplained for control in reacting]
         unsigned = sum(
             t.most_moved["low"] < t.most_moved["recorded"] < t.most_moved["high"] for t in trials
@@ -199,15 +210,20 @@ def _on_whatifs(manifest: WorldManifest, graph: Graph, trials: list["ShownWhatIf
         text += "To pin them down, record runs with random offsets on the controls."
         return Finding("What-ifs", "doubt", text)
     worries = []
-    if smooth := [c.name for c in manifest.controls if c.unexplained < LITTLE_VARIATION]:
+    looped = {own.name for own in manifest.layout.columns if own.regulated or own.setpoint}
+    free_controls = [own for own in manifest.controls if own.name not in looped]
+    if smooth := [c.name for c in free_controls if c.unexplained < LITTLE_VARIATION]:
         worries.append(
             f"{listing(smooth)} varied smoothly or not at all, so sudden changes are untested."
         )
     if graph.correlated.any():
         worries.append("Some states move together within a step, and no change travels that way.")
     inferred = learned and manifest.dynamics is not None and manifest.dynamics.kind == "attention"
+    instruments = dict.fromkeys(name for own in laws for name in own.excitation.instruments)
     opening = (
-        "The controls did not answer the states, so their effects can be read from these logs."
+        f"The logs are closed-loop. The plant is known from {', '.join(instruments) or 'dither'}."
+        if laws
+        else "The controls did not answer the states, so their effects can be read from these logs."
         if manifest.controls
         else "No control was logged, so these rest on there being no further hidden causes."
         if inferred

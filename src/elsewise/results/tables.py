@@ -1,11 +1,13 @@
 """Graphs, states, hidden causes and checks as tables in the user's names."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
 
 from elsewise.core.assessment import Assessment
+from elsewise.core.controllers import Controller
 from elsewise.core.episodes import Episodes, Layout
 from elsewise.core.errors import listing
 from elsewise.core.estimator import Gaussian, Posterior
@@ -16,11 +18,16 @@ from elsewise.core.hidden import HiddenSummary
 _VAGUE = 0.8
 
 
-def edge_table(graph: Graph, causes: Sequence[str]) -> pl.DataFrame:
-    """List every cause against every state, by falling score; own pasts come last."""
+def edge_table(
+    graph: Graph, causes: Sequence[str], controllers: Sequence[Controller] = ()
+) -> pl.DataFrame:
+    """List every cause against every state, and what controllers read, by falling score.
+
+    Own pasts come last.
+    """
     cause, effect = np.indices(graph.lag.shape).reshape(2, -1)
     names = pl.Series(causes)
-    return pl.DataFrame(
+    plant = pl.DataFrame(
         {
             "cause": names.gather(cause),
             "effect": names.gather(effect),
@@ -32,7 +39,17 @@ def edge_table(graph: Graph, causes: Sequence[str]) -> pl.DataFrame:
             "selected": graph.selected.ravel(),
             "used": graph.used.ravel(),
         }
-    ).sort(pl.col("cause") != pl.col("effect"), "score", descending=True, maintain_order=True)
+    )
+    rows = [
+        (one.name, own.output, one.delay, "controller", one.score, one.strength, chance, True, True)
+        for own in controllers
+        for one in own.inputs
+        for chance in [math.erfc(one.score / 2**0.5)]
+    ]
+    edges = pl.concat([plant, pl.DataFrame(rows, plant.schema, orient="row")])
+    return edges.sort(
+        pl.col("cause") != pl.col("effect"), "score", descending=True, maintain_order=True
+    )
 
 
 def state_table(states: np.ndarray, names: list[str], episodes: Episodes) -> pl.DataFrame:

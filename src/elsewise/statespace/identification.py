@@ -57,8 +57,12 @@ def identify(
     suspects: np.ndarray,
     warmup: int,
     progress: Callable[[int, int], None] = lambda *_: None,
+    improved: Callable[[StateSpace, Vocabulary], StateSpace] | None = None,
 ) -> Identified:
-    """`log` still has the `suspects`, which the vocabulary's own log leaves out."""
+    """`log` still has the `suspects`, which the vocabulary's own log leaves out.
+
+    The search starts from each state following itself, or from that as it is `improved`.
+    """
     variables = vocabulary.scaling.variables[: vocabulary.scaling.n_states]
     switching = [k for k, own in enumerate(variables) if own.levels]
     states = [k for k, own in enumerate(variables) if not (own.levels or own.constant)]
@@ -67,7 +71,8 @@ def identify(
     found = Identified(model, vocabulary, signals, (), _graph(evidence, vocabulary))
     if states:
         vocabulary = _with_prompt_switches(vocabulary, model, signals, switching)
-        search = _search(vocabulary, Smoothing(model, signals), log, suspects, progress)
+        start = Smoothing(improved(model, vocabulary) if improved else model, signals)
+        search = _search(vocabulary, start, log, suspects, progress)
         parameters, covariance = covariance_of(search.best)
         evidence.absent(search.missing)
         evidence.of_equations(search.best, parameters, covariance)
@@ -175,7 +180,8 @@ def _search(
         search = min(
             search, _grown(search.anew(start, cyclic=False)), key=lambda own: search.cost(own.best)
         )
-    if search.intricate and len(start.model.states) <= _MOST_DENSE and not search.spent:
+    small = len(start.model.states) <= _MOST_DENSE
+    if search.intricate and small and not (search.spent or start.model.owners):
         rival = _grown(search.anew(start, cyclic=bool(cycles(search.model))), dense=True)
         search = min(search, rival, key=lambda own: search.cost(own.best))
     mediate(search)

@@ -18,6 +18,7 @@ from elsewise.statespace.switches import Switch
 from elsewise.statespace.terms import Regressor
 
 _PAIRS = 64
+_DRIFTING = 0.98
 
 
 def totals(sensors: Sensors, parts: Iterable[Raw], count: int) -> Float[np.ndarray, " total"]:
@@ -80,6 +81,12 @@ def variants_of(
             draws = _draws(rivals.covariance, rng)
             weights[:, columns] += draws @ rivals.offsets[free].T
             weights, regressors = np.hstack([weights, draws]), regressors + rivals.regressors
+    # A filter would take another constant out of the drift again, but all variants share one.
+    for drive in model.drives:
+        slow = model.weights[Regressor.line(drive, drive, 1)] > _DRIFTING
+        if slow and sum(own.effect == drive for own in model.weights) == 1:
+            constant = regressors.index(Regressor(model.owner(drive)))
+            weights[:, constant] = weights[0, constant]
     memories = [k for k, own in enumerate(regressors) if is_memory(model, own)]
     weights[:, memories] = weights[:, memories].clip(0, 1)
     parts, levels = [weights], [0] * len(regressors)

@@ -1,0 +1,126 @@
+"""The law by which a controller sets a column, in the user's units, with time in rows.
+
+    output = offset + sum over inputs of (P + I sum + D filtered change)(input - rest)
+
+It is then held within its limits. With an integral, changes add to the last output, so it does
+not wind up. A relay is at one limit or the other, by the sign of that sum.
+"""
+
+from typing import Literal
+
+from elsewise.core.errors import listing
+from elsewise.core.record import Record
+
+# The deviance by which the instruments must show in the measurements to settle a plant.
+ENOUGH_EVIDENCE = 50.0
+# An experiment needs this many steps.
+_STEPS = 30
+
+# A signal that is "added" acts through the output alone. A "feedforward" may act on the plant too.
+InputRole = Literal["measured", "setpoint", "added", "feedforward"]
+
+
+class ControllerInput(Record):
+    name: str
+    role: InputRole
+    # The rows since the reading that is used.
+    delay: int
+    rest: float
+    proportional: float
+    integral: float = 0.0
+    derivative: float = 0.0
+    # Of a setpoint: the measurement that follows it.
+    of: str | None = None
+    # As in a graph.
+    score: float = 0.0
+    strength: float = 0.0
+
+    @property
+    def gains(self) -> str:
+        """Its gains on the error, as a controller's maker gives them."""
+        sizes = {"P": self.proportional, "I": self.integral, "D": self.derivative}
+        sign = -1 if self.role == "measured" else 1
+        return ", ".join(f"{term} {sign * size:.3g}" for term, size in sizes.items() if size)
+
+
+class Excitation(Record):
+    """What moved an output besides its feedback, and how well that shows the plant."""
+
+    instruments: tuple[str, ...]
+    evidence: float
+    # The size and the rows of steps that would show it.
+    size: float
+    hold: int
+
+    @property
+    def enough(self) -> bool:
+        return self.evidence >= ENOUGH_EVIDENCE
+
+
+class Controller(Record):
+    output: str
+    inputs: tuple[ControllerInput, ...]
+    offset: float
+    # The share of the filtered change that is kept from row to row.
+    filter: float = 0.0
+    low: float | None = None
+    high: float | None = None
+    # Of a relay: what its sum must pass before it switches.
+    hysteresis: float | None = None
+    # The size of what is new in each row of what the law leaves, and the share that is kept.
+    noise: float = 0.0
+    memory: float = 0.0
+    # The share of the output's surprises that the law explains.
+    explained: float = 1.0
+    # Whether the user listed the output as a control. If not, it reacts unless it is set.
+    listed: bool = True
+    excitation: Excitation = Excitation(instruments=(), evidence=0, size=0, hold=0)
+
+    @property
+    def measured(self) -> list[str]:
+        return [own.name for own in self.inputs if own.role == "measured"]
+
+    @property
+    def integrates(self) -> bool:
+        return any(own.integral for own in self.inputs)
+
+    @property
+    def exact(self) -> bool:
+        return self.explained > 0.98
+
+    @property
+    def known(self) -> bool:
+        """Whether the law is all the feedback there is, so that the rest is free variation."""
+        return self.exact or self.memory < 1 or any(own.of for own in self.inputs)
+
+    @property
+    def law(self) -> str:
+        if self.hysteresis is not None:
+            return "on/off"
+        own = [own for own in self.inputs if own.role == "measured"]
+        parts = (any(getattr(one, term) for one in own) for term in _TERMS)
+        return "".join(letter for letter, there in zip("PID", parts, strict=True) if there)
+
+    @property
+    def description(self) -> str:
+        setpoints = {own.of: f" to {own.name}" for own in self.inputs if own.of}
+        parts = []
+        for own in self.inputs:
+            gains = own.gains if self.hysteresis is None else f"hysteresis ±{self.hysteresis:.3g}"
+            if own.role == "measured":
+                parts.append(f"{own.name}{setpoints.get(own.name, '')} ({gains})")
+        others = [own.name for own in self.inputs if own.role != "measured" and not own.of]
+        text = f"{self.law} control of {' and '.join(parts)}"
+        text += f", with feedforward of {listing(others)}" * bool(others)
+        return text + f"; that explains {self.explained:.0%} of its moves" * (not self.exact)
+
+    @property
+    def experiment(self) -> str:
+        own = self.excitation
+        return (
+            f"add random steps of ±{own.size:g} to {self.output} while its controller runs, each "
+            f"held for about {own.hold:,} rows, and record {_STEPS * own.hold:,} rows"
+        )
+
+
+_TERMS = ("proportional", "integral", "derivative")

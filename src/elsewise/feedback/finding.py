@@ -1,0 +1,197 @@
+"""Decides which columns are set by feedback.
+
+An exact law can be solved for any of its columns, so the data alone cannot name its output. What
+does is its form: a controller drives a difference to zero, its terms pull the same way, and it
+passes on the noise of the sensor that it reads.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+import networkx as nx
+import numpy as np
+from jaxtyping import Bool
+
+from elsewise.core.controllers import Controller, ControllerInput, InputRole
+from elsewise.core.episodes import Episodes, Layout
+from elsewise.feedback.excitation import excitation_of
+from elsewise.feedback.laws import D, I, Law, P, fit_law
+from elsewise.feedback.relays import fit_relay
+from elsewise.feedback.sample import Sample
+from elsewise.feedback.screening import Lead, Screen
+
+MOST_VARIABLES, _LEAST_ROWS = 128, 100
+# Shares of a column's surprises: explained by an exact law, a rough one, and one under much dither.
+_EXACT, _ROUGH, _FAINT = 0.98, 0.5, 0.02
+_ANSWERING, _DEEPEST = 60.0, 3
+
+
+class _Candidate(NamedTuple):
+    lead: Lead
+    law: Law | None = None
+    # Of two laws that are one relation, the higher is taken.
+    rank: tuple[bool, bool, float] = (False, False, 0.0)
+
+
+_NONE = _Candidate(Lead([], 0, 0, 0))
+
+
+def is_searched(episodes: Episodes) -> bool:
+    few = 1 < len(episodes.layout.variables) <= MOST_VARIABLES
+    seen = np.isfinite(episodes.variables).any(axis=0).all()
+    return bool(few and seen and np.sum(episodes.ages > 3) >= _LEAST_ROWS)
+
+
+def find_controllers(
+    sample: Sample,
+    layout: Layout,
+    reacting: Collection[int],
+    forbidden: Bool[np.ndarray, "cause effect"],
+) -> list[Controller]:
+    """The states' past is known to foretell the `reacting` controls. Outer loops come first."""
+    names, n_states = layout.variables, len(layout.states)
+    screen, columns = Screen(sample, n_states), layout.columns[: len(names)]
+    usable = (np.ptp(sample.values, axis=1) > 0) & np.array([not own.categories for own in columns])
+    two = (sample.saturated(k).all() for k in range(len(names)))
+    switches = usable & np.fromiter(two, bool)
+    settings = [k for k in np.flatnonzero(usable).tolist() if k >= n_states or sample.stepped(k)]
+
+    def attempt(output: int, barred: Collection[int]) -> _Candidate:
+        allowed, listed = usable & ~forbidden[:, output], output >= n_states
+        allowed[[output, *barred]], lead, law = False, _NONE.lead, None
+        if switches[output]:
+            sources = np.flatnonzero(allowed & ~switches).tolist()
+            measured = [k for k in sources if k not in settings]
+            law = fit_relay(sample, output, measured, [k for k in sources if k in settings])
+        elif not sample.stepped(output):
+            lead = screen.lead(output, allowed)
+            least = -np.inf if output in reacting else 0 if listed else 0.9
+            if lead.explained > least and any(k < n_states for k in lead.inputs):
+                law = fit_law(sample, output, lead.inputs, n_states, least)
+        if law is None or all(k in settings for k in law.inputs):
+            return _Candidate(lead)
+        if law.hysteresis is not None or (output in reacting and law.explained > _FAINT):
+            fits = True
+        else:
+            fits = _answers(sample, law, lead) if listed else _is_pid(sample, law, settings)
+        rank = bool(law.pairs) or law.integrates, not listed, lead.by_states
+        return _Candidate(lead, law if fits else None, rank)
+
+    outputs = np.flatnonzero(usable & [not own.wraps for own in columns]).tolist()
+    candidates = {output: attempt(output, ()) for output in outputs}
+    for _ in range(_DEEPEST):
+        # The setpoint of an inner loop may have read that loop backwards.
+        reads = nx.DiGraph([(k, law.output) for law in _acyclic(candidates) for k in law.inputs])
+        for own in reads:
+            if (later := nx.descendants(reads, own)) & {*candidates.get(own, _NONE).lead.inputs}:
+                candidates[own] = attempt(own, later)
+    laws = _acyclic(candidates)
+    outputs = [law.output for law in laws]
+    found = [_controller(sample, law, {*settings, *outputs}, names, n_states) for law in laws]
+    # A lamp switches at a threshold too, but moves nothing.
+    return [
+        own
+        for own in found
+        if own and (own.listed or own.hysteresis is None or own.excitation.enough)
+    ]
+
+
+def _answers(sample: Sample, law: Law, lead: Lead) -> bool:
+    """Say whether a listed control follows the states, and not they it within the row."""
+    if law.pairs or law.integrates or lead.answering > _ANSWERING:
+        return law.explained > (_FAINT if lead.answering > _ANSWERING else _ROUGH)
+    # It may be either way round, unless the column looks made up or is only read back.
+    own, changes = sample.values[law.output], sample.changes[law.output]
+    white = np.mean(own * own[sample.back(1)]) < 0.1
+    smooth = np.std(changes - changes[sample.back(1)]) < 0.5 * changes.std()
+    copied = np.isclose(_in_units(sample, law)[:, P], 1, atol=0.01).any()
+    return law.explained > _EXACT and not (white or smooth or copied)
+
+
+def _is_pid(sample: Sample, law: Law, settings: Collection[int]) -> bool:
+    """Tell a controller among the states from a sum, a rate, an integral or a lag of others."""
+    gains = _in_units(sample, law)[[k not in settings for k in law.inputs]]
+    agreed = (gains[:, P] != 0).all() and (gains * gains[:, P, None] >= 0).all()
+    if law.explained < _EXACT or not agreed:
+        return False
+    if law.integrates:
+        return bool(gains[:, I].any() and (abs(gains[:, I]) < abs(gains[:, P])).all())
+    follows = any(k in settings for pair in law.pairs for k in pair)
+    return follows and bool(gains[:, D].any() or not np.allclose(abs(gains[:, P]), 1, atol=1e-3))
+
+
+def _in_units(sample: Sample, law: Law) -> np.ndarray:
+    unit = 1 if law.hysteresis is not None else sample.scale[law.output]
+    return law.gains * unit / sample.scale[law.inputs][:, None]
+
+
+def _acyclic(candidates: Mapping[int, _Candidate]) -> list[Law]:
+    """Drop each law that is a better one read backwards, and put the rest in order."""
+    reads, kept = nx.DiGraph(), dict[int, Law]()
+    ranked = sorted(candidates.values(), key=lambda own: own.rank, reverse=True)
+    for law in (own.law for own in ranked if own.law):
+        trial = nx.compose(reads, nx.DiGraph([(own, law.output) for own in law.inputs]))
+        if nx.is_directed_acyclic_graph(trial):
+            reads, kept[law.output] = trial, law
+    return [kept[own] for own in nx.topological_sort(reads) if own in kept]
+
+
+def _controller(
+    sample: Sample, law: Law, set_from_outside: Collection[int], names: Sequence[str], n_states: int
+) -> Controller | None:
+    gains, roles = _in_units(sample, law), list[InputRole]()
+    following = {
+        setpoint: measured
+        for pair in law.pairs
+        for setpoint, measured in (pair, pair[::-1])
+        if setpoint in set_from_outside and measured not in set_from_outside
+    }
+    for variable, own in zip(law.inputs, gains, strict=True):
+        if variable not in set_from_outside:
+            roles.append("measured")
+        elif variable in following or own[I]:
+            roles.append("setpoint")
+        else:
+            roles.append("added" if np.allclose(own, [1, 0, 0], atol=0.01) else "feedforward")
+    if "measured" not in roles:
+        return None
+    rests = sample.centre[[following.get(own, own) for own in law.inputs]]
+    unit = 1 if law.hysteresis is not None else sample.scale[law.output]
+    offset = law.offset * unit + gains[:, I if law.integrates else P] @ (
+        rests - sample.centre[law.inputs]
+    )
+    if not law.integrates and law.hysteresis is None:
+        offset += sample.centre[law.output]
+    inputs = tuple(
+        ControllerInput(
+            name=names[variable],
+            role=roles[k],
+            delay=law.delays[k],
+            rest=rests[k],
+            proportional=gains[k, P],
+            integral=gains[k, I],
+            derivative=gains[k, D],
+            of=names[following[variable]] if variable in following else None,
+            score=law.worth[k] ** 0.5,
+            strength=float(abs(law.gains[k]).max()) if law.hysteresis is None else 1.0,
+        )
+        for k, variable in enumerate(law.inputs)
+    )
+    low, high = (
+        float(f"{sample.restore(law.output, end):.12g}") if np.isfinite(end) else None
+        for end in sample.limits[law.output]
+    )
+    return Controller(
+        output=names[law.output],
+        inputs=inputs,
+        offset=offset,
+        filter=law.filter,
+        low=low,
+        high=high,
+        hysteresis=law.hysteresis,
+        noise=law.noise * unit,
+        memory=law.memory,
+        explained=max(law.explained, 0),
+        listed=law.output >= n_states,
+        excitation=excitation_of(sample, law, roles, names),
+    )

@@ -1,0 +1,81 @@
+"""Finds the controllers of a log before its plant, so that none is read backwards as physics."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from elsewise.core.channels import Scaling, Series
+from elsewise.core.controllers import Controller
+from elsewise.core.episodes import Episodes
+from elsewise.core.graph import controllers_of
+from elsewise.core.settings import Settings
+from elsewise.feedback.finding import find_controllers, is_searched
+from elsewise.feedback.sample import Sample
+from elsewise.fitted.models import FittedWorld
+from elsewise.fitting.problem import Problem
+from elsewise.graph.features import LaggedColumns
+from elsewise.graph.feedback import control_use, most_rows
+from elsewise.graph.knowledge import named_edges
+from elsewise.graph.past import choose_max_lag
+from elsewise.queries.caveats import loop_caveats
+
+
+def close_loops(
+    recordings: Episodes, settings: Settings, init: FittedWorld | None
+) -> tuple[Episodes, list[Controller]]:
+    """Return the recordings with each controller's output among the controls, and the laws.
+
+    A model that is fine-tuned keeps its loops, whose laws are fitted anew where they can be.
+    """
+    earlier = controllers_of(init.manifest.controls) if init else []
+    if not is_searched(recordings) or (init and not earlier):
+        return recordings, earlier
+    forbidden = named_edges(recordings.layout, settings.forbid, "`forbid`")
+    sample = Sample.of(recordings)
+    found = find_controllers(sample, recordings.layout, _reacting(sample, recordings), forbidden)
+    if not init:
+        return _with_roles(recordings, found) if found else recordings, found
+    anew = {own.output: own for own in found}
+    return recordings, [
+        anew.get(own.output, own).model_copy(update={"listed": own.listed}) for own in earlier
+    ]
+
+
+def with_controllers(problem: Problem, controllers: Sequence[Controller]) -> Problem:
+    laws = {own.output: own for own in controllers}
+    controls = (
+        own.model_copy(update={"controller": laws.get(own.name)}) for own in problem.controls
+    )
+    warnings = (*problem.warnings, *loop_caveats(controllers))
+    return replace(problem, controls=tuple(controls), warnings=warnings)
+
+
+def _reacting(sample: Sample, recordings: Episodes) -> list[int]:
+    layout, n_states = recordings.layout, len(recordings.layout.states)
+    if not layout.controls:
+        return []
+    scaling = Scaling.of(recordings)
+    values = scaling.standardise(sample.values.T * sample.scale + sample.centre)
+    series = Series(scaling, values, sample.age + 1)
+    columns = LaggedColumns(series, choose_max_lag(series, None), most_rows(len(scaling.owner)))
+    return [k for k, own in enumerate(control_use(columns, layout), n_states) if own.reacts]
+
+
+def _with_roles(recordings: Episodes, controllers: Sequence[Controller]) -> Episodes:
+    outputs = {own.output for own in controllers}
+    inputs = [one for own in controllers for one in own.inputs]
+    setpoints = {one.name for one in inputs if one.role in ("setpoint", "added")}
+    columns = [
+        own.model_copy(
+            update={
+                "role": "control" if own.name in outputs else own.role,
+                "regulated": own.name in outputs,
+                "setpoint": own.name in setpoints,
+            }
+        )
+        for own in recordings.layout.columns
+    ]
+    order = np.argsort([own.role != "state" for own in columns], kind="stable")
+    layout = recordings.layout.model_copy(update={"columns": tuple(columns[k] for k in order)})
+    return replace(recordings, layout=layout, values=recordings.values[:, order])
