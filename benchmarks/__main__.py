@@ -43,9 +43,9 @@ def run(
     Parameters
     ----------
     suites
-        Any of graphs, null, systems, whatif, dirty, optimism, states, choices, real, hidden,
-        counterfactual, planning and actions; or for speed, races, overheads, scale, refusals and
-        teams.
+        Any of graphs, null, systems, whatif, dirty, feedback, optimism, states, choices, real,
+        hidden, counterfactual, planning and actions; or for speed, races, overheads, scale,
+        refusals and teams.
         The default is all.
     methods
         Run only these. The tables still show every cached outcome.

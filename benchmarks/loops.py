@@ -10,6 +10,8 @@ import numpy as np
 from jaxtyping import Float
 
 Series = Float[np.ndarray, " row"]
+# The response of each effect to an impulse of each cause.
+Responses = Mapping[tuple[str, str], Series]
 ROWS, _SETTLING = 10_000, 1000
 _LOAD_MEMORY = 500
 
@@ -79,6 +81,10 @@ class Loop:
         return [own.output for own in self.controllers]
 
     @property
+    def actuators(self) -> list[str]:
+        return [own for own in self.outputs if any(own == path.cause for path in self.paths)]
+
+    @property
     def setpoints(self) -> list[str]:
         return [own.setpoint for own in self.controllers if own.setpoint not in self.outputs]
 
@@ -112,11 +118,19 @@ class Loop:
             drawn[f"{name} manual"] = np.where(by_hand, 3 * held(80), np.nan)
         return drawn
 
-    def run(self, drawn: Mapping[str, Series], change: Change | None = None) -> dict[str, Series]:
-        """Return the log, about an operating point of zero."""
+    def run(
+        self,
+        drawn: Mapping[str, Series],
+        change: Change | None = None,
+        plant: Responses | None = None,
+    ) -> dict[str, Series]:
+        """Return the log, about an operating point of zero.
+
+        With a `plant`, the change reaches the measurements through that, for one horizon.
+        """
         given = {name: own.tolist() for name, own in drawn.items()}
         rows, start = len(drawn[self.setpoints[0]]), _SETTLING + change.start if change else np.inf
-        recorded = self.run(drawn) if change and change.overridden else None
+        recorded = self.run(drawn) if change else None
         log = {name: [0.0] * rows for name in (*self.measured, *self.outputs, *self.setpoints)}
         true = log | {name: [0.0] * rows for name in self.measured}
         paths = [(path, path.stages(), [0.0] * len(path.lags)) for path in self.paths]
@@ -138,6 +152,16 @@ class Loop:
                 true[path.effect][row] += value
             for name in self.measured:
                 log[name][row] = true[name][row] + given[f"{name} noise"][row]
+                if plant and recorded and start <= row < start + self.horizon:
+                    log[name][row] = recorded[name][row - _SETTLING] + sum(
+                        (
+                            log[cause][int(start) : row]
+                            - recorded[cause][int(start) - _SETTLING : row - _SETTLING]
+                        )[::-1]
+                        @ response[1 : row + 1 - int(start)]
+                        for (cause, effect), response in plant.items()
+                        if effect == name
+                    )
             for name in self.setpoints:
                 log[name][row] = given[name][row] + shifts.get(name, 0)
             for own, memory in zip(self.controllers, memories, strict=True):
@@ -146,7 +170,7 @@ class Loop:
                 value += given[f"{name} dither"][row]
                 if (by_hand := given[f"{name} manual"][row]) == by_hand:
                     value = memory[0] = by_hand
-                if recorded and row >= start:
+                if recorded and change and change.overridden and row >= start:
                     value = recorded[name][row - _SETTLING] + shifts.get(name, 0)
                 log[name][row] = value
         return {name: np.array(own[_SETTLING:]) for name, own in log.items()}

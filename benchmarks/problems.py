@@ -87,8 +87,6 @@ class Answer:
 
     mean: Future
     band: tuple[Future, Future] | None = None
-    # The method said that the logs are closed-loop, so this what-if cannot be known.
-    warned: bool = False
 
 
 class Predictor(Protocol):

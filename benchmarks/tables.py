@@ -68,9 +68,9 @@ def cell(
     ]
     if not finished:
         return stops[0] if stops else _NOT_RUN
-    if heading.metric not in finished[0]:
+    values = np.array([scores[heading.metric] for scores in finished if heading.metric in scores])
+    if not len(values):
         return "none given"
-    values = np.array([scores[heading.metric] for scores in finished])
     if against:
         marks = [[o.scores[0][heading.metric] for o in runs if o.scores] for runs in against]
         if not all(marks):

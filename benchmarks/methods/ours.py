@@ -1,7 +1,7 @@
 """elsewise through its public API, with one set of defaults for every data set."""
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -53,8 +53,7 @@ class Fitted:
             result = self.model.whatif(
                 self._frame(episodes), from_=start, steps=steps, do=list(question.do)
             )
-        answer = self._answer(result.table, len(episodes), start, steps)
-        return replace(answer, warned=result.confounded)
+        return self._answer(result.table, len(episodes), start, steps)
 
     def _frame(self, windows: Windows) -> pl.DataFrame:
         return to_frame(windows, self.recording.variables).fill_nan(None)

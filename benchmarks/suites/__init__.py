@@ -5,6 +5,7 @@ from typing import Any
 from benchmarks.suites.actions import ACTIONS
 from benchmarks.suites.counterfactual import COUNTERFACTUAL
 from benchmarks.suites.dirty import DIRTY
+from benchmarks.suites.feedback import FEEDBACK
 from benchmarks.suites.graphs import GRAPHS, NULL
 from benchmarks.suites.hidden import HIDDEN
 from benchmarks.suites.optimism import OPTIMISM
@@ -26,6 +27,7 @@ SUITES: dict[str, Suite[Any]] = {
     "systems": SYSTEMS,
     "whatif": WHATIF,
     "dirty": DIRTY,
+    "feedback": FEEDBACK,
     "optimism": OPTIMISM,
     "states": STATES,
     "choices": CHOICES,

@@ -107,6 +107,11 @@ def system_seeds(count: int) -> list[str]:
     return [str(FIRST_SYSTEM_SEED + k) for k in range(count)]
 
 
+def means_of_known(values: Mapping[str, Sequence[float]]) -> Scores:
+    """Average each metric over the questions that it is defined for, if there are any."""
+    return {name: float(np.nanmean(own)) for name, own in values.items() if np.isfinite(own).any()}
+
+
 def by_family(
     families: Sequence[str], metric: str, form: str = ".2f", spread: bool = True
 ) -> list[Heading]:

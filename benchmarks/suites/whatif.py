@@ -6,7 +6,16 @@ import numpy as np
 
 from benchmarks.methods import arx, ours, sindy, trivial
 from benchmarks.problems import FreeRun, Learner, Recording
-from benchmarks.suites.suite import Bench, Job, Method, Scores, Suite, by_family, system_seeds
+from benchmarks.suites.suite import (
+    Bench,
+    Job,
+    Method,
+    Scores,
+    Suite,
+    by_family,
+    means_of_known,
+    system_seeds,
+)
 from elsewise.sim import metrics
 from elsewise.sim.worlds import WORLDS, counterfactuals
 
@@ -32,12 +41,11 @@ def _measure(learn: Learner, job: Job, bench: Bench) -> list[Scores]:
     per_question = defaultdict(list)
     for truth in counterfactuals(held_out):
         answer = predictor.whatif(held_out.values, truth.question)
-        error = scores[f"error of {' '.join(truth.question.do)}"] = truth.error(answer.mean)
-        per_question["error"].append(error)
-        per_question["warned"].append(answer.warned)
+        per_question["error"].append(truth.error(answer.mean))
+        per_question["answered"].append(truth.answered(answer.mean))
         if answer.band is not None:
             per_question["whatif_coverage"].append(truth.coverage(*answer.band))
-    scores |= {metric: float(np.mean(values)) for metric, values in per_question.items()}
+    scores |= means_of_known(per_question)
 
     forecast, actual = task.attempt(predictor, Recording.simulated(held_out))
     scores["forecast_error"] = task.error(forecast.mean, actual)
@@ -55,7 +63,7 @@ WHATIF = Suite(
         "What-if error over 25 steps as a share of the true effect, mean of four questions": (
             by_family(FAMILIES, "error", ".1%")
         ),
-        "Answers that warn of closed-loop logs": by_family(FAMILIES, "warned", ".0%", spread=False),
+        "Effects that get a point value": by_family(FAMILIES, "answered", ".0%", spread=False),
         "True counterfactuals within the what-if's 90% band, where the change has an effect": (
             by_family(FAMILIES, "whatif_coverage", ".0%")
         ),

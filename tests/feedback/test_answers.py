@@ -1,6 +1,7 @@
 """Answers from closed-loop logs agree with exact replays, or have no point value."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -68,6 +69,21 @@ def test_the_graph_has_the_controller_and_the_plant_and_nothing_else(saturating)
 @pytest.mark.parametrize("name", ["pv", "op"])
 def test_each_question_matches_its_replay(saturating, change, asked, name):
     assert miss(saturating, change, name, **asked) < 0.05
+
+
+def test_an_action_that_is_logged_beside_its_outcome_acts_within_its_row(quick_fit):
+    loop, drawn, frame = logged("unstable", seed=6)
+    loop = replace(loop, paths=(replace(loop.paths[0], delay=0),))
+
+    def late(change=None):
+        return as_frame(loop.run(drawn, change)).with_columns(pl.col("op", "sp").shift())[1:]
+
+    model = quick_fit(frame := late(), controls="sp,op")
+    assert model.graph().table.filter(cause="op", effect="pv")["lag"].item() == 0
+    asked = {"steps": 60, "do": "sp+=1", "react": "op"}
+    true = late(Change(START, {"sp": 1}))[START : START + 60]
+    assert column(model.whatif(frame, START, **asked), "pv") == pytest.approx(true["pv"], abs=0.02)
+    assert column(model.forecast(frame, START, **asked), "pv") == pytest.approx(true["pv"], abs=0.4)
 
 
 def test_no_change_returns_the_recording_though_the_controller_reacts(saturating):

@@ -12,7 +12,7 @@ from elsewise.core.errors import listing
 from elsewise.core.record import Record
 
 # The deviance by which the instruments must show in the measurements to settle a plant.
-ENOUGH_EVIDENCE = 50.0
+ENOUGH_EVIDENCE = 150.0
 # An experiment needs this many steps.
 _STEPS = 30
 
@@ -74,6 +74,8 @@ class Controller(Record):
     explained: float = 1.0
     # Whether the user listed the output as a control. If not, it reacts unless it is set.
     listed: bool = True
+    # It reads only earlier rows' states, so its output may act within its own row.
+    prompt: bool = False
     excitation: Excitation = Excitation(instruments=(), evidence=0, size=0, hold=0)
 
     @property

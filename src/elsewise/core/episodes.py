@@ -31,8 +31,10 @@ class Column(Record):
     codes: tuple[float, ...] = ()
     # Logged rarely or only on change, so that a value holds until the next.
     held: bool = False
-    # A fit found that a controller sets it; and that it acts through a controller alone.
+    # A fit found that a controller sets it; that this reads only earlier rows' states; and that it
+    # acts through a controller alone.
     regulated: bool = False
+    prompt: bool = False
     setpoint: bool = False
 
     @property
@@ -112,6 +114,14 @@ class Layout(Record):
     @property
     def variables(self) -> list[str]:
         return self.names("state", "control")
+
+    def at_once(self, reacts: Sequence[bool]) -> Bool[np.ndarray, " variable"]:
+        """Mark the controls that may act on their own row, given which of them react.
+
+        Under feedback, a control that goes with the current states is their effect.
+        """
+        controls = zip(self.columns[len(self.states) :], reacts, strict=False)
+        return np.array([False] * len(self.states) + [c.prompt or not own for c, own in controls])
 
     @property
     def units(self) -> dict[str, str]:

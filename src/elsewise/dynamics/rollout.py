@@ -14,8 +14,9 @@ from elsewise.core.errors import ElsewiseError
 
 # Given the step and the latest state, it picks that row's control, which moves the next row.
 Policy = Callable[[int, Float[Tensor, "batch state"]], Float[Tensor, "batch control"]]
-# Given the step, a new row's states and its controls as planned, it returns them as they react.
-Reaction = Callable[[int, Tensor, Tensor], Float[Tensor, "batch control"]]
+# Given the step, a row's states and its controls so far, it returns these as they react. It is
+# asked before the states are known, and again after.
+Reaction = Callable[[int, Tensor | None, Tensor], Float[Tensor, "batch control"]]
 # A tensor whose second axis is the step, or each step's value as it is needed.
 PerStep = Tensor | Iterable[Any] | None
 
@@ -59,6 +60,8 @@ def unroll(
     for step, control, shock, causes, fixed in zip(count(), *given):
         if policy:
             control = policy(step, state)
+        elif react:
+            control = react(step, None, control)
         if carry is not None:
             carry = dynamics.with_control(carry, control) if policy else carry
         elif policy:

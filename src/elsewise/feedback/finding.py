@@ -12,7 +12,7 @@ import networkx as nx
 import numpy as np
 from jaxtyping import Bool
 
-from elsewise.core.controllers import Controller, ControllerInput, InputRole
+from elsewise.core.controllers import ENOUGH_EVIDENCE, Controller, ControllerInput, InputRole
 from elsewise.core.episodes import Episodes, Layout
 from elsewise.feedback.excitation import excitation_of
 from elsewise.feedback.laws import D, I, Law, P, fit_law
@@ -23,7 +23,9 @@ from elsewise.feedback.screening import Lead, Screen
 MOST_VARIABLES, _LEAST_ROWS = 128, 100
 # Shares of a column's surprises: explained by an exact law, a rough one, and one under much dither.
 _EXACT, _ROUGH, _FAINT = 0.98, 0.5, 0.02
-_ANSWERING, _DEEPEST = 60.0, 3
+_ANSWERING, _DEEPEST, _FEW, _NEARLY = 60.0, 3, 3, 0.95
+# The deviance in each row by which a relay that is not listed must move what it reads.
+_DRIVING = 0.03
 
 
 class _Candidate(NamedTuple):
@@ -65,13 +67,19 @@ def find_controllers(
             law = fit_relay(sample, output, measured, [k for k in sources if k in settings])
         elif not sample.stepped(output):
             lead = screen.lead(output, allowed)
-            least = -np.inf if output in reacting else 0 if listed else 0.9
+            # Among many inputs, only an exact law is more than a description of the log.
+            least = 0 if listed and len(lead.inputs) <= _FEW else _NEARLY
             if lead.explained > least and any(k < n_states for k in lead.inputs):
                 law = fit_law(sample, output, lead.inputs, n_states, least)
         if law is None or all(k in settings for k in law.inputs):
             return _Candidate(lead)
-        if law.hysteresis is not None or (output in reacting and law.explained > _FAINT):
+        if law.hysteresis is not None:
             fits = True
+        elif (law.explained > _EXACT) + (len(law.inputs) <= _FEW) + _agreed(law, settings) < 2:
+            # Two of three make a law credible: it is exact, small, or of the usual form.
+            fits = False
+        elif output in reacting:
+            fits = law.explained > _FAINT
         else:
             fits = _answers(sample, law, lead) if listed else _is_pid(sample, law, settings)
         rank = bool(law.pairs) or law.integrates, not listed, lead.by_states
@@ -89,11 +97,14 @@ def find_controllers(
     outputs = [law.output for law in laws]
     found = [_controller(sample, law, {*settings, *outputs}, names, n_states) for law in laws]
     # A lamp switches at a threshold too, but moves nothing.
-    return [
-        own
-        for own in found
-        if own and (own.listed or own.hysteresis is None or own.excitation.enough)
-    ]
+    needed = max(_DRIVING * len(sample.age), ENOUGH_EVIDENCE)
+    controllers, late = [], {*names[:n_states]} - {names[k] for k in outputs}
+    for own in found:
+        if own and (own.listed or own.hysteresis is None or own.excitation.evidence > needed):
+            prompt = all(one.delay or one.name not in late for one in own.inputs)
+            controllers.append(own.model_copy(update={"prompt": prompt}))
+            late |= set() if prompt else {own.output}
+    return controllers
 
 
 def _answers(sample: Sample, law: Law, lead: Lead) -> bool:
@@ -108,11 +119,16 @@ def _answers(sample: Sample, law: Law, lead: Lead) -> bool:
     return law.explained > _EXACT and not (white or smooth or copied)
 
 
+def _agreed(law: Law, settings: Collection[int]) -> bool:
+    """Say whether each measurement has a proportional term, and others that pull the same way."""
+    gains = law.gains[[k not in settings for k in law.inputs]]
+    return bool((gains[:, P] != 0).all() and (gains * gains[:, P, None] >= 0).all())
+
+
 def _is_pid(sample: Sample, law: Law, settings: Collection[int]) -> bool:
     """Tell a controller among the states from a sum, a rate, an integral or a lag of others."""
     gains = _in_units(sample, law)[[k not in settings for k in law.inputs]]
-    agreed = (gains[:, P] != 0).all() and (gains * gains[:, P, None] >= 0).all()
-    if law.explained < _EXACT or not agreed:
+    if law.explained < _EXACT or not _agreed(law, settings):
         return False
     if law.integrates:
         return bool(gains[:, I].any() and (abs(gains[:, I]) < abs(gains[:, P])).all())

@@ -17,7 +17,7 @@ _FILTERS, _MEMORIES = (0.0, 0.5, 0.8, 0.93), (1.0, 0.0, 0.8)
 # A term must gain this deviance, this share of what is left, and this of all the output's moves.
 _SIGNIFICANT, _WORTH, _NEGLIGIBLE = 25.0, 0.005, 5e-4**2
 _OUTLYING, _ALIKE, _LEAST_ROWS, _OWN_PAST = 5.0, 0.25, 30, 12
-_FEW, _NEARLY, _FAR_BEHIND = 3, 0.9, 10.0
+_FAR_BEHIND = 10.0
 # Of states, and of controls.
 _DELAYS = ((0, 0), (1, 0), (1, 1))
 
@@ -194,9 +194,7 @@ def fit_law(
     for delays in dict.fromkeys(map(tuple, ways)):
         form = _Form(sample, output, inputs, delays, rows, np.cumsum(~ran)[rows], terms)
         form = form.best("filter", _FILTERS).trimmed().best("memory", _MEMORIES)
-        # Of many inputs, a lasting remainder shows that this is not the controller's form.
-        vague = form.memory == 1 and len(inputs) > _FEW
-        if _explained(form) > (_NEARLY if vague else least / 2):
+        if _explained(form) > 0.8 * least:
             forms.append(form)
     laws, best = [], min((np.mean(form.solution.residual**2) for form in forms), default=0)
     for form in forms:

@@ -37,6 +37,7 @@ class _Rows:
     age: np.ndarray
     state: int
     rows: np.ndarray
+    at_once: np.ndarray
 
     def lagged(self, variable: int, lag: int, keep: float) -> Float[np.ndarray, " row"]:
         own, age = self.values[variable], self.age[self.rows]
@@ -170,9 +171,10 @@ class Plant:
             gains = (residual @ white) ** 2 / left.clip(1e-300)
             return max(zip(gains.tolist(), lags, strict=True), default=(0.0, 1))
 
-        coarse = np.r_[1:_EVERY_LAG, _EVERY_LAG * 1.15 ** np.arange(24)].astype(int)
+        first = int(not self.data.at_once[cause])
+        coarse = np.r_[first:_EVERY_LAG, _EVERY_LAG * 1.15 ** np.arange(24)].astype(int)
         lag = best(coarse[coarse <= longest].tolist())[1]
-        return best(range(max(1, int(lag / 1.15)), min(longest, int(lag * 1.15) + 1) + 1))
+        return best(range(max(first, int(lag / 1.15)), min(longest, int(lag * 1.15) + 1) + 1))
 
     def with_terms(self, terms: Sequence[Term]) -> "Plant":
         return replace(self, terms=tuple(terms)).fitted()
@@ -220,7 +222,11 @@ def find_plant(vocabulary: Vocabulary, state: int, actuators: Collection[int]) -
     lengths = log.age + log.left + 1
     warmup = max(3, min(_LONGEST_WARMUP, int(np.median(lengths)) // 10))
     data = _Rows(
-        np.ascontiguousarray(log.filled[0].T), log.age, state, np.flatnonzero(log.age >= warmup)
+        np.ascontiguousarray(log.filled[0].T),
+        log.age,
+        state,
+        np.flatnonzero(log.age >= warmup),
+        vocabulary.at_once,
     )
     sources = [
         own

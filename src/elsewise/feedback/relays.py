@@ -16,7 +16,9 @@ def fit_relay(
 ) -> Law | None:
     """Return the law, if it is wrong in at most a tenth as many rows as it switches in."""
     on, switched = sample.values[output] > 0, sample.changes[output] != 0
-    if min(np.sum(switched & on), np.sum(switched & ~on)) < _LEAST_SWITCHINGS / 2:
+    # A flag that is raised once in each run regulates nothing.
+    least = max(_LEAST_SWITCHINGS / 2, np.sum(sample.age == 0))
+    if min(np.sum(switched & on), np.sum(switched & ~on)) < least:
         return None
     was_on, count = on ^ switched, switched.sum()
     best, fewest = None, _MISSED * count

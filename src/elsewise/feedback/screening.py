@@ -69,16 +69,21 @@ class Screen:
         def worth(without: float, with_it: float) -> bool:
             return rows * np.log(without / with_it) > max(_SIGNIFICANT, _WORTH * rows)
 
-        inputs: list[int] = []
+        inputs, rest = list[int](), gram
         while others and len(inputs) < min(_MOST_INPUTS, rows // (10 * _WIDTH)):
+            places = np.array([*map(_places, others)])
+            shared = rest[target, places]
+            weights = np.linalg.solve(rest[places[..., None], places[:, None]], shared[..., None])
+            remains = (rest[target, target] - np.sum(shared * weights[..., 0], axis=1)).clip(floor)
             # Of two columns that say the same, a state is the likelier input.
-            best = min(others, key=lambda k: left([*inputs, k]) * (1 + 1e-3 * (k >= self.n_states)))
-            if not worth(left(inputs), left([*inputs, best])):
+            best = int(np.argmin(remains * (1 + 1e-3 * (np.array(others) >= self.n_states))))
+            if not worth(max(rest[target, target], floor), remains[best]):
                 break
-            inputs.append(others.pop(others.index(best)))
+            inputs.append(others.pop(best))
+            rest = _given(rest, _places(inputs[-1]))
         for own in inputs.copy():
-            if not worth(left(rest := [k for k in inputs if k != own]), left(inputs)):
-                inputs = rest
+            if not worth(left(fewer := [k for k in inputs if k != own]), left(inputs)):
+                inputs = fewer
         states = [own for own in inputs if own < self.n_states]
         controls = [own for own in inputs if own >= self.n_states]
         answering = rows * np.log(left(controls) / left(states, 1, controls))

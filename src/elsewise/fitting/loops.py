@@ -36,7 +36,8 @@ def close_loops(
     found = find_controllers(sample, recordings.layout, _reacting(sample, recordings), forbidden)
     if not init:
         return _with_roles(recordings, found) if found else recordings, found
-    anew = {own.output: own for own in found}
+    prompt = {own.output for own in earlier if own.prompt}
+    anew = {own.output: own for own in found if own.prompt == (own.output in prompt)}
     return recordings, [
         anew.get(own.output, own).model_copy(update={"listed": own.listed}) for own in earlier
     ]
@@ -71,6 +72,7 @@ def _with_roles(recordings: Episodes, controllers: Sequence[Controller]) -> Epis
             update={
                 "role": "control" if own.name in outputs else own.role,
                 "regulated": own.name in outputs,
+                "prompt": any(one.prompt and one.output == own.name for one in controllers),
                 "setpoint": own.name in setpoints,
             }
         )

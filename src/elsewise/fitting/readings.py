@@ -134,7 +134,7 @@ class Readings:
             self.scaling,
             Knowledge.parse(self.episodes.layout, settings.forbid, settings.require),
             np.unique(self._columns.owner).tolist(),
-            np.array([False] * self.scaling.n_states + [not own.reacts for own in self.controls]),
+            self.episodes.layout.at_once([own.reacts for own in self.controls]),
             settings.lags or int(np.clip(np.median(log.age + log.left + 1) // 3, 1, MAX_LAGS)),
             settings.false_discovery_rate,
             (self.habits.rounding / self.scaling.scale) ** 2,

@@ -76,9 +76,7 @@ def run_edge_tests(
     most = max(min(_MOST_ROWS, _MOST_CELLS // channels), 20 * channels)
     features = LaggedColumns(series, max_lag, most, redundant)
     controls = control_use(features, layout)
-    # Under feedback, a control that goes with the current states is their effect.
-    immediate = np.array([False] * n_states + [not control.reacts for control in controls])
-    regressions = Regressions(series, features, immediate)
+    regressions = Regressions(series, features, layout.at_once([own.reacts for own in controls]))
 
     # Each process fills in its own states, and the zeros add nothing.
     forms, own = dict[int, Form](), members.share(list(range(n_states)))

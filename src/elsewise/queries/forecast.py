@@ -100,16 +100,13 @@ def sample_runs(
     if changes is not None and changes.active[:, [*range(n_states), *outputs]].any():
         # A shifted state follows the forecast without any change, so that shifts never compound.
         hidden, unchanged = tee(hidden)
-        usual = partial(loops().act, unchanged=None) if loops else None
+        usual = loops() if loops else None
         plain, again = tee(run(controls, (own for own, _ in unchanged), react=usual))
         forced = (partial(changes.forced, step, own.state) for step, own in enumerate(plain))
         references = map(attrgetter("control"), again) if loops else references
         del again
-
-    def react(step: int, state: Tensor, control: Tensor) -> Tensor:
-        assert acting is not None
-        return acting.act(step, state, control, next(references))
-
+    if acting:
+        acting.references = references
     changed = controls if changes is None else changes.controls(controls)
     spread = torch.empty(
         4, n_cases, controls.shape[1], n_states + len(outputs), dtype=history.dtype
@@ -128,9 +125,7 @@ def sample_runs(
             else ~changes.active[step, :n_states] | (changes.gain[step, :n_states] != 0)
         )
 
-    for step, own_row in enumerate(
-        run(changed, (own for _, own in hidden), forced, react if acting else None)
-    ):
+    for step, own_row in enumerate(run(changed, (own for _, own in hidden), forced, acting)):
         runs, jitter = own_row.state, misread[step % len(misread)] * unforced(step)
         if outputs:
             runs = torch.cat([runs, own_row.control[:, np.array(outputs) - n_states]], dim=1)

@@ -1,6 +1,6 @@
 """The controllers that react in a query: which they are, and their part in its runs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -102,29 +102,31 @@ class Reactions:
 
 
 class Replayed:
-    """Each controller gets what it got in the recording, plus the effect so far."""
+    """Each controller gets what it got in the recording, plus the effect so far.
+
+    In each row, `act` is called for the prompt controllers, and then with the states for the rest.
+    """
 
     def __init__(self, reactions: Reactions, last: np.ndarray, runs: int) -> None:
         self.reactions, self.last = reactions, last.repeat(runs)
         self.factual, self.other = (reactions.regulators(last, runs) for _ in range(2))
         self.by_hand = [torch.as_tensor(reactions.by_hand(law)) for law in reactions.laws]
+        self.before = (torch.as_tensor(reactions.rows[self.last]),) * 2
 
-    def act(
-        self, step: int, recorded: Tensor, effect: Float[Tensor, "batch variable"]
-    ) -> Float[Tensor, "batch variable"]:
-        """Return the `effect` with that on the outputs. `recorded` has no empty cells."""
-        reactions, row = self.reactions, recorded + effect
+    def act(self, step: int, recorded: Tensor, changed: Tensor, prompt: bool) -> Tensor:
+        """Return the `changed` row with these controllers' outputs. Neither has empty cells."""
+        reactions, row = self.reactions, changed.clone()
         places = (self.last + 1 + step).clip(max=len(reactions.rows) - 1)
-        effect = effect.clone()
         for k, (factual, other) in enumerate(zip(self.factual, self.other, strict=True)):
-            law, wish = factual.law, factual.wish(recorded)
-            residual = law.abduct(wish, output := recorded[:, law.output])
-            moved = law.limited(other.wish(row, reactions.factors[step, k]) + residual)
-            moved = (moved - law.limited(wish + residual)) * ~self.by_hand[k][places]
-            factual.last = output
-            row[:, law.output] = reactions.changed(step, other, output + moved, output)
-            effect[:, law.output] = row[:, law.output] - output
-        return effect
+            if (law := factual.law).controller.prompt == prompt:
+                wish, output = factual.wish(self.before[0], recorded), recorded[:, law.output]
+                residual, factual.last = law.abduct(wish, output), output
+                moved = other.wish(self.before[1], row, reactions.factors[step, k]) + residual
+                moved = law.limited(moved) - law.limited(wish + residual)
+                own = output + moved * ~self.by_hand[k][places]
+                row[:, law.output] = reactions.changed(step, other, own, output)
+        self.before = self.before if prompt else (recorded, row)
+        return row
 
 
 class Sampled:
@@ -136,24 +138,37 @@ class Sampled:
         self.reactions, self.cases, self.runs = reactions, len(last), runs
         self.regulators, self.rng = reactions.regulators(last, runs), np.random.default_rng(1)
         self.sensor_noise = torch.as_tensor(0.0 if sensor_noise is None else sensor_noise)
+        self.before = torch.as_tensor(reactions.rows[last.repeat(runs)])
         self.residuals = [
             own.residual * (not own.law.controller.integrates) for own in self.regulators
         ]
+        # The controls of the run without any change. None if this is that run.
+        self.references: Iterator[Tensor] | None = None
+        self.reference: Tensor | None = None
 
-    def act(self, step: int, state: Tensor, control: Tensor, unchanged: Tensor | None) -> Tensor:
-        """Without the controls of an `unchanged` run, this is that run."""
-        n_states, reactions = state.shape[1], self.reactions
-        white = self.rng.standard_normal((self.runs, n_states + len(self.regulators)))
-        white[0] = 0
-        noise = torch.as_tensor(white).repeat(self.cases, 1)
-        row = torch.cat([state + noise[:, :n_states] * self.sensor_noise, control], dim=1)
+    def __call__(self, step: int, state: Tensor | None, control: Tensor) -> Tensor:
+        reactions, n_states = self.reactions, self.before.shape[1] - control.shape[1]
+        row = torch.cat([self.before[:, :n_states], control], dim=1)
+        if state is not None:
+            row[:, :n_states] = state + self._white(n_states) * self.sensor_noise
+        elif self.references is not None:
+            self.reference = next(self.references)
         for k, regulator in enumerate(self.regulators):
-            law, before = regulator.law, self.residuals[k]
-            self.residuals[k] = law.controller.memory * before + law.noise * noise[:, n_states + k]
-            wish = regulator.wish(row, 1.0 if unchanged is None else reactions.factors[step, k])
-            own = law.limited(wish + self.residuals[k] - before * law.controller.integrates)
-            regulator.last = own
-            if unchanged is not None:
-                own = reactions.changed(step, regulator, own, unchanged[:, law.output - n_states])
-            row[:, law.output] = own
+            if (law := regulator.law).controller.prompt == (state is None):
+                factor = 1.0 if self.reference is None else reactions.factors[step, k]
+                wish, earlier = regulator.wish(self.before, row, factor), self.residuals[k]
+                self.residuals[k] = (
+                    law.controller.memory * earlier + law.noise * self._white(1)[:, 0]
+                )
+                own = law.limited(wish + self.residuals[k] - earlier * law.controller.integrates)
+                regulator.last = own
+                if self.reference is not None:
+                    usual = self.reference[:, law.output - n_states]
+                    own = reactions.changed(step, regulator, own, usual)
+                row[:, law.output] = own
+        self.before = self.before if state is None else row
         return row[:, n_states:]
+
+    def _white(self, count: int) -> Tensor:
+        white = self.rng.standard_normal((self.runs, count)) * (np.arange(self.runs) > 0)[:, None]
+        return torch.as_tensor(white).repeat(self.cases, 1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -75,23 +76,25 @@ class Regulator:
     """One controller in a batch of runs. It has seen the `lead`, and gave the outputs in it."""
 
     def __init__(self, law: StandardLaw, lead: Float[Tensor, "batch row variable"]) -> None:
-        self.law, self.row = law, lead[:, 0, law.inputs]
-        self.errors, self.last = self.row - law.rests, lead[:, 0, law.output]
-        self.rates, self.terms = torch.zeros_like(self.row), law.gains[0] * self.errors
-        for row in lead.unbind(1):
-            self.residual = law.abduct(self.wish(row), row[:, law.output])
+        self.law, self.errors = law, lead[:, 0, law.inputs] - law.rests
+        self.last, self.terms = lead[:, 0, law.output], law.gains[0] * self.errors
+        self.rates = torch.zeros_like(self.errors)
+        for before, row in pairwise(lead.unbind(1)):
+            self.residual = law.abduct(self.wish(before, row), row[:, law.output])
             self.last = row[:, law.output]
 
-    def wish(self, row: Float[Tensor, "batch variable"], factor: float = 1.0) -> Batch:
+    def wish(
+        self, before: Tensor, row: Float[Tensor, "batch variable"], factor: float = 1.0
+    ) -> Batch:
         """Read the next row, and return the output before its limits. Then set `last`."""
-        law, keep, now = self.law, self.law.controller.filter, row[:, self.law.inputs]
-        errors = torch.where(law.late, self.row, now) - law.rests
+        law, keep = self.law, self.law.controller.filter
+        errors = torch.where(law.late, before[:, law.inputs], row[:, law.inputs]) - law.rests
         self.rates = keep * self.rates + (1 - keep) * (errors - self.errors)
         terms, factors = law.gains[0] * errors + law.gains[2] * self.rates, factor**law.feedback
-        before, self.row, self.errors, self.terms = self.terms, now, errors, terms
+        earlier, self.errors, self.terms = self.terms, errors, terms
         if (band := law.controller.hysteresis) is not None:
             return terms.sum(dim=1) + law.offset + band * (self.last - sum(law.limits) / 2).sign()
         if not law.controller.integrates:
             return (factors * terms).sum(dim=1) + law.offset
-        moves = factors * (terms - before + law.gains[1] * errors)
+        moves = factors * (terms - earlier + law.gains[1] * errors)
         return self.last + moves.sum(dim=1) + factor * law.offset

@@ -42,10 +42,12 @@ def replay(
     levels = torch.tensor([0.05, 0.95], dtype=history.dtype)
     filled, effects = [], []
     for step, (hidden, changed_hidden) in zip(range(future.shape[2]), paths, strict=False):
-        carry, prediction = dynamics.step(carry, state, each_variant(controls[:, step]), hidden)
-        other_carry, altered = dynamics.step(
-            other_carry, other, each_variant(changed[:, step]), changed_hidden
-        )
+        given, moved = each_variant(controls[:, step]), each_variant(changed[:, step])
+        if loops:
+            rows = (torch.cat([state, own], dim=1) for own in (given, moved))
+            moved = loops[0].act(step, next(rows), next(rows), prompt=True)[:, n_states:]
+        carry, prediction = dynamics.step(carry, state, given, hidden)
+        other_carry, altered = dynamics.step(other_carry, other, moved, changed_hidden)
         state = dynamics.settle(
             prediction, forced=for_runs(future[:, :, step, :n_states], variants)
         )
@@ -61,13 +63,13 @@ def replay(
         other, shown = state + effect, state
         if loops:
             read, outputs = each_variant(loops[1][:, step]), loops[0].reactions.outputs
-            given, moved = each_variant(controls[:, step]), each_variant(changed[:, step])
-            row = torch.cat([torch.where(read.isnan(), state, read), given], dim=1)
-            every = loops[0].act(step, row, torch.cat([effect, moved - given], dim=1))
+            read = torch.where(read.isnan(), state, read)
+            row, new = torch.cat([read, given], dim=1), torch.cat([read + effect, moved], dim=1)
+            new = loops[0].act(step, row, new, prompt=False)
             carry = dynamics.with_control(carry, given)
-            other_carry = dynamics.with_control(other_carry, given + every[:, n_states:])
+            other_carry = dynamics.with_control(other_carry, new[:, n_states:])
             shown = torch.cat([state, row[:, outputs]], dim=1)
-            effect = torch.cat([effect, every[:, outputs]], dim=1)
+            effect = torch.cat([effect, (new - row)[:, outputs]], dim=1)
         effect = effect.view(n_cases, variants, -1)
         filled.append(shown[::variants])
         effects.append(torch.cat([effect[None, :, 0], effect.quantile(levels, dim=1)]))

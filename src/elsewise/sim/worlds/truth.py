@@ -43,9 +43,14 @@ class Counterfactual:
         """Return the answer's error as a share of the true effect."""
         return metrics.whatif_error(answer, self.values, self.recorded, self.scale, self.forced)
 
+    def answered(self, answer: Window) -> float:
+        """Return the share of the unforced effects that have a point value."""
+        moved = (self.values != self.recorded) & ~self.forced
+        return float(np.sum(moved & ~np.isnan(answer)) / max(moved.sum(), 1))
+
     def coverage(self, low: Window, high: Window) -> float:
         """Return how often a band holds the truth, where the change had an unforced effect."""
-        moved = (self.values != self.recorded) & ~self.forced
+        moved = (self.values != self.recorded) & ~self.forced & ~np.isnan(low)
         if not moved.any():
             return float("nan")
         return metrics.coverage(low[moved], high[moved], self.values[moved])
