@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import elsewise
 from elsewise.core.settings import Settings
 from elsewise.fitting.loops import close_loops
+from elsewise.queries.caveats import loop_caveats
 from tests.feedback.logs import logged
 
 
@@ -89,8 +90,36 @@ def test_sums_rates_lags_lamps_and_prompt_effects_are_no_controllers():
         "rate": np.diff(x, prepend=0) * 50,
         "total": x.cumsum() / 50,
     }
-    columns |= {"error": v - x, "lamp": (x > 0.5) * 1.0, "readback": 2 * u, "u": u, "v": v}
+    columns |= {
+        "error": v - x,
+        "lamp": (x > 0.5) * 1.0,
+        "readback": 2 * v,
+        "copy": u,
+        "u": u,
+        "v": v,
+    }
     assert not controllers(pl.DataFrame(columns), ["u", "v"])
+
+
+def test_a_control_in_proportion_to_a_noisy_reading_may_be_its_controller():
+    level = 50 + np.random.default_rng(0).standard_normal(500)
+    own = controllers(pl.DataFrame({"level": level, "valve": 3 * level - 112}), ["valve"])["valve"]
+    assert own.law == "P" and not own.excitation.enough
+    assert "only reads valve back" in loop_caveats([own])[0]
+
+
+@pytest.mark.parametrize("controls", [["target", "torque"], ["target"]])
+def test_a_measured_speed_is_not_taken_for_the_output_of_the_law_that_reads_it(controls):
+    rng, angle, speed, rows = np.random.default_rng(0), 0.0, 0.0, []
+    for target in rng.uniform(-1, 1, 40).repeat(50):
+        read = angle + 0.002 * rng.standard_normal(), speed + 0.02 * rng.standard_normal()
+        rows.append((*read, target, torque := 30 * (target - read[0]) - 8 * read[1]))
+        speed += 0.02 * (torque - 5 * np.sin(angle))
+        angle += 0.02 * speed
+    frame = pl.DataFrame(rows, ["angle", "speed", "target", "torque"], orient="row")
+    ((name, own),) = controllers(frame, controls).items()
+    gains = {one.name: one.proportional for one in own.inputs}
+    assert name == "torque" and gains == pytest.approx({"angle": -30, "speed": -8, "target": 30})
 
 
 def test_a_forbidden_input_is_not_read():

@@ -89,11 +89,12 @@ def test_correlated_noise_carries_no_change_and_says_so(quick_fit):
 
 
 @pytest.mark.slow
-def test_feedback_is_warned_of(quick_fit):
+def test_feedback_with_faint_dither_gives_no_value(quick_fit):
     world = Thermostat(0)
     frame = to_frame(world.simulate(6).values, world.variables)
     answer = quick_fit(frame, controls=world.controls).whatif(frame, 50, steps=5, do="fan+=0.1")
-    assert answer.confounded and any("cannot be known" in text for text in answer.warnings)
+    assert answer.confounded and any("add random steps" in text for text in answer.warnings)
+    assert answer.table.filter(pl.col("step") > 50, variable="co2")["mean"].is_null().all()
 
 
 def test_a_change_outside_the_recorded_range_is_warned_of_by_name(chain_model):

@@ -18,7 +18,7 @@ from elsewise.statespace.filters import leaky_sums
 _EDGES = np.unique(np.round(2 ** np.arange(0, 8.1, 0.5)).astype(int))
 # Under this share of the output's moves, what the law leaves is the error of its gains.
 _ERROR = 3e-3
-_SLOWLY, _DITHERED = 0.99, 0.98
+_SLOWLY, _DITHERED, _FINE_LAGS = 0.99, 0.98, 12
 _SHARE, _LEAST_HOLD, _MOST_HOLD = 0.01, 20, 500
 
 
@@ -43,7 +43,11 @@ def excitation_of(
     moves = float(sample.changes[law.output].std())
     known = [own for own, role in inputs if role in ("measured", "feedforward")]
     measured = [own for own, role in inputs if role == "measured"]
-    free = _within(free, seen)
+    # What the law missed of the feedback, such as a filter, is no excitation.
+    lags = range(min(_FINE_LAGS, len(free) // (20 * len(known))) + 1)
+    past = np.vstack([np.ones(len(free)), *(sample.values[known][:, sample.back(k)] for k in lags)])
+    past, free = past * seen, free * seen
+    free = free - np.linalg.lstsq(past @ past.T, past @ free, rcond=1e-12)[0] @ past
     instruments = [names[own] for own, role in inputs if role in ("setpoint", "added")]
     found = {
         "its switching": law.hysteresis is not None,

@@ -26,16 +26,17 @@ _EXACT, _ROUGH, _FAINT = 0.98, 0.5, 0.02
 _ANSWERING, _DEEPEST, _FEW, _NEARLY = 60.0, 3, 3, 0.95
 # The deviance in each row by which a relay that is not listed must move what it reads.
 _DRIVING = 0.03
+_TIE = 0.01
 
 
 class _Candidate(NamedTuple):
     lead: Lead
     law: Law | None = None
     # Of two laws that are one relation, the higher is taken.
-    rank: tuple[bool, bool, float] = (False, False, 0.0)
+    rank: tuple[bool, int, bool] = (False, 0, False)
 
 
-_NONE = _Candidate(Lead([], 0, 0, 0))
+_NONE = _Candidate(Lead([], 0, 0))
 
 
 def is_searched(episodes: Episodes) -> bool:
@@ -70,7 +71,7 @@ def find_controllers(
             # Among many inputs, only an exact law is more than a description of the log.
             least = 0 if listed and len(lead.inputs) <= _FEW else _NEARLY
             if lead.explained > least and any(k < n_states for k in lead.inputs):
-                law = fit_law(sample, output, lead.inputs, n_states, least)
+                law = fit_law(sample, output, lead, n_states, least)
         if law is None or all(k in settings for k in law.inputs):
             return _Candidate(lead)
         if law.hysteresis is not None:
@@ -82,7 +83,9 @@ def find_controllers(
             fits = law.explained > _FAINT
         else:
             fits = _answers(sample, law, lead) if listed else _is_pid(sample, law, settings)
-        rank = bool(law.pairs) or law.integrates, not listed, lead.by_states
+        # A second attempt has the less likely inputs, so only an exact law counts.
+        fits = fits and (law.explained > _EXACT or not barred)
+        rank = bool(law.pairs) or law.integrates, _passes_on(sample, law), listed
         return _Candidate(lead, law if fits else None, rank)
 
     outputs = np.flatnonzero(usable & [not own.wraps for own in columns]).tolist()
@@ -113,10 +116,21 @@ def _answers(sample: Sample, law: Law, lead: Lead) -> bool:
         return law.explained > (_FAINT if lead.answering > _ANSWERING else _ROUGH)
     # It may be either way round, unless the column looks made up or is only read back.
     own, changes = sample.values[law.output], sample.changes[law.output]
-    white = np.mean(own * own[sample.back(1)]) < 0.1
+    white = np.mean(own * own[sample.back(1)]) < 0.1 and (len(law.inputs) > 1 or law.gains[0, D])
     smooth = np.std(changes - changes[sample.back(1)]) < 0.5 * changes.std()
     copied = np.isclose(_in_units(sample, law)[:, P], 1, atol=0.01).any()
     return law.explained > _EXACT and not (white or smooth or copied)
+
+
+def _passes_on(sample: Sample, law: Law) -> int:
+    """Return 1 if the output is rougher than any input makes it, and -1 if it is smoother.
+
+    The surprises of inputs add up. Solved for one of those, a law would have them cancel.
+    """
+    changes = sample.changes[[law.output, *law.inputs]]
+    own, *others = np.std(changes - changes[:, sample.back(1)], axis=1)
+    ratio = own / np.max(abs(law.gains @ [1, 1, 1 - law.filter]) * others)
+    return int(ratio > 1 + _TIE) - int(ratio < 1 - _TIE)
 
 
 def _agreed(law: Law, settings: Collection[int]) -> bool:

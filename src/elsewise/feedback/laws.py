@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from elsewise.feedback.sample import Sample
+from elsewise.feedback.screening import Lead
 from elsewise.statespace.filters import leaky_sums
 
 P, I, D = range(3)  # noqa: E741
@@ -182,16 +183,15 @@ class _Form:
         return form
 
 
-def fit_law(
-    sample: Sample, output: int, inputs: Sequence[int], n_states: int, least: float
-) -> Law | None:
+def fit_law(sample: Sample, output: int, lead: Lead, n_states: int, least: float) -> Law | None:
     """Return the best law, unless it is clear early that it explains under the share `least`."""
+    inputs = lead.inputs
     ran = sample.free(output) & sample.complete(inputs, 3)
     if len(rows := np.flatnonzero(ran[1:] & ran[:-1]) + 1) < _LEAST_ROWS:
         return None
     terms, forms = [*product(range(len(inputs)), (P, I, D))], []
     ways = ([late if own < n_states else both for own in inputs] for late, both in _DELAYS)
-    for delays in dict.fromkeys(map(tuple, ways)):
+    for delays in dict.fromkeys([*map(tuple, ways), tuple(int(k in lead.late) for k in inputs)]):
         form = _Form(sample, output, inputs, delays, rows, np.cumsum(~ran)[rows], terms)
         form = form.best("filter", _FILTERS).trimmed().best("memory", _MEMORIES)
         if _explained(form) > 0.8 * least:

@@ -1,5 +1,6 @@
 """Which few columns foretell a column's next value, its own row included."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -18,11 +19,12 @@ _SIGNIFICANT, _WORTH, _RIDGE, _ROUNDING = 35.0, 0.003, 1e-11, 1e-7
 
 class Lead(NamedTuple):
     inputs: list[int]
-    # Shares of what the column's own past leaves: of all inputs, and of the states alone.
+    # A share of what the column's own past leaves.
     explained: float
-    by_states: float
     # The deviance of the states' past, beyond that of the column and of the controls.
     answering: float
+    # The inputs whose own row says nothing more.
+    late: Sequence[int] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +55,7 @@ class Screen:
         left_out = self._columns[:, self._rows & ~free]
         gram, rows = self._gram - left_out @ left_out.T, int(np.sum(self._rows & free))
         if rows < 12 * _WIDTH:
-            return Lead([], 0.0, 0.0, 0.0)
+            return Lead([], 0.0, 0.0)
         gram = gram + _RIDGE * rows * np.eye(len(gram))
         target = output * _WIDTH
         gram = _given(gram, [*_places(output)[1:], len(gram) - 1])
@@ -87,7 +89,8 @@ class Screen:
         states = [own for own in inputs if own < self.n_states]
         controls = [own for own in inputs if own >= self.n_states]
         answering = rows * np.log(left(controls) / left(states, 1, controls))
-        return Lead(inputs, 1 - left(inputs) / left([]), 1 - left(states) / left([]), answering)
+        late = [k for k in inputs if not worth(left([k], 1, [*{*inputs} - {k}]), left(inputs))]
+        return Lead(inputs, 1 - left(inputs) / left([]), answering, late)
 
 
 def _places(variable: int) -> list[int]:

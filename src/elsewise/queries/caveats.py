@@ -40,11 +40,21 @@ def control_caveats(controls: Sequence[ControlUse]) -> list[str]:
     return caveats
 
 
+def is_tangled(control: ControlUse, modelled: bool) -> bool:
+    """Say whether feedback may bend a control's effects.
+
+    It does not if its law is known, and the plant's disturbances are `modelled`.
+    """
+    return control.reacts and not (modelled and control.controller and control.controller.known)
+
+
 def loop_caveats(controllers: Sequence[Controller]) -> list[str]:
     return [
-        f"Next to nothing moved {own.output} but its own controller, so these logs cannot tell "
-        f"the plant from that controller read backwards. Changes within this loop get no value. "
+        f"Little moved {own.output} but its own controller, so these closed-loop logs cannot tell "
+        "the plant from that controller read backwards. Changes within this loop get no value. "
         f"To settle them, {own.experiment}."
+        + f" If {own.inputs[0].name} only reads {own.output} back, leave it out with `ignore`."
+        * (own.law == "P" and own.exact and len(own.inputs) == 1 and not own.prompt)
         for own in controllers
         if not own.excitation.enough
     ]

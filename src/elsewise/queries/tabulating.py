@@ -9,8 +9,15 @@ from jaxtyping import Bool, Float
 
 from elsewise.core.errors import listing
 from elsewise.core.graph import controllers_of
+from elsewise.dynamics.equations import Equations
 from elsewise.inference.smoothing import Smoother
-from elsewise.queries.caveats import change_caveats, control_caveats, loop_caveats, outside_range
+from elsewise.queries.caveats import (
+    change_caveats,
+    control_caveats,
+    is_tangled,
+    loop_caveats,
+    outside_range,
+)
 from elsewise.queries.query import Query
 from elsewise.queries.unsettled import unexcited, wide_caveat
 from elsewise.results.results import Answer
@@ -91,12 +98,13 @@ def _outside(query: Query, means: Float[np.ndarray, "row shown"], step: np.ndarr
 
 def _caveats(query: Query, changed: np.ndarray, unknown: np.ndarray) -> list[str]:
     system, n_states = query.system, query.system.scaling.n_states
+    modelled = isinstance(system.dynamics, Equations)
     doubtful = [
         control
         for index, control in enumerate(system.controls, n_states)
-        if changed.any() and (control.reacts or changed[index])
+        if changed.any()
+        if is_tangled(control, modelled) or (changed[index] and not control.reacts)
         if not (system.scaling.variables[index].constant or system.layout.columns[index].setpoint)
-        if not (control.controller and control.controller.known)
     ]
     # What a controller reads has its way through that, or else a note.
     read = [one.name for own in controllers_of(system.controls) for one in own.inputs]

@@ -13,7 +13,7 @@ from elsewise.core.keypoints import Keypoints, OutcomeErrors
 from elsewise.fitted.identified import doubts, standings
 from elsewise.fitted.manifest import DynamicsSummary, WorldManifest
 from elsewise.observation.learned.identification import Perception
-from elsewise.queries.caveats import LITTLE_VARIATION, loop_caveats
+from elsewise.queries.caveats import LITTLE_VARIATION, is_tangled, loop_caveats
 
 if TYPE_CHECKING:
     from elsewise.report.exhibits import ShownWhatIf
@@ -119,17 +119,16 @@ def _on_graph(manifest: WorldManifest, graph: Graph) -> Finding:
         worries.append("Small errors in learned states add weak edges, so go by the strongest.")
     laws = controllers_of(manifest.controls)
     text += f"{counted(len(laws), 'column')} set by feedback: see the controllers. " * bool(laws)
-    if _unexplained(manifest) or not all(own.excitation.enough for own in laws):
+    if _tangled(manifest) or not all(own.excitation.enough for own in laws):
         worries.append("Under feedback, an edge may show the controller's habits, not physics.")
     unseen = "neither logged nor learned" if from_hidden else "not logged"
     text += " ".join([*worries, f"An edge can also come from a slow cause that was {unseen}."])
     return Finding("The graph", "care" if worries else "trust", text)
 
 
-def _unexplained(manifest: WorldManifest) -> list[ControlUse]:
-    """Return the controls that answer the states by no known law."""
-    reacting = (own for own in manifest.controls if own.reacts)
-    return [own for own in reacting if not (own.controller and own.controller.known)]
+def _tangled(manifest: WorldManifest) -> list[ControlUse]:
+    modelled = manifest.dynamics is not None and manifest.dynamics.kind == "equations"
+    return [own for own in manifest.controls if is_tangled(own, modelled)]
 
 
 def _on_hidden(manifest: WorldManifest, hidden: HiddenSummary) -> Finding:
@@ -194,10 +193,12 @@ def _on_whatifs(manifest: WorldManifest, graph: Graph, trials: list["ShownWhatIf
             else "No edge is used, so a change moves nothing else."
         )
         return Finding("What-ifs", "care", text)
-    if reacting := _unexplained(manifest):
+    if reacting := _tangled(manifest):
         free = [control.unexplained for control in reacting]
         unsigned = sum(
-            t.most_moved["low"] < t.most_moved["recorded"] < t.most_moved["high"] for t in trials
+            t.most_moved["low"] < t.most_moved["recorded"] < t.most_moved["high"]
+            for t in trials
+            if t.most_moved["low"] is not None
         )
         text = (
             "The logs are closed-loop: history and the states predict "
