@@ -31,6 +31,7 @@ nav:
   - Manual:
       - docs/data.md
       - docs/sensors.md
+      - docs/feedback.md
       - docs/robots.md
       - docs/commands.md
       - docs/states.md

@@ -87,6 +87,8 @@ class Answer:
 
     mean: Future
     band: tuple[Future, Future] | None = None
+    # It is for one window in this many.
+    every: int = 1
 
 
 class Predictor(Protocol):
@@ -113,7 +115,8 @@ class FreeRun:
         future = np.s_[:, self.given :, : len(recording.states)]
         blanked = windows.copy()
         blanked[future] = np.nan
-        return predictor.forecast(blanked, self.given), windows[future]
+        answer = predictor.forecast(blanked, self.given)
+        return answer, windows[future][:: answer.every]
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,8 @@ from elsewise.sim.worlds import Question
 
 # The most that it predicts at once, and the rows of context that it is given.
 _STEPS, _CONTEXT, _GAP = 1024, 1024, 16
+# Variables times calls. Each takes a good part of a second, so it may skip windows.
+_MOST_SERIES = 400
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,11 @@ class Chronos:
     recording: Recording
 
     def forecast(self, windows: Windows, given: int) -> Answer:
+        series = windows.shape[0] * windows.shape[2] * -(-(windows.shape[1] - given) // _STEPS)
+        every = -(-series // _MOST_SERIES)
+        return Answer(self._continued(windows[::every], given), every=every)
+
+    def _continued(self, windows: Windows, given: int) -> np.ndarray:
         n, lead = len(self.recording.states), self.recording.runs[-1][-_CONTEXT:]
         lead = np.pad(lead, ((0, _GAP), (0, 0)), constant_values=np.nan)
         rows = np.concatenate([np.tile(lead, (len(windows), 1, 1)), windows], axis=1)
@@ -41,7 +48,7 @@ class Chronos:
             ]
             means = self.pipeline.predict_quantiles(inputs, later.shape[1], batch_size=32)[1]
             later[..., :n] = [own.numpy().T for own in means]
-        return Answer(rows[:, len(lead) + given :, :n])
+        return rows[:, len(lead) + given :, :n]
 
     def whatif(self, episodes: Windows, question: Question) -> Answer:
         raise NotImplementedError("It enters only the forecasts of real systems.")
