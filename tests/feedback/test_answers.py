@@ -146,6 +146,22 @@ def test_without_excitation_there_is_no_value_and_the_named_experiment_gives_one
     assert miss(again, Change(START, {"op": 1}, overridden=True), "pv", do="op+=1") < 0.15
 
 
+@pytest.mark.parametrize("exploration", [0.0, 0.5])
+def test_a_policy_that_reads_a_hidden_load_gets_a_value_only_if_it_explores(quick_fit, exploration):
+    rng, x, load, rows = np.random.default_rng(0), 0.0, 0.0, []
+    for _ in range(3000):
+        load = 0.99 * load + 0.1 * rng.standard_normal()
+        rows.append(
+            (x, u := -np.tanh(x) * abs(x) - 0.5 * load + exploration * rng.standard_normal())
+        )
+        x = 0.8 * x + 0.2 * (u + load) + 0.02 * rng.standard_normal()
+    frame = pl.DataFrame(rows, ["x", "u"], orient="row")
+    answer = quick_fit(frame, controls="u").whatif(frame, START, steps=4, do="u+=0.1")
+    effect = (column(answer, "x") - column(answer, "x", "recorded"))[1:]
+    true = 0.1 * (1 - 0.8 ** np.arange(1, 4)) if exploration else np.full(3, np.nan)
+    assert effect == pytest.approx(true, rel=0.1, nan_ok=True)
+
+
 def test_the_commands_keep_the_loop_through_saving_and_fine_tuning(
     saturating, quiet, tmp_path, quick_fit
 ):

@@ -91,11 +91,6 @@ class Controller(Record):
         return self.explained > 0.98
 
     @property
-    def known(self) -> bool:
-        """Whether the law is all the feedback there is, so that the rest is free variation."""
-        return self.exact or self.memory < 1 or any(own.of for own in self.inputs)
-
-    @property
     def law(self) -> str:
         if self.hysteresis is not None:
             return "on/off"

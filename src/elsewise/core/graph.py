@@ -79,6 +79,8 @@ class ControlUse(Record):
     reacts: bool
     # The law of that feedback, where one was found.
     controller: Controller | None = None
+    # Whether it varied enough besides its feedback to show its effects. None in older models.
+    excited: bool | None = None
 
 
 def controllers_of(controls: Sequence[ControlUse]) -> list[Controller]:

@@ -79,6 +79,9 @@ def find_controllers(
         elif (law.explained > _EXACT) + (len(law.inputs) <= _FEW) + _agreed(law, settings) < 2:
             # Two of three make a law credible: it is exact, small, or of the usual form.
             fits = False
+        elif law.explained < _EXACT and law.memory == 1 and not law.pairs:
+            # A lasting remainder may be an answer to something unlogged, and so no excitation.
+            fits = False
         elif output in reacting:
             fits = law.explained > _FAINT
         else:

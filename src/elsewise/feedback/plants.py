@@ -28,7 +28,7 @@ _MOST_TERMS, _ROUNDS, _EVERY_LAG, _LONGEST_WARMUP = 6, 3, 12, 64
 _LOW, _HIGH = np.array([-9.0, -32.0, -18.0]), np.array([-1.5, 9.0, 12.0])
 _USUAL = np.array([-5.5, -8.0, -5.0, 0.96])
 _STEP, _SIGNIFICANT = 1e-6, 22.0
-_DELAYS, _MOST_STARTS = (1, 4, 10, 20, 35, 60), 3
+_DELAYS, _SECOND_LAGS, _MOST_STARTS = (1, 4, 10, 20, 35, 60), (2, 6, 15), 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,6 +179,17 @@ class Plant:
     def with_terms(self, terms: Sequence[Term]) -> "Plant":
         return replace(self, terms=tuple(terms)).fitted()
 
+    def with_lag(self, rows: float) -> "Plant":
+        """Add a second lag, for which later or repeated terms of a cause may have made up."""
+        causes, lags = np.reshape(self.terms, (-1, 2)).T
+        terms, sizes = [], abs(self.weights[:-1]) + 1e-300
+        for cause in np.unique(causes).tolist():
+            mean = np.average(lags[causes == cause], weights=sizes[causes == cause])
+            terms.append((cause, max(round(mean - rows + 1), int(not self.data.at_once[cause]))))
+        one, other = self.numbers[3], np.exp(-1 / rows)
+        noise = self.numbers[:3] + 2 * np.log(1 - other) * np.array([0, 1, 1])
+        return Plant(self.data, tuple(terms), np.r_[noise, one + other, -one * other])
+
     def retimed(self, longest: int) -> "Plant":
         plant = self
         for _ in range(_ROUNDS):
@@ -243,13 +254,8 @@ def find_plant(vocabulary: Vocabulary, state: int, actuators: Collection[int]) -
     if first.cost == np.inf:
         return None
     first = first.grown(sources, longest)
-    pole = first.numbers[3]
-    # The first term that a cause got stands for the others, which may have made up for a lag.
-    single = list(
-        {cause: (cause, lag) for cause, lag in sorted(first.terms, reverse=True)}.values()
-    )
-    numbers = np.r_[first.numbers[:3] - [0, 3, 3], pole + 0.8, -0.8 * pole]
-    second = Plant(data, tuple(single), numbers).fitted().retimed(longest)
+    second = _cheapest(*(first.with_lag(own).fitted(4) for own in _SECOND_LAGS))
+    second = second.fitted().retimed(longest)
     if second.cost < np.inf and vocabulary.max_lag > 1:
         first = _cheapest(first.pruned(longest), second.grown(sources, longest).pruned(longest))
     return first

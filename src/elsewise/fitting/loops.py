@@ -18,7 +18,10 @@ from elsewise.graph.features import LaggedColumns
 from elsewise.graph.feedback import control_use, most_rows
 from elsewise.graph.knowledge import named_edges
 from elsewise.graph.past import choose_max_lag
-from elsewise.queries.caveats import loop_caveats
+from elsewise.queries.caveats import LITTLE_VARIATION, loop_caveats
+
+# An effect of this size beside its state's noise leaves little room for a disturbance to feign it.
+_STRONG = 1.0
 
 
 def close_loops(
@@ -44,10 +47,15 @@ def close_loops(
 
 
 def with_controllers(problem: Problem, controllers: Sequence[Controller]) -> Problem:
-    laws = {own.output: own for own in controllers}
-    controls = (
-        own.model_copy(update={"controller": laws.get(own.name)}) for own in problem.controls
-    )
+    """Without a law, free variation shows as much that nothing predicts, or as a strong effect."""
+    laws, controls = {own.output: own for own in controllers}, []
+    scores = problem.graph.score[len(problem.episodes.layout.states) :].max(axis=1, initial=0)
+    rows = len(problem.tests.rows) if problem.tests else len(problem.held)
+    for own, score in zip(problem.controls, scores, strict=False):
+        free = not own.reacts or own.unexplained >= LITTLE_VARIATION or score**2 > _STRONG * rows
+        law = laws.get(own.name)
+        excited = law.excitation.enough if law else bool(free)
+        controls.append(own.model_copy(update={"controller": law, "excited": excited}))
     warnings = (*problem.warnings, *loop_caveats(controllers))
     return replace(problem, controls=tuple(controls), warnings=warnings)
 

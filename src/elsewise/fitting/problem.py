@@ -49,7 +49,7 @@ class Problem:
         if self.examined is None or not self.examined.searched:
             return [*latent, "mechanisms"]
         # Free runs under feedback would learn to read the states off the controller's output.
-        if any(own.controller and own.controller.known for own in self.controls):
+        if any(own.controller for own in self.controls):
             return ["equations"]
         # Networks train only where the equations leave something to learn.
         # Mechanisms know nothing of where a run began.

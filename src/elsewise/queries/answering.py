@@ -48,7 +48,10 @@ def whatif(system: System, episodes: Episodes, request: Request) -> Answer:
     scaling, bands, wide = system.scaling, dict[str, np.ndarray](), dict[str, np.ndarray]()
     with one_thread():
         query = Query.of(system, episodes, request)
-        shown, closed = query.shown, any(control.reacts for control in system.controls)
+        shown, closed = (
+            query.shown,
+            any(c.reacts and c.excited is not None for c in system.controls),
+        )
         for batch, *rows in batches(query.cases, _batch_size(system, system.dynamics.variants)):
             filled, effect = _effect(query, rows, np.array([case.last for case in batch]))
             for k, case in enumerate(batch):

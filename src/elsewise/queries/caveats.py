@@ -29,8 +29,9 @@ def control_caveats(controls: Sequence[ControlUse]) -> list[str]:
         caveats.append(
             f"The logs are closed-loop: {listing(c.name for c in reacting)} answered the states "
             f"(feedback), and {'only ' * scant}{free_share(reacting)} of the variation was free. "
-            "The effect of a change cannot be known from such logs alone: it may be wrong in size "
-            "and even in sign. To pin it down, record runs with random offsets on the controls."
+            "The effect of a change cannot be known from such logs alone: it "
+            f"{'gets no value, or ' * scant}may be wrong in size and even in sign. To pin it down, "
+            f"{random_steps(reacting)}."
         )
     if smooth := [c for c in controls if not c.reacts and c.unexplained < LITTLE_VARIATION]:
         caveats.append(
@@ -40,12 +41,19 @@ def control_caveats(controls: Sequence[ControlUse]) -> list[str]:
     return caveats
 
 
+def random_steps(controls: Sequence[ControlUse]) -> str:
+    return (
+        f"add independent random steps to {listing(own.name for own in controls)}, each of a third "
+        "of its standard deviation and held for 20 rows, and record 2,000 rows for each"
+    )
+
+
 def is_tangled(control: ControlUse, modelled: bool) -> bool:
     """Say whether feedback may bend a control's effects.
 
     It does not if its law is known, and the plant's disturbances are `modelled`.
     """
-    return control.reacts and not (modelled and control.controller and control.controller.known)
+    return control.reacts and not (modelled and control.controller)
 
 
 def loop_caveats(controllers: Sequence[Controller]) -> list[str]:

@@ -8,6 +8,7 @@ from jaxtyping import Bool, Float
 from elsewise.core.errors import listing
 from elsewise.core.graph import controllers_of
 from elsewise.core.system import System
+from elsewise.queries.caveats import random_steps
 
 # A band may reach this share of the effect to each side, or this share of a variable's spread.
 _WIDEST, _HARMLESS = 0.5, 0.1
@@ -38,6 +39,11 @@ def unexcited(
     """
     weak = [own for own in controllers_of(system.controls) if not own.excitation.enough]
     unknown, outputs = np.zeros(len(system.causes), bool), list[str]()
+    for index, control in enumerate(system.controls, system.scaling.n_states):
+        # Nothing says which states such a control answered, or moved.
+        if changed[index] and control.excited is False and not control.controller:
+            unknown[: system.scaling.n_states] = True
+            outputs.append(control.name)
     for _ in weak:
         touched = reached(system, changed | unknown, reacting)
         for own in weak:
@@ -55,10 +61,8 @@ def too_wide(effect: Float[np.ndarray, "3 step shown"]) -> Bool[np.ndarray, "ste
 
 def wide_caveat(system: System, names: Collection[str]) -> str:
     laws = sorted(controllers_of(system.controls), key=lambda own: own.excitation.evidence)
-    reacting = listing(own.name for own in system.controls if own.reacts)
-    experiment = (
-        laws[0].experiment if laws else f"record runs with random steps added to {reacting}"
-    )
+    reacting = [own for own in system.controls if own.reacts]
+    experiment = laws[0].experiment if laws else random_steps(reacting)
     return (
         f"These closed-loop logs leave the effect on {listing(names)} too open for a value, so "
         f"some rows have only their bounds. To narrow them, {experiment}."

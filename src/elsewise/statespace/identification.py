@@ -194,7 +194,7 @@ def _search(
         search.grow(4)
     search.drop_drives()
     progress(3, 4)
-    challenge(search, _CHALLENGES)
+    challenge(search, _CHALLENGES, start.model.owners)
     unbend(search, _UNBENT)
     orient(search, _ORIENTED)
     search.free_clock()

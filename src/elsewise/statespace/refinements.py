@@ -1,6 +1,7 @@
 """The last steps of a search, each of which tries one change of form that it would not reach."""
 
 from collections import Counter
+from collections.abc import Collection
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
@@ -24,11 +25,15 @@ _NEARLY_ALL, _SLUGGISH, _FORGETFUL = 0.98, 0.95, 0.35
 _DIRECTED = 5.0
 
 
-def challenge(search: Search, most: int) -> None:
-    """Search again without each part that an early, rough model may have chosen wrongly."""
+def challenge(search: Search, most: int, settled: Collection[int] = ()) -> None:
+    """Search again without each part that an early, rough model may have chosen wrongly.
+
+    The `settled` states had no rough model.
+    """
     tried = set[tuple[Any, int]]()
     for _ in range(most):
         doubtful = [own for own in _doubtful(search.model, search.vocabulary) if own not in tried]
+        doubtful = [own for own in doubtful if own[1] not in settled]
         if not doubtful or search.spent:
             return
         tried.add(part := doubtful[0])
