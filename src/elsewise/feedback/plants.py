@@ -24,10 +24,11 @@ from elsewise.statespace.vocabulary import Vocabulary
 Term = tuple[int, int]
 _MOST_TERMS, _ROUNDS, _EVERY_LAG, _LONGEST_WARMUP = 6, 3, 12, 64
 # Of the drift's memory, and of the logarithms of its variance and the process noise's over the
-# sensor's. Then come the weights of the state's own past.
+# sensor's. Then come the weights of the state's last value, and of any last change.
 _LOW, _HIGH = np.array([-9.0, -32.0, -18.0]), np.array([-1.5, 9.0, 12.0])
 _USUAL = np.array([-5.5, -8.0, -5.0, 0.96])
-_STEP, _SIGNIFICANT = 1e-6, 22.0
+_STEPS = np.array([1e-3, 1e-3, 1e-3, -1e-6, -1e-4])
+_SIGNIFICANT = 22.0
 _DELAYS, _SECOND_LAGS, _MOST_STARTS = (1, 4, 10, 20, 35, 60), (2, 6, 15), 3
 
 
@@ -56,9 +57,15 @@ class Plant:
     def keep(self) -> float:
         return float(1 - np.exp(self.numbers[0]))
 
+    @property
+    def own(self) -> Float[np.ndarray, " lag"]:
+        """The weights of the state's own past."""
+        level, *change = self.numbers[3:]
+        return np.array([level + change[0], -change[0]] if change else [level])
+
     @cached_property
     def _root(self) -> np.ndarray:
-        own, rows = np.r_[1, -self.numbers[3:]], self.data.rows
+        own, rows = np.r_[1, -self.own], self.data.rows
         drift, process = np.exp(self.numbers[1:3])
         band = np.zeros(len(own) + 1)
         for size, taps in (
@@ -91,7 +98,7 @@ class Plant:
     def _solved(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         data = self.data
         past = [data.lagged(data.state, lag, self.keep) for lag in range(len(self.numbers) - 2)]
-        response = np.r_[1, -self.numbers[3:]] @ np.array(past)
+        response = np.r_[1, -self.own] @ np.array(past)
         table = self.whitened(self.terms, np.full(len(response), 1 - self.keep), response)
         columns = table[:, :-1]
         weights = np.linalg.lstsq(columns.T @ columns, columns.T @ table[:, -1], rcond=1e-14)[0]
@@ -130,7 +137,7 @@ class Plant:
 
     @property
     def _steps(self) -> np.ndarray:
-        return np.r_[np.full(3, 1e-3), np.full(len(self.numbers) - 3, -_STEP)]
+        return _STEPS[: len(self.numbers)]
 
     def fitted(self, steps: int = 25) -> "Plant":
         """Levenberg and Marquardt's method, within the bounds."""
@@ -188,7 +195,7 @@ class Plant:
             terms.append((cause, max(round(mean - rows + 1), int(not self.data.at_once[cause]))))
         one, other = self.numbers[3], np.exp(-1 / rows)
         noise = self.numbers[:3] + 2 * np.log(1 - other) * np.array([0, 1, 1])
-        return Plant(self.data, tuple(terms), np.r_[noise, one + other, -one * other])
+        return Plant(self.data, tuple(terms), np.r_[noise, one + other - one * other, one * other])
 
     def retimed(self, longest: int) -> "Plant":
         plant = self
@@ -271,7 +278,7 @@ def with_plants(
             continue
         terms = [*((state, lag + 1) for lag in range(len(plant.numbers) - 3)), *plant.terms]
         regressors = [*(Regressor.line(state, *term) for term in terms), Regressor(state)]
-        weights = dict(zip(regressors, [*plant.numbers[3:], *plant.weights], strict=True))
+        weights = dict(zip(regressors, [*plant.own, *plant.weights], strict=True))
         process, sensor, ceiling = model.process.copy(), model.sensor.copy(), np.copy(model.ceiling)
         drift, place = plant.sensor * np.exp(plant.numbers[1]), model.place[state]
         process[place], sensor[place] = plant.sensor * np.exp(plant.numbers[2]), plant.sensor
