@@ -28,7 +28,7 @@ _MOST_TERMS, _ROUNDS, _EVERY_LAG, _LONGEST_WARMUP = 6, 3, 12, 64
 _LOW, _HIGH = np.array([-9.0, -32.0, -18.0]), np.array([-1.5, 9.0, 12.0])
 _USUAL = np.array([-5.5, -8.0, -5.0, 0.96])
 _STEPS = np.array([1e-3, 1e-3, 1e-3, -1e-6, -1e-4])
-_SIGNIFICANT = 22.0
+_SIGNIFICANT, _LEAST_ROWS = 22.0, 80
 _DELAYS, _SECOND_LAGS, _MOST_STARTS = (1, 4, 10, 20, 35, 60), (2, 6, 15), 3
 
 
@@ -246,6 +246,8 @@ def find_plant(vocabulary: Vocabulary, state: int, actuators: Collection[int]) -
         np.flatnonzero(log.age >= warmup),
         vocabulary.at_once,
     )
+    if len(data.rows) < _LEAST_ROWS:
+        return None
     sources = [
         own
         for own in vocabulary.sources(state)

@@ -1,7 +1,7 @@
 """Finds what lies behind a table's readings, where regressions on the readings would mislead."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -31,7 +31,7 @@ _COMPLETE, _LATE = 0.97, 10
 # An equation whose surprises are this many times a regression's lacks something.
 _WORSE = 1.05
 _SHORT_MEMORY = 16
-_EXPLOSIVE, _LINKS = 0.02, 3
+_EXPLOSIVE, _UNSTABLE, _LINKS = 0.02, 1.0001, 3
 # Among many states, this much dependence within the step is more than a search can follow.
 _ENTANGLED = 0.35
 # Up to this many states, a search is cheap. From this many rows, it can tell curves.
@@ -152,7 +152,9 @@ def retuned(readings: Readings, init: FittedWorld) -> Examination:
 def _search(
     readings: Readings, leads: Sequence[Sequence[tuple[int, int]]], progress: Progress
 ) -> tuple[Identified, Baseline]:
-    def under(baseline: Baseline) -> tuple[Identified, Baseline]:
+    def under(
+        baseline: Baseline, measured: Mapping[int, Sequence[int]]
+    ) -> tuple[Identified, Baseline]:
         logs = (
             replace(readings.measured_from(baseline), leads=leads),
             readings.log(baseline),
@@ -167,13 +169,20 @@ def _search(
         for name in controller.measured:
             measured[place(name)].append(place(controller.output))
     sound = scaling.standardise(np.where(readings.faults > 0, np.nan, episodes.variables))
-    found, baseline = under(Baseline(Rest.of(scaling, sound, episodes.bounds)))
+    found, baseline = under(Baseline(Rest.of(scaling, sound, episodes.bounds)), measured)
+    few = 0 < len(found.model.states) <= _FEW
+    unstable = few and not found.model.curved and growth(found.model) > _UNSTABLE
+    if few and not measured and (baseline.rest or unstable):
+        # In a slow system, a search may difference an equation where it should have added a drift.
+        controls = range(scaling.n_states, len(scaling.variables))
+        other = under(baseline, dict.fromkeys(found.model.states, controls))[0]
+        found = min(found, other, key=lambda own: own.cost)
     # Linear equations carry what adds to a reading just as well themselves.
     linear, crowded = not (found.model.curved or found.switches), len(found.model.states) > _FEW
     if found.optimum and found.model.timed and not (linear or (found.spent and crowded)):
         added = clock_baseline(found.optimum.smoothing)
         price = np.log(len(readings.rows)) * len(added.weights)
-        if added and (other := under(added))[0].cost + price < found.cost:
+        if added and (other := under(added, measured))[0].cost + price < found.cost:
             return other
     return found, baseline
 

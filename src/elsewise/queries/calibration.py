@@ -20,7 +20,7 @@ _MOST_STRETCHES = 512
 _HALF_TRUST = 3
 # A band that grows by this factor in the second half of the horizon has not found its width.
 _GROWING, _MUCH_LONGER, _LONGEST, _LONG_RUNS, _KNOTS = 1.2, 4, 1000, 12, 7
-_FITTED_LEVEL = 0.95
+_FITTED_LEVEL, _SLOW = 0.95, 64
 
 
 def calibrate(
@@ -51,7 +51,7 @@ def calibrate(
     found = assess(blind, posterior, split.held_out, band, actual)
     noise = _noise_model(stretches, spread, actual, rows, switches)
     widths = (spread.above + spread.below).mean(dim=0).numpy()
-    unfinished = np.median(widths[-1] / (widths[len(widths) // 2] + 1e-12)) > _GROWING
+    unfinished = horizon >= _SLOW and (widths[-1] > _GROWING * widths[len(widths) // 2]).any()
     # Under feedback, the recorded controls do not hold a free run near the recording.
     plain = not (system.hidden or any(control.controller for control in system.controls))
     if unfinished and plain and split.everything.longest() > _MUCH_LONGER * horizon:
@@ -68,6 +68,9 @@ def _prolonged(
     """
     steps = min(_LONGEST, int(0.9 * rows.longest()))
     spread, actual = window_spread(dynamics, posterior, noise.stretches, rows, steps, _LONG_RUNS)
+    # Some plausible weights are unstable, and in a long run they drag the mean along.
+    plain, mean = (mean_of_known((own.numpy() - actual[:, 1:]) ** 2) for own in spread[:2])
+    noise = replace(noise, averaged=noise.averaged & (mean < plain))
     needed, known = _needed(spread, actual[:, 1:], noise.averaged), len(noise.widening)
     widening = np.pad(noise.widening, ((0, steps - known), (0, 0)), "edge")
     knots = np.geomspace(known, steps, _KNOTS).astype(int)
