@@ -86,6 +86,13 @@ def test_an_action_that_is_logged_beside_its_outcome_acts_within_its_row(quick_f
     assert column(model.forecast(frame, START, **asked), "pv") == pytest.approx(true["pv"], abs=0.4)
 
 
+def test_an_output_that_is_exactly_a_sum_of_other_columns_is_still_the_cause(quick_fit):
+    loop, drawn, _ = logged("proportional")
+    frame = pl.DataFrame(loop.run(drawn)) + 50
+    fitted = loop, drawn, frame, quick_fit(frame, controls="sp,op")
+    assert miss(fitted, Change(START, {"op": 1}, overridden=True), "pv", do="op+=1") < 0.1
+
+
 def test_no_change_returns_the_recording_though_the_controller_reacts(saturating):
     table = saturating[3].whatif(saturating[2], START, steps=STEPS, do="op.gain*=1").table
     assert set(table["variable"]) == {"pv", "op"}

@@ -48,6 +48,7 @@ def close_loops(
 
 def with_controllers(problem: Problem, controllers: Sequence[Controller]) -> Problem:
     """Without a law, free variation shows as much that nothing predicts, or as a strong effect."""
+    controllers = [_checked(own, controllers, problem) for own in controllers]
     laws, controls = {own.output: own for own in controllers}, []
     scores = problem.graph.score[len(problem.episodes.layout.states) :].max(axis=1, initial=0)
     rows = len(problem.tests.rows) if problem.tests else len(problem.held)
@@ -58,6 +59,21 @@ def with_controllers(problem: Problem, controllers: Sequence[Controller]) -> Pro
         controls.append(own.model_copy(update={"controller": law, "excited": excited}))
     warnings = (*problem.warnings, *loop_caveats(controllers))
     return replace(problem, controls=tuple(controls), warnings=warnings)
+
+
+def _checked(
+    controller: Controller, controllers: Sequence[Controller], problem: Problem
+) -> Controller:
+    """A plant that misses the effect which the instruments show has not been identified."""
+    names, acting = problem.episodes.layout.variables, {controller.output}
+    for own in controllers:
+        acting |= {own.output for one in own.inputs if one.name in acting}
+    reached = problem.graph.downstream(np.isin(names, [*acting]))
+    if reached[np.isin(names, controller.measured)].any():
+        return controller
+    return controller.model_copy(
+        update={"excitation": controller.excitation.model_copy(update={"evidence": 0.0})}
+    )
 
 
 def _reacting(sample: Sample, recordings: Episodes) -> list[int]:

@@ -47,7 +47,8 @@ def fit_world(
         recordings, settings, source.kind == "keypoints", init, smoothed
     )
     observation, episodes = _observe(recordings, held, source, settings, run, init)
-    problem = find_structure(observation, episodes, held, settings, init, run.progress, controllers)
+    excited = [own for own in controllers if own.excitation.enough]
+    problem = find_structure(observation, episodes, held, settings, init, run.progress, excited)
     return fit_systems(with_controllers(problem, controllers), seen, run)
 
 

@@ -17,6 +17,9 @@ from elsewise.fitting.sensors import Examination
 from elsewise.graph.discovery import EdgeTests
 from elsewise.graph.knowledge import Knowledge
 from elsewise.graph.selection import Selection, select_edges, with_rates
+from elsewise.statespace.stability import growth
+
+_LOOSE = 1.001
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,8 +52,11 @@ class Problem:
         if self.examined is None or not self.examined.searched:
             return [*latent, "mechanisms"]
         # Free runs under feedback would learn to read the states off the controller's output.
-        if any(own.controller for own in self.controls):
-            return ["equations"]
+        if any(own.controller and own.excited for own in self.controls):
+            # A loop without excitation may have given a plant that only its controller holds.
+            doubted = any(own.controller and not own.excited for own in self.controls)
+            loose = doubted and self.tests and growth(self.examined.identified.model) > _LOOSE
+            return ["equations", "mechanisms"] if loose else ["equations"]
         # Networks train only where the equations leave something to learn.
         # Mechanisms know nothing of where a run began.
         if not self.examined.incomplete or self.tests is None or self.examined.baseline.rest:

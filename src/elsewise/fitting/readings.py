@@ -129,11 +129,13 @@ class Readings:
     @cached_property
     def vocabulary(self) -> Vocabulary:
         log, settings = self._sound, self.settings
+        # Under P control an output is a sum of other columns, and yet it is the cause.
+        outputs = [self.episodes.layout.variables.index(own.output) for own in self.controllers]
         return Vocabulary(
             log,
             self.scaling,
             Knowledge.parse(self.episodes.layout, settings.forbid, settings.require),
-            np.unique(self._columns.owner).tolist(),
+            sorted({*self._columns.owner.tolist(), *outputs}),
             self.episodes.layout.at_once([own.reacts for own in self.controls]),
             settings.lags or int(np.clip(np.median(log.age + log.left + 1) // 3, 1, MAX_LAGS)),
             settings.false_discovery_rate,

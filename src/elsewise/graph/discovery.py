@@ -74,7 +74,9 @@ def run_edge_tests(
     n_states, n_variables = len(layout.states), len(layout.variables)
     channels, members = series.channels.shape[1], process_group()
     most = max(min(_MOST_ROWS, _MOST_CELLS // channels), 20 * channels)
-    features = LaggedColumns(series, max_lag, most, redundant)
+    # Beside its setpoint, a controller's output could pass for a sum of other columns.
+    setpoints = [k for k, own in enumerate(layout.columns[n_states:], n_states) if own.setpoint]
+    features = LaggedColumns(series, max_lag, most, [*redundant, *setpoints])
     controls = control_use(features, layout)
     regressions = Regressions(series, features, layout.at_once([own.reacts for own in controls]))
 
