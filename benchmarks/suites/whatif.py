@@ -1,6 +1,7 @@
 """What-if answers and forecast bands, on held-out episodes of simulated worlds."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 
@@ -41,7 +42,8 @@ def _measure(learn: Learner, job: Job, bench: Bench) -> list[Scores]:
     per_question = defaultdict(list)
     for truth in counterfactuals(held_out):
         answer = predictor.whatif(held_out.values, truth.question)
-        per_question["error"].append(truth.error(answer.mean))
+        given = replace(truth, forced=truth.forced | np.isnan(answer.mean))
+        per_question["error"].append(given.error(answer.mean))
         per_question["answered"].append(truth.answered(answer.mean))
         if answer.band is not None:
             per_question["whatif_coverage"].append(truth.coverage(*answer.band))
@@ -54,6 +56,8 @@ def _measure(learn: Learner, job: Job, bench: Bench) -> list[Scores]:
     return [scores]
 
 
+_ANSWERED = "Effects that get a point value"
+
 WHATIF = Suite(
     FAMILIES,
     lambda family, data: system_seeds(3),
@@ -63,7 +67,7 @@ WHATIF = Suite(
         "What-if error over 25 steps as a share of the true effect, mean of four questions": (
             by_family(FAMILIES, "error", ".1%")
         ),
-        "Effects that get a point value": by_family(FAMILIES, "answered", ".0%", spread=False),
+        _ANSWERED: by_family(FAMILIES, "answered", ".0%", spread=False),
         "True counterfactuals within the what-if's 90% band, where the change has an effect": (
             by_family(FAMILIES, "whatif_coverage", ".0%")
         ),
@@ -71,4 +75,5 @@ WHATIF = Suite(
             by_family(FAMILIES, "forecast_coverage", ".0%")
         ),
     },
+    rows={_ANSWERED: ("elsewise",)},
 )

@@ -26,10 +26,9 @@ def whatif_error(
     """Return the answer's RMS error as a share of the RMS true effect; NaN if there is none.
 
     Answering "nothing changes" scores 1. `scale` is each variable's recorded standard
-    deviation. Cells that the intervention `forced` are right for free, so they are left out,
-    as are those without an answer.
+    deviation. Cells that the intervention `forced` are right for free, so they are left out.
     """
-    free = ~np.isnan(answer)
+    free = np.ones(recorded.shape, dtype=bool)
     if forced is not None:
         free &= ~forced
     error = ((answer - counterfactual) / scale)[free]
