@@ -93,6 +93,14 @@ def test_an_output_that_is_exactly_a_sum_of_other_columns_is_still_the_cause(qui
     assert miss(fitted, Change(START, {"op": 1}, overridden=True), "pv", do="op+=1") < 0.1
 
 
+def test_a_setpoint_is_asked_about_though_no_control_was_listed(quick_fit):
+    loop, drawn, frame = logged("lag")
+    assert (
+        miss((loop, drawn, frame, quick_fit(frame)), Change(START, {"sp": 1}), "pv", do="sp+=1")
+        < 0.05
+    )
+
+
 def test_no_change_returns_the_recording_though_the_controller_reacts(saturating):
     table = saturating[3].whatif(saturating[2], START, steps=STEPS, do="op.gain*=1").table
     assert set(table["variable"]) == {"pv", "op"}

@@ -93,3 +93,24 @@ def test_check_flags_only_the_mechanism_that_changed(chain_model, gain):
 def test_check_refuses_too_few_rows(chain_model):
     with pytest.raises(ElsewiseError, match="at least 10 rows"):
         chain_model.check(ONE.head(12))
+
+
+@pytest.mark.slow
+def test_the_band_of_a_slow_system_holds_in_a_run_far_past_the_tested_horizon(quick_fit):
+    rng, runs = np.random.default_rng(0), []
+    for episode in range(16):
+        # Each run loses heat at a rate of its own, which a short forecast hardly shows.
+        u, loss, x = (
+            rng.uniform(1, 2, 6).repeat(100),
+            rng.uniform(0.007, 0.013),
+            [rng.uniform(0, 2)],
+        )
+        for push in u[:-1]:
+            x.append(x[-1] + 0.01 * push - loss * x[-1])
+        read = x + 0.005 * rng.standard_normal(600)
+        runs.append(pl.DataFrame({"episode": episode, "x": read, "u": u}))
+    model, new = quick_fit(pl.concat(runs[:8]), controls="u"), pl.concat(runs[8:])
+    late = model.forecast(new, 20).table.filter(pl.col("step") >= 300)
+    actual = new.filter(pl.int_range(pl.len()).over("episode") >= 300)["x"]
+    assert len(model.fitted.system().noise.widening) > 200
+    assert ((late["low"] <= actual) & (actual <= late["high"])).mean() > 0.75

@@ -86,7 +86,7 @@ def draw_held_out(
 
 def _caption(rows: pl.DataFrame) -> str:
     unit = rows["unit"][0] if "unit" in rows.columns else None
-    return label(rows["variable"][0], 40) + (f" ({label(unit, 12)})" if unit else "")
+    return label(rows["variable"][0], 32) + (f" ({label(unit, 12)})" if unit else "")
 
 
 def _movement(rows: pl.DataFrame) -> float:
