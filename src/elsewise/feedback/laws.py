@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import permutations, product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -136,9 +136,10 @@ class _Form:
         return form
 
     def best(self, name: str, values: Sequence[float]) -> "_Form":
-        forms = (
-            self if own == getattr(self, name) else replace(self, **{name: own}) for own in values
-        )  # type: ignore[arg-type]
+        changes: list[dict[str, Any]] = [
+            {name: own} for own in values if own != getattr(self, name)
+        ]
+        forms = [self, *(replace(self, **own) for own in changes)]
         return min(forms, key=lambda form: form.solution.squares)
 
     def sharpened(self) -> "_Form":

@@ -175,8 +175,8 @@ def _search(
     if few and not measured and (baseline.rest or unstable):
         # In a slow system, a search may difference an equation where it should have added a drift.
         controls = range(scaling.n_states, len(scaling.variables))
-        other = under(baseline, dict.fromkeys(found.model.states, controls))[0]
-        found = min(found, other, key=lambda own: own.cost)
+        drifting = under(baseline, dict.fromkeys(found.model.states, controls))[0]
+        found = min(found, drifting, key=lambda own: own.cost)
     # Linear equations carry what adds to a reading just as well themselves.
     linear, crowded = not (found.model.curved or found.switches), len(found.model.states) > _FEW
     if found.optimum and found.model.timed and not (linear or (found.spent and crowded)):

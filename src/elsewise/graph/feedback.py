@@ -51,7 +51,7 @@ def control_use(features: LaggedColumns, layout: Layout) -> tuple[ControlUse, ..
     # A slow state sums a control up, and would stand in for that control's older past.
     ends = order * 2 ** np.arange(_OLDER + 1 if affordable > 8 else 0)
     sums = np.cumsum(features.lines[controls], axis=1)
-    older = np.diff(sums[:, (features.back(1, places) - ends[:, None]).clip(0)], axis=1)
+    older = np.diff(sums[:, (places + features.max_lag - 1 - ends[:, None]).clip(0)], axis=1)
     older = (older / np.diff(ends)[:, None]).reshape(-1, len(places))
     columns = np.concatenate([older, *parts])
     columns -= columns.mean(axis=1, keepdims=True)
