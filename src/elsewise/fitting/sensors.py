@@ -125,9 +125,9 @@ def examine(
         if (few := len(tests.noise_level) <= _FEW) and not readings.settings.graph_only:
             # Of a few noisy states, a search costs less than networks, and finds friction.
             hidden |= curved and len(tests.rows) >= _ENOUGH and bool((tests.noise_level > 1).all())
-        hidden = hidden and (few or np.median(tests.same_step.explained) < _ENTANGLED)
+        searchable = hidden and (few or np.median(tests.same_step.explained) < _ENTANGLED)
         # Under feedback, only a model of the disturbances keeps them out of the plant.
-        if not (hidden or readings.controllers):
+        if not (searchable or readings.controllers):
             found = following(readings.vocabulary, plain)
             return Examination(readings, found, Baseline(), False, curved or hidden)
     found, baseline = _search(readings, tests.curved if tests else (), progress)
