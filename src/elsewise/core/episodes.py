@@ -38,6 +38,10 @@ class Column(Record):
     setpoint: bool = False
 
     @property
+    def looped(self) -> bool:
+        return self.regulated or self.setpoint
+
+    @property
     def caption(self) -> str:
         """The name, with any unit that is not part of it."""
         return f"{self.name} ({self.unit})" if self.unit else self.name
@@ -250,6 +254,12 @@ def ages_of(starts: Bool[np.ndarray, " row"]) -> Int[np.ndarray, " row"]:
     """Count the rows since the latest of the `starts`."""
     row = np.arange(len(starts))
     return row - np.maximum.accumulate(np.where(starts, row, 0))
+
+
+def held_over(values: Float[np.ndarray, "row column"]) -> Float[np.ndarray, "row column"]:
+    """Give each empty cell the latest reading above it, or zero before the first."""
+    rows = np.where(np.isfinite(values), np.arange(len(values))[:, None], 0)
+    return np.nan_to_num(np.take_along_axis(values, np.maximum.accumulate(rows), axis=0))
 
 
 def episodes_of(

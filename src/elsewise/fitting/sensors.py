@@ -70,8 +70,8 @@ class Examination:
         noisy = model.noisy & (model.sensor > _HARMLESS * model.process[: len(model.states)])
         late = any(basis.lag > _LATE for own in model.weights for basis in own.bases)
         parts = model.timed, self.baseline, model.owners, model.catches, self.identified.switches
-        late |= bool(self.readings.controllers)
-        return self.searched and bool(noisy.any() or late or _gappy(self.readings) or any(parts))
+        misread = noisy.any() or late or _gappy(self.readings) or self.readings.controllers
+        return self.searched and bool(misread or any(parts))
 
     @cached_property
     def explosive(self) -> bool:

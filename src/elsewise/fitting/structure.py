@@ -209,5 +209,5 @@ def _warnings(
     scales = variables[series.scaling.n_states :]
     varied = [use for use, scale in zip(controls, scales, strict=True) if not scale.constant]
     # Controllers and their setpoints have caveats of their own.
-    looped = {own.name for own in episodes.layout.columns if own.regulated or own.setpoint}
+    looped = {own.name for own in episodes.layout.columns if own.looped}
     return (*warnings, *control_caveats([use for use in varied if use.name not in looped]))

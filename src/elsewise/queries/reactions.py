@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from elsewise.core.episodes import Episodes, ages_of
+from elsewise.core.episodes import Episodes, ages_of, held_over
 from elsewise.core.errors import ElsewiseError
 from elsewise.core.graph import controllers_of
 from elsewise.core.system import System
@@ -55,9 +55,7 @@ class Reactions:
         for change in request.gains:
             check_change(change, steps)
             factors[change.active(np.array(steps)), names.index(change.variable)] *= change.value
-        values = system.scaling.standardise(episodes.variables)
-        latest = np.maximum.accumulate(np.isfinite(values) * np.arange(len(values))[:, None])
-        rows = np.nan_to_num(np.take_along_axis(values, latest, axis=0))
+        rows = held_over(system.scaling.standardise(episodes.variables))
         laws = [
             StandardLaw.of(found[own], system.layout.variables, system.scaling) for own in names
         ]

@@ -105,7 +105,7 @@ def _levers(system: System) -> list[int]:
     n_states = system.scaling.n_states
     drive = (graph.score * graph.used * graph.across).sum(axis=1)
     ranked = [k for k in np.argsort(-drive, kind="stable").tolist() if drive[k] > 0]
-    looped = [k for k, own in enumerate(system.layout.columns) if own.setpoint or own.regulated]
+    looped = [k for k, own in enumerate(system.layout.columns) if own.looped]
     return [*dict.fromkeys([*looped, *(k for k in ranked if k >= n_states)])][:_WHATIFS] or ranked[
         :1
     ]

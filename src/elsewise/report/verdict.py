@@ -211,7 +211,7 @@ def _on_whatifs(manifest: WorldManifest, graph: Graph, trials: list["ShownWhatIf
         text += "To pin them down, record runs with random offsets on the controls."
         return Finding("What-ifs", "doubt", text)
     worries = []
-    looped = {own.name for own in manifest.layout.columns if own.regulated or own.setpoint}
+    looped = {own.name for own in manifest.layout.columns if own.looped}
     free_controls = [own for own in manifest.controls if own.name not in looped]
     if smooth := [c.name for c in free_controls if c.unexplained < LITTLE_VARIATION]:
         worries.append(

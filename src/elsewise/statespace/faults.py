@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from numpy.lib.stride_tricks import sliding_window_view
 
+from elsewise.core.episodes import held_over
 from elsewise.graph.evidence import winsorise
 from elsewise.statespace.repeats import Runs, Suspects, blips, is_held, on_time, repeat_share
 
@@ -68,7 +69,7 @@ class Habits:
         )
         own.discrete[:] = [_is_discrete(series) for series in values.T]
         values = np.where(_blank_rows(values, age, own.discrete)[:, None], np.nan, values)
-        latest, rows = _latest(values), np.arange(len(values))
+        latest, rows = held_over(values), np.arange(len(values))
         for column, series in enumerate(values.T):
             runs = Runs.of(series, age)
             if own.discrete[column] or len(runs.steps) < 10:
@@ -214,15 +215,13 @@ def _blank_rows(values: Values, age: np.ndarray, discrete: np.ndarray) -> Bool[n
     run = np.searchsorted(first, np.arange(len(blank)), side="right") - 1
     # Signals that are often zero by themselves, as flows and speeds are, may well be so together.
     rare = zero[~blank].sum(axis=0) < 0.01 * np.sum(~blank)
-    usual, sizes = np.nan_to_num(np.fmax.reduce(np.abs(measured))) * 1e-3, np.abs(_latest(measured))
+    usual, sizes = (
+        np.nan_to_num(np.fmax.reduce(np.abs(measured))) * 1e-3,
+        np.abs(held_over(measured)),
+    )
     jumps = (sizes[first - 1] > usual) | (sizes[first - 2] > 10 * usual)
     lost = np.logical_or.reduceat(zero & blank[:, None], first)
     return blank & ((age[first] > 0) & (np.sum(jumps & lost & rare, axis=1) >= 2))[run]
-
-
-def _latest(values: Values) -> Values:
-    rows = np.where(np.isfinite(values), np.arange(len(values))[:, None], 0)
-    return np.nan_to_num(np.take_along_axis(values, np.maximum.accumulate(rows), axis=0))
 
 
 def _commanded(rows: np.ndarray, settings: Values) -> bool:
