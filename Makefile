@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Bytecode is written as it is needed: compiling all of it is half of an installation's time.
 unexport PYTHONDONTWRITEBYTECODE
-INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable
+PIP := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable
 
 # torch 2.6 from PyPI brings gigabytes of CUDA. To test it too: make floors TORCH=torch==2.6.0
 TORCH ?= $(shell grep ^torch constraints.txt)
@@ -10,17 +11,19 @@ QUICK ?= $(addprefix tests/,core recordings cli model storage figures queries tr
 PAGES = README.md CHANGELOG.md CONTRIBUTING.md LICENSE NOTICE docs benchmarks/*.md
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
-.PHONY: demo check test lint docs bench floors
+.PHONY: demo check test pytest lint docs bench floors
 
 demo: .venv/.base
 	$(BIN)/elsewise demo --out demo
 
-check: lint
-	$(PYTEST) -m "not slow"
+check: .venv/.test
+	$(MAKE) --jobs 2 --output-sync lint pytest ARGS='-m "not slow"'
 
 test: .venv/.test
-	$(MAKE) --jobs 2 --output-sync lint docs
-	$(PYTEST)
+	$(MAKE) --jobs 3 --output-sync lint docs pytest
+
+pytest: .venv/.test
+	$(PYTEST) $(ARGS)
 
 lint: .venv/.test
 	$(BIN)/ruff check .
@@ -51,13 +54,15 @@ floors: .floors/installed
 		hypothesis pandas playwright pytest pytest-xdist scikit-learn xlsxwriter
 	touch $@
 
-$(BIN)/pip:
+# uv installs five times as fast, but only pip knows which build of torch the user has chosen.
+$(BIN)/uv:
 	$(PYTHON) -m venv .venv
+	$(PIP) --no-deps torch uv
 
-.venv/.base: pyproject.toml constraints.txt | $(BIN)/pip
+.venv/.base: pyproject.toml constraints.txt | $(BIN)/uv
 	$(INSTALL) .
 	touch $@
 
-.venv/.%: pyproject.toml constraints.txt | $(BIN)/pip
+.venv/.%: pyproject.toml constraints.txt | $(BIN)/uv
 	$(INSTALL) ".[$*]"
 	touch $@

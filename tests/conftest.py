@@ -2,7 +2,7 @@ import gc
 import os
 import warnings
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
 from unittest import mock
 
@@ -43,6 +43,14 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session", autouse=True)
 def _own_feature_cache(tmp_path_factory):
     with mock.patch.dict("os.environ", ELSEWISE_CACHE=str(tmp_path_factory.mktemp("cache"))):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _coarse_kernels(request):
+    """Only the tests of the measure itself need all the centres of its regression."""
+    whole = request.path.name == "test_state_scores.py"
+    with nullcontext() if whole else mock.patch("elsewise.sim.metrics.blocks._CENTRES", 100):
         yield
 
 
@@ -98,7 +106,7 @@ def puck(quick_fit, tmp_path_factory):
     """A model of a filmed puck, its folder, and held-out videos with their true states."""
     root = tmp_path_factory.mktemp("puck")
     fitted = film_puck(root / "train")
-    with brief_training():
+    with brief_training(pictures=True):
         model = quick_fit(root / "train", controls="push", out=root / "model")
     states = film_puck(root / "test", episodes=5, seed=1)
     return SimpleNamespace(model=model, root=root, test=root / "test", states=states, fitted=fitted)

@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map
 
 DEVICE, aten = torch.device("meta"), torch.ops.aten
 _INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
@@ -40,8 +39,9 @@ class _Operations(TorchDispatchMode):
         self.doubles, self.count = doubles, 0
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        kwargs = dict(kwargs or {})
-        tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
+        kwargs, tensors = kwargs or {}, []
+        real, named = _each(lambda x: tensors.append(x) or _real(x), (args, [*kwargs.values()]))
+        kwargs, given = dict(zip(kwargs, named, strict=True)), {id(_real(x)): x for x in tensors}
         away = any(isinstance(x, Away) for x in tensors)
         if func.overloadpacket in _INDEXING:
             # Indices may stay behind, but may not be further away than what they index.
@@ -51,21 +51,16 @@ class _Operations(TorchDispatchMode):
             assert all(isinstance(x, Away) or not x.dim() for x in tensors), f"{func} mixes devices"
         if kwargs.get("device") is not None:
             away, kwargs["device"] = kwargs["device"] == DEVICE, torch.device("cpu")
-        given = {
-            id(_real(x)): x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)
-        }
-        result = func(*tree_map(_real, args), **tree_map(_real, kwargs))
+        result = func(*real, **kwargs)
         self.count += away
 
         def placed(x):
-            if not isinstance(x, torch.Tensor):
-                return x
             if func._schema.is_mutable and id(x) in given:
                 return given[id(x)]
             assert self.doubles or not away or x.dtype != torch.float64, f"{func} gives doubles"
             return Away(x) if away else x
 
-        return tree_map(placed, result)
+        return _each(placed, result)
 
 
 class _Functions(TorchFunctionMode):
@@ -94,6 +89,13 @@ class _Functions(TorchFunctionMode):
             values = [torch.tensor(v) if isinstance(v, int | float) else v for v in args[2:]]
             args = args[0], tuple(keys), *values
         return func(*args, **kwargs)
+
+
+def _each(function, x):
+    """Map the tensors in nested sequences. torch's `tree_map` would be most of the time."""
+    if isinstance(x, list | tuple):
+        return type(x)([_each(function, part) for part in x])
+    return function(x) if isinstance(x, torch.Tensor) else x
 
 
 def _real(x):

@@ -12,10 +12,11 @@ RATE = 20
 
 
 @contextmanager
-def brief_training(steps=320):
+def brief_training(steps=320, pictures=False):
+    """The decoder hardly trains, unless a test looks at its `pictures`."""
     with (
         mock.patch("elsewise.observation.learned.fitting.MOST_STEPS", steps),
-        mock.patch("elsewise.observation.learned.decoder.STEPS", steps),
+        mock.patch("elsewise.observation.learned.decoder.STEPS", steps if pictures else 4),
         mock.patch("elsewise.observation.learned.unmixing._STEPS", min(steps, 100)),
         mock.patch("elsewise.training.loop._VALIDATIONS", 5),
     ):
@@ -23,8 +24,8 @@ def brief_training(steps=320):
 
 
 @contextmanager
-def shortened(share):
-    """Give every stage of training this share of its steps, and fewer validations."""
+def shortened(share, windows=30):
+    """Give every stage of training this share of its steps, and fewer validations and windows."""
     from elsewise.training.loop import Trainer
 
     train = Trainer.train
@@ -36,6 +37,8 @@ def shortened(share):
     with (
         mock.patch.object(Trainer, "train", briefly),
         mock.patch("elsewise.training.loop._VALIDATIONS", 5),
+        mock.patch("elsewise.queries.assessment._WINDOWS", windows),
+        mock.patch("elsewise.inference.variational.axes._STARTS", 1),
         brief_search(),
     ):
         yield

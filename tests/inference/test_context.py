@@ -5,6 +5,8 @@ import pytest
 from elsewise import ElsewiseWarning
 from tests.systems import drives, edges, effect, series
 
+pytestmark = pytest.mark.slow
+
 NEW = drives(seed=1, episodes=20, windy=True)
 STEP = pl.int_range(pl.len()).over("episode")
 

@@ -9,6 +9,8 @@ from elsewise import ElsewiseError, ElsewiseWarning
 from elsewise.sim.metrics import match_states
 from tests.systems import drives, edges, effect, series
 
+pytestmark = pytest.mark.slow
+
 NEW = drives(seed=1, episodes=30)
 
 

@@ -14,12 +14,12 @@ from elsewise.recordings.units import DAY, last_field_named
 # Rarer spellings, and how the common ones would have them.
 _RESPELLINGS = [
     (r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +", ""),
-    (r" ?(\[.*\]|\(.*\)|\pL+/\w+)$", ""),
+    (r" ?(\[.*\]|\(.*\)|[^\W\d_]+/\w+)$", ""),
     (r"(?i)([ap])\. ?m\.", "${1}m"),
     (r" at | - |\s{2,}|\u202f", " "),
-    (r"^(\pL+ \d+) (\d+:\S+(?: \pL+)?) (\d{4})$", "${1} ${3} ${2}"),
+    (r"^([^\W\d_]+ \d+) (\d+:\S+(?: [^\W\d_]+)?) (\d{4})$", "${1} ${3} ${2}"),
     (r"^(\d{4}) ?[年년] ?(\d+) ?[月월] ?(\d+) ?[日일]", "${1}-${2}-${3}"),
-    (r"^(\d+)/?(\pL{3})/?(\d{4}):?", "${1} ${2} ${3} "),
+    (r"^(\d+)/?([^\W\d_]{3})/?(\d{4}):?", "${1} ${2} ${3} "),
     (r"^(\d{8})[T_ -]?(\d\d)(\d\d)(\d\d(?:\.\d+)?)(Z?)$", "${1} ${2}:${3}:${4}${5}"),
     (r"^(\d{8})[T_ -]?(\d\d)(\d\d)$", "${1} ${2}:${3}"),
     (r"^(\d{8})[T_ -]?(\d\d)$", "${1} ${2}:00"),
@@ -162,7 +162,10 @@ def _respelled(cells: pl.Series) -> pl.Series:
     if cells.str.contains(r"^[0-2]?\d\.(00|1[3-9]|[2-5]\d)\.[0-5]\d$").any():
         cells = cells.str.replace(r"^(\d\d?)\.(\d\d)\.(\d\d)$", "${1}:${2}:${3}")
     for form, usual in _RESPELLINGS:
-        if cells.gather_every(1 + len(cells) // 200).str.contains(form).any():
+        # Polars compiles a pattern anew each time, which takes longer than this look.
+        if any(
+            map(re.compile(form).search, cells.gather_every(1 + len(cells) // 200).drop_nulls())
+        ):
             cells = cells.str.replace_all(form, usual)
     return cells
 
