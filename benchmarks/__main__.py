@@ -43,7 +43,8 @@ def run(
     Parameters
     ----------
     suites
-        Any of graphs, null, systems, whatif, dirty, feedback, optimism, states, choices, real,
+        Any of graphs, null, systems, whatif, dirty, feedback, machines,
+        optimism, states, choices, real,
         hidden, counterfactual, planning and actions; or for speed, races, overheads, scale,
         refusals and teams.
         The default is all.

@@ -1,4 +1,4 @@
-"""The three usual ways to identify a plant inside its loop. Each is told which column is what."""
+"""The usual ways to identify a plant inside its loop. Each is told which column is what."""
 
 from collections.abc import Callable, Sequence
 
@@ -13,6 +13,7 @@ Identifier = Callable[[Series, Sequence[Series], Sequence[Series]], list[Series]
 
 _STEPS, _SETTLED, _TAPS = 400, 300, 400
 _ARX_LAGS, _DELAYS = (30, 70, 150), (1, 4, 9, 16, 25, 36, 49, 62)
+_VECTOR_LAGS = (1, 2, 4, 8, 16, 32, 64)
 _IMPULSE = np.eye(_STEPS)[0]
 
 
@@ -34,6 +35,34 @@ def long_arx(y: Series, inputs: Sequence[Series], setpoints: Sequence[Series]) -
 
     own, *others = fit(min(_ARX_LAGS, key=lambda n: fit(n, len(y) * 3 // 4)[0]), len(y))[1]
     return [lfilter(np.r_[0, taps], np.r_[1, -own], _IMPULSE) for taps in others]
+
+
+def vector_arx(
+    states: Float[np.ndarray, "row state"], inputs: Float[np.ndarray, "row input"]
+) -> Float[np.ndarray, "step state input"]:
+    """All states on all columns. Its lags and ridge have the least error on the last quarter."""
+    both, n = np.hstack([states, inputs]), states.shape[1]
+    scale = both.std(axis=0) + 1e-12
+    both, split, fits = (both - both.mean(axis=0)) / scale, len(both) * 3 // 4, []
+    for lags in (own for own in _VECTOR_LAGS if own * len(scale) < split / 3):
+        columns = np.hstack([np.roll(both, lag, axis=0) for lag in range(1, lags + 1)])
+        early, late = (
+            (columns[own].T @ columns[own], columns[own].T @ both[own, :n])
+            for own in (slice(lags, split), slice(split, None))
+        )
+        for ridge in 10.0 ** np.arange(-5, 2):
+            penalty = ridge * np.eye(columns.shape[1])
+            left = both[split:, :n] - columns[split:] @ np.linalg.solve(
+                early[0] + penalty, early[1]
+            )
+            weights = np.linalg.solve(early[0] + late[0] + penalty, early[1] + late[1])
+            fits.append((np.log(np.mean(left**2, axis=0)).sum(), weights))
+    weights = min(fits, key=lambda own: own[0])[1].T
+    past, responses = np.zeros((weights.shape[1], inputs.shape[1])), []
+    for step in range(_STEPS):
+        responses.append(now := (weights @ past).clip(-1e12, 1e12))
+        past = np.vstack([now, np.eye(inputs.shape[1]) * (not step), past[: -len(scale)]])
+    return np.array(responses) * scale[:n, None] / scale[n:]
 
 
 def box_jenkins(y: Series, inputs: Sequence[Series], setpoints: Sequence[Series]) -> list[Series]:

@@ -8,6 +8,7 @@ from benchmarks.suites.dirty import DIRTY
 from benchmarks.suites.feedback import FEEDBACK
 from benchmarks.suites.graphs import GRAPHS, NULL
 from benchmarks.suites.hidden import HIDDEN
+from benchmarks.suites.machines import MACHINES_SUITE
 from benchmarks.suites.optimism import OPTIMISM
 from benchmarks.suites.overheads import OVERHEADS
 from benchmarks.suites.planning import PLANNING
@@ -28,6 +29,7 @@ SUITES: dict[str, Suite[Any]] = {
     "whatif": WHATIF,
     "dirty": DIRTY,
     "feedback": FEEDBACK,
+    "machines": MACHINES_SUITE,
     "optimism": OPTIMISM,
     "states": STATES,
     "choices": CHOICES,

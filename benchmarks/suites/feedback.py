@@ -3,7 +3,7 @@
 import time
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -130,24 +130,26 @@ def _peer(identify: closed_loop.Identifier, trial: Trial) -> tuple[Answering, Sc
     return answer, {"fit_seconds": time.process_time() - began} if plant else {}
 
 
+def effect_scores(true: Series, mean: Series, band: Sequence[Series]) -> Scores:
+    moved = np.abs(true) > 1e-6
+    given, error, coverage = moved & np.isfinite(mean), np.nan, np.nan
+    if given.any():
+        error = np.linalg.norm((mean - true)[given]) / np.linalg.norm(true[given])
+    if band and np.isfinite(band[0][moved]).all():
+        coverage = np.mean(((band[0] <= true) & (true <= band[1]))[moved])
+    answered = float(given.sum() > 0.9 * moved.sum())
+    return {"error": error, "answered": answered, "wrong": float(error > 0.5), "coverage": coverage}
+
+
 def _measure(fit: Contestant, job: Job, bench: Bench) -> list[Scores]:
     trial = Trial.of(job.instance)
     (answer, scores), each = fit(trial), defaultdict(list)
     for asked in trial.questions():
         true, (mean, *band) = trial.effect(trial.loop.run(trial.drawn, asked.change)), answer(asked)
-        moved = np.abs(true) > 1e-6
-        given = moved & np.isfinite(mean)
-        answered = given.sum() > 0.9 * moved.sum()
-        error = (
-            np.linalg.norm((mean - true)[given]) / np.linalg.norm(true[given])
-            if given.any()
-            else np.nan
-        )
-        each[asked.name].append(error)
-        each["answered"].append(float(answered))
-        each["wrong"].append(float(error > 0.5))
-        if band and np.isfinite(band[0][moved]).all():
-            each["coverage"].append(np.mean(((band[0] <= true) & (true <= band[1]))[moved]))
+        found = effect_scores(true, mean, band)
+        found[asked.name] = found.pop("error")
+        for name, own in found.items():
+            each[name].append(own)
     return [scores | means_of_known(each)]
 
 

@@ -302,3 +302,21 @@ def test_a_band_allows_for_curves_that_the_data_leave_open(quick_fit):
     true = signal.lfilter([0, 1], [1, -0.7], np.arcsinh(2 * u + 2) - np.arcsinh(2 * u))
     true += table["recorded"].to_numpy()
     assert np.mean((table["low"].to_numpy() <= true) & (true <= table["high"].to_numpy())) > 0.75
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+def test_a_cause_that_acts_only_between_the_kept_rows_is_found(
+    suffix, tmp_path, monkeypatch, quick_fit
+):
+    monkeypatch.setattr("elsewise.recordings.sampling.LONG", 5000)
+    monkeypatch.setattr("elsewise.recordings.sampling._MOST_ROWS", 3000)
+    monkeypatch.setattr("elsewise.recordings.sampling._BATCH_CELLS", 24_000)
+    u, noise, purge = np.random.default_rng(0).standard_normal((3, 30_000))
+    purge *= abs(np.arange(30_000) - 14_400) < 150
+    y = np.convolve(np.r_[0, u + 2 * purge][:-1] + noise / 2, 0.5 ** np.arange(40))[:30_000]
+    data, path = pl.DataFrame({"y": y, "u": u, "purge": purge}), tmp_path / f"log{suffix}"
+    data.write_csv(path) if suffix == ".csv" else data.write_parquet(path)
+    model = quick_fit(path, controls="u,purge")
+    assert set(edges(model)) == {("u", "y"), ("purge", "y")}
+    assert moved(model, data, "purge+=1", "y", steps=2) == pytest.approx(2, abs=0.1)
+    assert not [text for text in model.fitted.manifest.warnings if "never varied" in text]

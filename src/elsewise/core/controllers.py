@@ -13,6 +13,8 @@ from elsewise.core.record import Record
 
 # The deviance by which the instruments must show in the measurements to settle a plant.
 ENOUGH_EVIDENCE = 150.0
+# A law is exact if it explains this share of its output's surprises.
+EXACT = 0.98
 # An experiment needs this many steps.
 _STEPS = 30
 
@@ -57,6 +59,24 @@ class Excitation(Record):
         return self.evidence >= ENOUGH_EVIDENCE
 
 
+class FastLoop(Record):
+    """A measurement that is at its setpoint by the next row, and the output that takes it there."""
+
+    output: str
+    measured: str
+    setpoint: str
+    # How many times as often it would have to be logged.
+    faster: int
+
+
+class Unit(Record):
+    """Adds size times tanh(bias + the weights times each input less its rest)."""
+
+    weights: tuple[float, ...]
+    bias: float
+    size: float
+
+
 class Controller(Record):
     output: str
     inputs: tuple[ControllerInput, ...]
@@ -77,6 +97,9 @@ class Controller(Record):
     # It reads only earlier rows' states, so its output may act within its own row.
     prompt: bool = False
     excitation: Excitation = Excitation(instruments=(), evidence=0, size=0, hold=0)
+    # It has no controller's usual form, so it only describes how the output follows its inputs.
+    policy: bool = False
+    units: tuple[Unit, ...] = ()
 
     @property
     def measured(self) -> list[str]:
@@ -88,12 +111,19 @@ class Controller(Record):
 
     @property
     def exact(self) -> bool:
-        return self.explained > 0.98
+        return self.explained > EXACT
+
+    @property
+    def known(self) -> bool:
+        """Whether it has a law, and not only inputs."""
+        return self.explained > 0
 
     @property
     def law(self) -> str:
         if self.hysteresis is not None:
             return "on/off"
+        if self.policy:
+            return "policy"
         own = [own for own in self.inputs if own.role == "measured"]
         parts = (any(getattr(one, term) for one in own) for term in _TERMS)
         return "".join(letter for letter, there in zip("PID", parts, strict=True) if there)
@@ -109,6 +139,11 @@ class Controller(Record):
         others = [own.name for own in self.inputs if own.role != "measured" and not own.of]
         text = f"{self.law} control of {' and '.join(parts)}"
         text += f", with feedforward of {listing(others)}" * bool(others)
+        if self.policy:
+            read = listing(own.name for own in self.inputs)
+            if not self.known:
+                return f"a policy that reads {read}, by a law that these rows do not show"
+            text = f"a {'curved' if self.units else 'linear'} policy that reads {read}"
         return text + f"; that explains {self.explained:.0%} of its moves" * (not self.exact)
 
     @property

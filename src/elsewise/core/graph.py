@@ -8,7 +8,7 @@ from graphlib import TopologicalSorter
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from elsewise.core.controllers import Controller
+from elsewise.core.controllers import Controller, FastLoop
 from elsewise.core.record import Record
 
 
@@ -81,6 +81,13 @@ class ControlUse(Record):
     controller: Controller | None = None
     # Whether it varied enough besides its feedback to show its effects. None in older models.
     excited: bool | None = None
+    # Its loop, if that closes within a row.
+    fast_loop: FastLoop | None = None
+
+    @property
+    def regulated(self) -> bool:
+        """Whether its law is known well enough to tell the plant from it."""
+        return self.controller is not None and not self.controller.policy
 
 
 def controllers_of(controls: Sequence[ControlUse]) -> list[Controller]:

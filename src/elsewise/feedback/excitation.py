@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
-from elsewise.core.controllers import Excitation, InputRole
+from elsewise.core.controllers import EXACT, Excitation, InputRole
 from elsewise.feedback.laws import Law, responses
 from elsewise.feedback.sample import Sample
 from elsewise.statespace.filters import leaky_sums
@@ -18,7 +18,7 @@ from elsewise.statespace.filters import leaky_sums
 _EDGES = np.unique(np.round(2 ** np.arange(0, 8.1, 0.5)).astype(int))
 # Under this share of the output's moves, what the law leaves is the error of its gains.
 _ERROR = 3e-3
-_SLOWLY, _DITHERED, _FINE_LAGS = 0.99, 0.98, 12
+_SLOWLY, _FINE_LAGS = 0.99, 12
 _SHARE, _LEAST_HOLD, _MOST_HOLD = 0.01, 20, 500
 
 
@@ -37,7 +37,7 @@ def excitation_of(
     left, seen = free - parts[outside].sum(axis=0), sample.complete([law.output, *law.inputs], 4)
     if law.integrates:
         # Dither is added after the integral, and a block of its changes would hold little of it.
-        keep = _SLOWLY * (law.explained < _DITHERED)
+        keep = _SLOWLY * (law.explained < EXACT)
         free = leaky_sums(_within(free - free[sample.back(1)], seen)[None], keep, sample.age)[0]
     left = (left - left[sample.back(1)])[sample.free(law.output) & seen]
     moves = float(sample.changes[law.output].std())

@@ -5,24 +5,30 @@ does is its form: a controller drives a difference to zero, its terms pull the s
 passes on the noise of the sensor that it reads.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
+from itertools import chain
 from typing import NamedTuple
 
 import networkx as nx
 import numpy as np
 from jaxtyping import Bool
 
-from elsewise.core.controllers import ENOUGH_EVIDENCE, Controller, ControllerInput, InputRole
+from elsewise.core.controllers import (
+    ENOUGH_EVIDENCE,
+    EXACT,
+    Controller,
+)
 from elsewise.core.episodes import Episodes, Layout
-from elsewise.feedback.excitation import excitation_of
+from elsewise.feedback.describing import controller_of, in_units
 from elsewise.feedback.laws import D, I, Law, P, fit_law
+from elsewise.feedback.policies import find_policy
 from elsewise.feedback.relays import fit_relay
 from elsewise.feedback.sample import Sample
 from elsewise.feedback.screening import Lead, Screen
 
 MOST_VARIABLES, _LEAST_ROWS = 128, 100
-# Shares of a column's surprises: explained by an exact law, a rough one, and one under much dither.
-_EXACT, _ROUGH, _FAINT = 0.98, 0.5, 0.02
+# Shares of a column's surprises: explained by a rough law, and one under much dither.
+_ROUGH, _FAINT = 0.5, 0.02
 _ANSWERING, _DEEPEST, _FEW, _NEARLY = 60.0, 3, 3, 0.95
 # The deviance in each row by which a relay that is not listed must move what it reads.
 _DRIVING = 0.03
@@ -58,6 +64,7 @@ def find_controllers(
     two = (sample.saturated(k).all() for k in range(len(names)))
     switches = usable & np.fromiter(two, bool)
     settings = [k for k in np.flatnonzero(usable).tolist() if k >= n_states or sample.stepped(k)]
+    moving = [k for k in settings if not sample.stepped(k)]
 
     def attempt(output: int, barred: Collection[int]) -> _Candidate:
         allowed, listed = usable & ~forbidden[:, output], output >= n_states
@@ -72,14 +79,23 @@ def find_controllers(
             least = 0 if listed and len(lead.inputs) <= _FEW else _NEARLY
             if lead.explained > least and any(k < n_states for k in lead.inputs):
                 law = fit_law(sample, output, lead, n_states, least)
+            siblings = {*moving} & {*law.inputs} - {*chain(*law.pairs)} if law else ()
+            # Outputs that read the same sensors stand in for each other's inputs.
+            doubted = listed and siblings and len(lead.inputs) > _FEW
+            if doubted and (alone := attempt(output, {*barred, *moving})).law:
+                return alone
         if law is None or all(k in settings for k in law.inputs):
             return _Candidate(lead)
+        # Any size will do for a listed control that follows a setpoint.
+        small = len(law.inputs) <= _FEW or (
+            listed and any(k in settings for own in law.pairs for k in own)
+        )
         if law.hysteresis is not None:
             fits = True
-        elif (law.explained > _EXACT) + (len(law.inputs) <= _FEW) + _agreed(law, settings) < 2:
+        elif (law.explained > EXACT) + small + _agreed(law, settings) < 2:
             # Two of three make a law credible: it is exact, small, or of the usual form.
             fits = False
-        elif law.explained < _EXACT and law.memory == 1 and not law.pairs:
+        elif law.explained < EXACT and law.memory == 1 and not law.pairs:
             # A lasting remainder may be an answer to something unlogged, and so no excitation.
             fits = False
         elif output in reacting:
@@ -87,7 +103,7 @@ def find_controllers(
         else:
             fits = _answers(sample, law, lead) if listed else _is_pid(sample, law, settings)
         # A second attempt has the less likely inputs, so only an exact law counts.
-        fits = fits and (law.explained > _EXACT or not barred)
+        fits = fits and (law.explained > EXACT or not barred)
         rank = bool(law.pairs) or law.integrates, _passes_on(sample, law), listed
         return _Candidate(lead, law if fits else None, rank)
 
@@ -101,7 +117,7 @@ def find_controllers(
                 candidates[own] = attempt(own, later)
     laws = _acyclic(candidates)
     outputs = [law.output for law in laws]
-    found = [_controller(sample, law, {*settings, *outputs}, names, n_states) for law in laws]
+    found = [controller_of(sample, law, {*settings, *outputs}, names, n_states) for law in laws]
     # A lamp switches at a threshold too, but moves nothing.
     needed = max(_DRIVING * len(sample.age), ENOUGH_EVIDENCE)
     controllers, late = [], {*names[:n_states]} - {names[k] for k in outputs}
@@ -110,6 +126,16 @@ def find_controllers(
             prompt = all(one.delay or one.name not in late for one in own.inputs)
             controllers.append(own.model_copy(update={"prompt": prompt}))
             late |= set() if prompt else {own.output}
+    known = np.isin(names, [own.output for own in controllers])
+    plain = usable & ~known & ~switches & [not own.wraps for own in columns]
+    # In a log with loops, a faint sign of one more is enough.
+    faint = _ANSWERING / 2 if controllers else np.inf
+    for output in sorted({*moving} & {*np.flatnonzero(plain).tolist()}):
+        allowed = usable & ~forbidden[:, output] & ~known
+        allowed[moving] = False
+        controllers += find_policy(
+            screen, output, allowed, 0 if output in reacting else faint, names
+        )
     return controllers
 
 
@@ -121,8 +147,8 @@ def _answers(sample: Sample, law: Law, lead: Lead) -> bool:
     own, changes = sample.values[law.output], sample.changes[law.output]
     white = np.mean(own * own[sample.back(1)]) < 0.1 and (len(law.inputs) > 1 or law.gains[0, D])
     smooth = np.std(changes - changes[sample.back(1)]) < 0.5 * changes.std()
-    copied = np.isclose(_in_units(sample, law)[:, P], 1, atol=0.01).any()
-    return law.explained > _EXACT and not (white or smooth or copied)
+    copied = np.isclose(in_units(sample, law)[:, P], 1, atol=0.01).any()
+    return law.explained > EXACT and not (white or smooth or copied)
 
 
 def _passes_on(sample: Sample, law: Law) -> int:
@@ -144,18 +170,13 @@ def _agreed(law: Law, settings: Collection[int]) -> bool:
 
 def _is_pid(sample: Sample, law: Law, settings: Collection[int]) -> bool:
     """Tell a controller among the states from a sum, a rate, an integral or a lag of others."""
-    gains = _in_units(sample, law)[[k not in settings for k in law.inputs]]
-    if law.explained < _EXACT or not _agreed(law, settings):
+    gains = in_units(sample, law)[[k not in settings for k in law.inputs]]
+    if law.explained < EXACT or not _agreed(law, settings):
         return False
     if law.integrates:
         return bool(gains[:, I].any() and (abs(gains[:, I]) < abs(gains[:, P])).all())
     follows = any(k in settings for pair in law.pairs for k in pair)
     return follows and bool(gains[:, D].any() or not np.allclose(abs(gains[:, P]), 1, atol=1e-3))
-
-
-def _in_units(sample: Sample, law: Law) -> np.ndarray:
-    unit = 1 if law.hysteresis is not None else sample.scale[law.output]
-    return law.gains * unit / sample.scale[law.inputs][:, None]
 
 
 def _acyclic(candidates: Mapping[int, _Candidate]) -> list[Law]:
@@ -167,64 +188,3 @@ def _acyclic(candidates: Mapping[int, _Candidate]) -> list[Law]:
         if nx.is_directed_acyclic_graph(trial):
             reads, kept[law.output] = trial, law
     return [kept[own] for own in nx.topological_sort(reads) if own in kept]
-
-
-def _controller(
-    sample: Sample, law: Law, set_from_outside: Collection[int], names: Sequence[str], n_states: int
-) -> Controller | None:
-    gains, roles = _in_units(sample, law), list[InputRole]()
-    following = {
-        setpoint: measured
-        for pair in law.pairs
-        for setpoint, measured in (pair, pair[::-1])
-        if setpoint in set_from_outside and measured not in set_from_outside
-    }
-    for variable, own in zip(law.inputs, gains, strict=True):
-        if variable not in set_from_outside:
-            roles.append("measured")
-        elif variable in following or own[I]:
-            roles.append("setpoint")
-        else:
-            roles.append("added" if np.allclose(own, [1, 0, 0], atol=0.01) else "feedforward")
-    if "measured" not in roles:
-        return None
-    rests = sample.centre[[following.get(own, own) for own in law.inputs]]
-    unit = 1 if law.hysteresis is not None else sample.scale[law.output]
-    offset = law.offset * unit + gains[:, I if law.integrates else P] @ (
-        rests - sample.centre[law.inputs]
-    )
-    if not law.integrates and law.hysteresis is None:
-        offset += sample.centre[law.output]
-    inputs = tuple(
-        ControllerInput(
-            name=names[variable],
-            role=roles[k],
-            delay=law.delays[k],
-            rest=rests[k],
-            proportional=gains[k, P],
-            integral=gains[k, I],
-            derivative=gains[k, D],
-            of=names[following[variable]] if variable in following else None,
-            score=law.worth[k] ** 0.5,
-            strength=float(abs(law.gains[k]).max()) if law.hysteresis is None else 1.0,
-        )
-        for k, variable in enumerate(law.inputs)
-    )
-    low, high = (
-        float(f"{sample.restore(law.output, end):.12g}") if np.isfinite(end) else None
-        for end in sample.limits[law.output]
-    )
-    return Controller(
-        output=names[law.output],
-        inputs=inputs,
-        offset=offset,
-        filter=law.filter,
-        low=low,
-        high=high,
-        hysteresis=law.hysteresis,
-        noise=law.noise * unit,
-        memory=law.memory,
-        explained=max(law.explained, 0),
-        listed=law.output >= n_states,
-        excitation=excitation_of(sample, law, roles, names),
-    )

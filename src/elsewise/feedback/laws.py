@@ -18,7 +18,7 @@ _FILTERS, _MEMORIES = (0.0, 0.5, 0.8, 0.93), (1.0, 0.0, 0.8)
 # A term must gain this deviance, this share of what is left, and this of all the output's moves.
 _SIGNIFICANT, _WORTH, _NEGLIGIBLE = 25.0, 0.005, 5e-4**2
 _OUTLYING, _ALIKE, _LEAST_ROWS, _OWN_PAST = 5.0, 0.25, 30, 12
-_FAR_BEHIND = 10.0
+_FAR_BEHIND, _FEW, _TOGETHER = 10.0, 3, 0.3
 # Of states, and of controls.
 _DELAYS = ((0, 0), (1, 0), (1, 1))
 
@@ -42,6 +42,8 @@ class Law:
     pairs: Sequence[tuple[int, int]] = ()
     hysteresis: float | None = None
     cost: float = 0.0
+    # Of a curved policy: each unit's weights, bias and size.
+    units: Float[np.ndarray, "unit input_and_two"] | None = None
 
     @property
     def integrates(self) -> bool:
@@ -168,13 +170,15 @@ class _Form:
 
     def paired(self) -> "_Form":
         """Tie two inputs whose lasting gains are equal and opposite, as far as the data show."""
-        form, gains = self, self.gains()
+        form, gains, values = self, self.gains(), self.sample.values[self.inputs]
         lasting = np.where(gains[:, I] != 0, I, P)
         sizes = gains[np.arange(len(gains)), lasting] / self.sample.scale[self.inputs]
         misfits = {
             (one, other): abs(sizes[one] / sizes[other] + 1)
             for one, other in permutations(np.flatnonzero(sizes).tolist(), 2)
             if self.inputs[one] > self.inputs[other] and lasting[one] == lasting[other]
+            # Among many gains, some are opposite by chance.
+            if len(sizes) <= _FEW or values[one] @ values[other] > _TOGETHER * values.shape[1]
         }
         for pair in sorted(misfits, key=misfits.__getitem__):
             if misfits[pair] < _ALIKE and not any({*pair} & {*own} for own in form.pairs):
@@ -197,6 +201,10 @@ def fit_law(sample: Sample, output: int, lead: Lead, n_states: int, least: float
         form = form.best("filter", _FILTERS).trimmed().best("memory", _MEMORIES)
         if _explained(form) > 0.8 * least:
             forms.append(form)
+            # With all three terms, an integral and a slow derivative can pass for a gain.
+            if len(inputs) > _FEW:
+                plain = replace(form, terms=[own for own in terms if own[1] == P])
+                forms.append(plain.best("memory", _MEMORIES))
     laws, best = [], min((np.mean(form.solution.residual**2) for form in forms), default=0)
     for form in forms:
         if np.mean(form.solution.residual**2) <= _FAR_BEHIND * best:

@@ -13,7 +13,7 @@ from elsewise.statespace.filters import leaky_sums
 
 # A PID law with a filter and a delay reads this many rows of each column. Under dither, an
 # integral shows in a leaky sum of the earlier ones.
-_ROWS, _WIDTH, _KEEP, _MOST_INPUTS = 4, 5, 0.97, 8
+_ROWS, _WIDTH, _KEEP, _MOST_INPUTS = 4, 5, 0.97, 16
 _SIGNIFICANT, _WORTH, _RIDGE, _ROUNDING = 35.0, 0.003, 1e-11, 1e-7
 
 
@@ -25,6 +25,8 @@ class Lead(NamedTuple):
     answering: float
     # The inputs whose own row says nothing more.
     late: Sequence[int] = ()
+    # The deviance that each input saves.
+    worth: Sequence[float] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +51,10 @@ class Screen:
         columns = self._columns[:, self._rows]
         return columns @ columns.T
 
-    def lead(self, output: int, allowed: Bool[np.ndarray, " variable"]) -> Lead:
+    def lead(
+        self, output: int, allowed: Bool[np.ndarray, " variable"], least: float = _WORTH
+    ) -> Lead:
+        """An input must save the share `least` of what is left."""
         free = self.sample.free(output)
         free = np.all([free[self.sample.back(lag)] for lag in range(_ROWS)], axis=0)
         left_out = self._columns[:, self._rows & ~free]
@@ -69,7 +74,7 @@ class Screen:
             return float(max(_given(own, list(range(1, len(kept))))[0, 0], floor))
 
         def worth(without: float, with_it: float) -> bool:
-            return rows * np.log(without / with_it) > max(_SIGNIFICANT, _WORTH * rows)
+            return rows * np.log(without / with_it) > max(_SIGNIFICANT, least * rows)
 
         inputs, rest = list[int](), gram
         while others and len(inputs) < min(_MOST_INPUTS, rows // (10 * _WIDTH)):
@@ -90,7 +95,8 @@ class Screen:
         controls = [own for own in inputs if own >= self.n_states]
         answering = rows * np.log(left(controls) / left(states, 1, controls))
         late = [k for k in inputs if not worth(left([k], 1, [*{*inputs} - {k}]), left(inputs))]
-        return Lead(inputs, 1 - left(inputs) / left([]), answering, late)
+        saved = [rows * np.log(left([*{*inputs} - {k}]) / left(inputs)) for k in inputs]
+        return Lead(inputs, 1 - left(inputs) / left([]), answering, late, saved)
 
 
 def _places(variable: int) -> list[int]:

@@ -19,7 +19,7 @@ from elsewise.core.settings import Settings
 from elsewise.observation.backbones.spec import BackboneSpec
 from elsewise.observation.learned.identification import Perception
 
-Family = Literal["equations", "mechanisms", "attention", "objects"]
+Family = Literal["equations", "autoregression", "mechanisms", "attention", "objects"]
 
 
 class DynamicsSummary(Record):

@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from elsewise.core.channels import Scaling, Series
-from elsewise.core.controllers import Controller
+from elsewise.core.controllers import ENOUGH_EVIDENCE, Controller, FastLoop
 from elsewise.core.episodes import Episodes
 from elsewise.core.graph import controllers_of
 from elsewise.core.settings import Settings
+from elsewise.feedback.fast_loops import fast_loops
 from elsewise.feedback.finding import find_controllers, is_searched
 from elsewise.feedback.sample import Sample
 from elsewise.fitted.models import FittedWorld
@@ -18,7 +19,7 @@ from elsewise.graph.features import LaggedColumns
 from elsewise.graph.feedback import control_use, most_rows
 from elsewise.graph.knowledge import named_edges
 from elsewise.graph.past import choose_max_lag
-from elsewise.queries.caveats import LITTLE_VARIATION, loop_caveats
+from elsewise.queries.caveats import LITTLE_VARIATION, control_caveats, loop_caveats
 
 # An effect of this size beside its state's noise leaves little room for a disturbance to feign it.
 _STRONG = 1.0
@@ -38,9 +39,10 @@ def close_loops(
     sample = Sample.of(recordings)
     found = find_controllers(sample, recordings.layout, _reacting(sample, recordings), forbidden)
     if not init:
-        return _with_roles(recordings, found) if found else recordings, found
-    prompt = {own.output for own in earlier if own.prompt}
-    anew = {own.output: own for own in found if own.prompt == (own.output in prompt)}
+        laws = [own for own in found if not own.policy]
+        return _with_roles(recordings, laws) if laws else recordings, found
+    kinds = {(own.output, own.prompt, own.policy) for own in earlier}
+    anew = {own.output: own for own in found if (own.output, own.prompt, own.policy) in kinds}
     return recordings, [
         anew.get(own.output, own).model_copy(update={"listed": own.listed}) for own in earlier
     ]
@@ -51,14 +53,34 @@ def with_controllers(problem: Problem, controllers: Sequence[Controller]) -> Pro
     controllers = [_checked(own, controllers, problem) for own in controllers]
     laws, controls = {own.output: own for own in controllers}, []
     scores = problem.graph.score[len(problem.episodes.layout.states) :].max(axis=1, initial=0)
+    fast = _fast_loops(problem, controllers)
     rows = len(problem.tests.rows) if problem.tests else len(problem.held)
     for own, score in zip(problem.controls, scores, strict=False):
         free = not own.reacts or own.unexplained >= LITTLE_VARIATION or score**2 > _STRONG * rows
-        law = laws.get(own.name)
-        excited = law.excitation.enough if law else bool(free)
-        controls.append(own.model_copy(update={"controller": law, "excited": excited}))
-    warnings = (*problem.warnings, *loop_caveats(controllers))
+        law, changes = laws.get(own.name), dict[str, object]()
+        excited = law.excitation.enough if law and not law.policy else bool(free)
+        if law and law.policy:
+            # The long regression's own doubt says what such a log can settle.
+            excited |= problem.regression is not None and (law.integrates or not law.known)
+            evidence = {"evidence": ENOUGH_EVIDENCE * excited, "instruments": ()}
+            law = law.model_copy(update={"excitation": law.excitation.model_copy(update=evidence)})
+            changes["reacts"] = True
+        if own.name in fast:
+            law, excited, changes = None, False, {"reacts": True, "fast_loop": fast[own.name]}
+        controls.append(own.model_copy(update={"controller": law, "excited": excited, **changes}))
+    too_fast = control_caveats([own for own in controls if own.fast_loop])
+    warnings = (*problem.warnings, *loop_caveats(controllers), *too_fast)
     return replace(problem, controls=tuple(controls), warnings=warnings)
+
+
+def _fast_loops(problem: Problem, controllers: Sequence[Controller]) -> dict[str, FastLoop]:
+    episodes, layout = problem.episodes, problem.episodes.layout
+    known = {*layout.states, *(own.output for own in controllers if not own.policy)}
+    lawless = [k for k, name in enumerate(layout.variables) if name not in known]
+    if not (lawless and problem.observation.spec.kind == "columns" and is_searched(episodes)):
+        return {}
+    found = fast_loops(Sample.of(episodes), layout.variables, len(layout.states), lawless)
+    return {own.output: own for own in found}
 
 
 def _checked(

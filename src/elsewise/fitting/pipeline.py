@@ -15,6 +15,7 @@ from elsewise.core.split import FittedRows, Mask
 from elsewise.fitted.models import FittedWorld
 from elsewise.fitting.holding_out import split_rows
 from elsewise.fitting.loops import close_loops, with_controllers
+from elsewise.fitting.overlooked import with_overlooked
 from elsewise.fitting.problem import FamilyFit, Problem
 from elsewise.fitting.run import UNNAMED, Run
 from elsewise.fitting.selection import choose
@@ -36,6 +37,8 @@ class Fit(NamedTuple):
 def fit_world(
     recordings: Episodes, source: Source, settings: Settings, run: Run, init: FittedWorld | None
 ) -> Fit:
+    if source.kind == "none":
+        recordings = with_overlooked(recordings)
     smoothed = source.kind in ("none", "kept") and has_sensors(recordings, settings, init)
     if not (smoothed or init):
         recordings = without_gappy_states(recordings, recordings.layout.spelling.kept, smoothed)
@@ -47,8 +50,7 @@ def fit_world(
         recordings, settings, source.kind == "keypoints", init, smoothed
     )
     observation, episodes = _observe(recordings, held, source, settings, run, init)
-    excited = [own for own in controllers if own.excitation.enough]
-    problem = find_structure(observation, episodes, held, settings, init, run.progress, excited)
+    problem = find_structure(observation, episodes, held, settings, init, run.progress, controllers)
     return fit_systems(with_controllers(problem, controllers), seen, run)
 
 

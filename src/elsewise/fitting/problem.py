@@ -11,6 +11,7 @@ from elsewise.core.observation import Observation
 from elsewise.core.settings import Settings
 from elsewise.core.split import Mask
 from elsewise.core.system import System
+from elsewise.feedback.autoregression import Regression
 from elsewise.fitted.manifest import Family
 from elsewise.fitted.models import FittedWorld
 from elsewise.fitting.sensors import Examination
@@ -40,6 +41,8 @@ class Problem:
     tests: EdgeTests | None
     # None where the readings are taken for the states. Otherwise `series` lacks the bad ones.
     examined: Examination | None = None
+    # The plant of a log with many loops.
+    regression: Regression | None = None
 
     @property
     def families(self) -> list[Family]:
@@ -49,14 +52,16 @@ class Problem:
         latent: list[Family] = ["attention"] if self.settings.hidden else []
         if self.settings.graph_only or (self.init and self.init.dynamics.kind == "attention"):
             return latent
+        if self.regression:
+            return [*latent, "autoregression"]
         if self.examined is None or not self.examined.searched:
             return [*latent, "mechanisms"]
         # Free runs under feedback would learn to read the states off the controller's output.
-        if any(own.controller and own.excited for own in self.controls):
+        if any(own.regulated and own.excited for own in self.controls):
             # A loop without excitation may have given a plant that only its controller holds.
-            doubted = any(own.controller and not own.excited for own in self.controls)
+            doubted = any(own.regulated and not own.excited for own in self.controls)
             loose = doubted and self.tests and growth(self.examined.identified.model) > _LOOSE
-            return ["equations", "mechanisms"] if loose else ["equations"]
+            return [*latent, "equations", "mechanisms"] if loose else [*latent, "equations"]
         # Networks train only where the equations leave something to learn.
         # Mechanisms know nothing of where a run began.
         if not self.examined.incomplete or self.tests is None or self.examined.baseline.rest:
@@ -68,7 +73,7 @@ class Problem:
         """Networks are for what closed forms leave, which feedback can hide from one step."""
         reacts = any(control.reacts for control in self.controls)
         wanted = self.examined is None or self.examined.incomplete or reacts
-        return wanted and self.families != ["equations"]
+        return wanted and self.families not in (["equations"], ["autoregression"])
 
     def select(self, tests: EdgeTests) -> Selection:
         return select(tests, self.observation, self.settings)

@@ -27,7 +27,7 @@ from elsewise.statespace.sampling import searched_rows
 from elsewise.statespace.sensors import Raw, Sensors, as_log
 from elsewise.statespace.vocabulary import Vocabulary
 
-_LEAST_READINGS, _HANDFUL = 15, 0.001
+_LEAST_READINGS, _HANDFUL, _COMPLETE = 15, 0.001, 0.97
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +73,10 @@ class Readings:
     @cached_property
     def suspects(self) -> Bool[np.ndarray, "sample variable"]:
         return self.faults[self.rows] == Fault.SPIKE
+
+    @property
+    def gappy(self) -> bool:
+        return bool(self._sound.seen.all(axis=1).mean() < _COMPLETE)
 
     @property
     def warmup(self) -> int:

@@ -27,7 +27,7 @@ from elsewise.training.progress import Progress
 
 # Sensor noise below this share of the process noise's variance bends no regression.
 _HARMLESS = 0.02
-_COMPLETE, _LATE = 0.97, 10
+_LATE = 10
 # An equation whose surprises are this many times a regression's lacks something.
 _WORSE = 1.05
 _SHORT_MEMORY = 16
@@ -72,7 +72,7 @@ class Examination:
         noisy = model.noisy & (model.sensor > _HARMLESS * model.process[: len(model.states)])
         late = any(basis.lag > _LATE for own in model.weights for basis in own.bases)
         parts = model.timed, self.baseline, model.owners, model.catches, self.identified.switches
-        misread = noisy.any() or late or _gappy(self.readings) or self.readings.controllers
+        misread = noisy.any() or late or self.readings.gappy or self.readings.controllers
         return self.searched and bool(misread or any(parts))
 
     @cached_property
@@ -91,7 +91,7 @@ class Examination:
         # Noisy sensors and the clock fake such edges, which a model that has both is then without.
         suspect = self.sensors.timed or 2 * model.noisy.sum() > len(model.states)
         real = (linked and not suspect) or found.correlated.sum() >= 2 * _LINKS
-        if not self.misleading or (real and not _gappy(self.readings)):
+        if not self.misleading or (real and not self.readings.gappy):
             return plain
         return found.with_pairs(theirs, plain)
 
@@ -121,7 +121,7 @@ def examine(
     """Search for a state-space model, unless the regressions behind `tests` have told all."""
     if tests and plain:
         hidden, curved, _ = find_signs(readings.vocabulary, tests, plain)
-        hidden |= _gappy(readings) or _special(readings)
+        hidden |= readings.gappy or _special(readings)
         # Only equations can take in the rows that were not kept.
         hidden |= bool(readings.episodes.sampled) and not curved
         if (few := len(tests.noise_level) <= _FEW) and not readings.settings.graph_only:
@@ -188,10 +188,6 @@ def _search(
         if added and (other := under(added, measured))[0].cost + price < found.cost:
             return other
     return found, baseline
-
-
-def _gappy(readings: Readings) -> bool:
-    return bool(readings.vocabulary.log.seen.all(axis=1).mean() < _COMPLETE)
 
 
 def _special(readings: Readings) -> bool:

@@ -8,16 +8,17 @@ import numpy as np
 
 from elsewise.core.channels import Scaling, Series
 from elsewise.core.controllers import Controller
-from elsewise.core.episodes import Episodes
+from elsewise.core.episodes import Episodes, Layout
 from elsewise.core.errors import ElsewiseError, counted, listing
 from elsewise.core.graph import ControlUse, Graph
 from elsewise.core.observation import Observation
 from elsewise.core.settings import Settings
 from elsewise.core.split import Mask
 from elsewise.fitted.models import FittedWorld
+from elsewise.fitting.crowded import is_crowded, regress_plant
 from elsewise.fitting.problem import Problem, select
 from elsewise.fitting.readings import Readings, require_change
-from elsewise.fitting.sensors import earlier_sensors, examine, has_sensors, retuned
+from elsewise.fitting.sensors import Examination, earlier_sensors, examine, has_sensors, retuned
 from elsewise.graph.discovery import EdgeTests, run_edge_tests
 from elsewise.graph.features import LaggedColumns
 from elsewise.graph.feedback import control_use, most_rows
@@ -25,7 +26,9 @@ from elsewise.graph.hints import describe_hints, suggest_hidden_causes
 from elsewise.graph.knowledge import Knowledge
 from elsewise.graph.past import choose_max_lag
 from elsewise.queries.caveats import control_caveats
+from elsewise.statespace.baselines import Baseline
 from elsewise.statespace.findings import left_out
+from elsewise.statespace.identification import following
 from elsewise.training.progress import Progress
 
 _FEW_ROWS_PER_VARIABLE = 30
@@ -46,8 +49,16 @@ def find_structure(
 ) -> Problem:
     """Test the edges, or keep those of `init`. Fine-tuned keypoints are tested anew."""
     progress("graph", 0, 1)
+    readings = None
     if observation.spec.kind == "columns" and has_sensors(episodes, settings, init):
-        return _behind_sensors(observation, episodes, held, settings, init, progress, controllers)
+        excited = [own for own in controllers if own.excitation.enough and not own.policy]
+        readings = Readings.of(
+            episodes, settings, earlier_sensors(init)[0] if init else None, excited
+        )
+    if is_crowded(episodes, controllers, init) and (init or not (readings and readings.gappy)):
+        return _in_many_loops(observation, episodes, held, settings, init, readings, controllers)
+    if readings:
+        return _behind_sensors(observation, held, init, progress, readings)
     keypoints = observation.spec.kind == "keypoints"
     kept = None if keypoints else init
     series = Series.of(episodes, kept.manifest.scaling if kept else _scaling(episodes))
@@ -64,7 +75,7 @@ def find_structure(
     if kept:
         max_lag = choose_max_lag(series, kept.dynamics.slots - 1)
         graph = kept.graph.with_causes(len(episodes.layout.variables))
-        controls = _kept_controls(series, max_lag, kept)
+        controls = _suspect(kept.manifest.controls, _control_use(series, max_lag, episodes.layout))
     else:
         tests = find_edges(sample, observation, settings, progress)
         max_lag, controls = tests.max_lag, tests.controls
@@ -88,19 +99,43 @@ def find_structure(
     )
 
 
-def _behind_sensors(
+def _in_many_loops(
     observation: Observation,
     episodes: Episodes,
     held: Mask,
     settings: Settings,
     init: FittedWorld | None,
-    progress: Progress,
+    readings: Readings | None,
     controllers: Sequence[Controller],
 ) -> Problem:
-    """The same, for readings that may be bad, missing or noisy."""
-    readings = Readings.of(
-        episodes, settings, earlier_sensors(init)[0] if init else None, controllers
+    """The same, where one regression gives both the graph and the plant."""
+    series = (
+        readings.sound(readings.faults)
+        if readings
+        else Series.of(episodes, init.manifest.scaling if init else _scaling(episodes))
     )
+    controls = _control_use(series, choose_max_lag(series, settings.lags), episodes.layout)
+    controls = _suspect(init.manifest.controls, controls) if init else controls
+    plant, graph = regress_plant(series, episodes.layout, controls, controllers, settings, init)
+    examined, warnings = None, _warnings(series, episodes, plant.max_lag, controls)
+    if readings:
+        examined = Examination(
+            readings, following(readings.vocabulary, graph), Baseline(), False, False
+        )
+        warnings += left_out(examined.faults, episodes)
+    given = observation, episodes, series, held, settings, init
+    return Problem(*given, plant.max_lag, graph, controls, warnings, None, examined, plant)
+
+
+def _behind_sensors(
+    observation: Observation,
+    held: Mask,
+    init: FittedWorld | None,
+    progress: Progress,
+    readings: Readings,
+) -> Problem:
+    """The same, for readings that may be bad, missing or noisy."""
+    episodes, settings, controllers = readings.episodes, readings.settings, readings.controllers
 
     def regress(series: Series) -> tuple[EdgeTests | None, Graph | None]:
         if len(series.rows_after(_COMPLETE_LAG)) >= _COMPLETE_SHARE * np.sum(
@@ -168,10 +203,8 @@ def find_edges(
     return run_edge_tests(series, observation.layout, max_lag, sums, redundant, progress)
 
 
-def _kept_controls(series: Series, max_lag: int, kept: FittedWorld) -> tuple[ControlUse, ...]:
-    columns = LaggedColumns(series, max_lag, most_rows(series.channels.shape[1]))
-    now = control_use(columns, kept.manifest.layout)
-    return _suspect(kept.manifest.controls, now)
+def _control_use(series: Series, max_lag: int, layout: Layout) -> tuple[ControlUse, ...]:
+    return control_use(LaggedColumns(series, max_lag, most_rows(series.channels.shape[1])), layout)
 
 
 def _suspect(

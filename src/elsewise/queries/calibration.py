@@ -53,7 +53,7 @@ def calibrate(
     widths = (spread.above + spread.below).mean(dim=0).numpy()
     unfinished = horizon >= _SLOW and (widths[-1] > _GROWING * widths[len(widths) // 2]).any()
     # Under feedback, the recorded controls do not hold a free run near the recording.
-    plain = not (system.hidden or any(control.controller for control in system.controls))
+    plain = not (system.hidden or any(control.regulated for control in system.controls))
     if unfinished and plain and split.everything.longest() > _MUCH_LONGER * horizon:
         noise = _prolonged(noise, blind.dynamics, posterior, split.everything, switches)
     return replace(system, calibration=noise), found

@@ -13,6 +13,7 @@ from elsewise.core.channels import Scaling
 from elsewise.core.dynamics import Dynamics
 from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError, counted, listing
+from elsewise.dynamics.autoregression import Autoregression
 from elsewise.dynamics.equations import Equations
 from elsewise.queries.request import Request
 
@@ -73,7 +74,7 @@ def cut_cases(
             continue
         history = values[first:start]
         # Other dynamics are given more rows than they read.
-        if start < dynamics.history and isinstance(dynamics, Equations):
+        if start < dynamics.history and isinstance(dynamics, Equations | Autoregression):
             noted["early"].append(label)
         if np.isnan(history).any():
             # A first frame shows no velocity, and that is no fault of the recording.

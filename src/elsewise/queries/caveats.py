@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from elsewise.core.channels import Scaling
-from elsewise.core.controllers import Controller
+from elsewise.core.controllers import Controller, FastLoop
 from elsewise.core.errors import listing
 from elsewise.core.graph import ControlUse, Graph
 from elsewise.core.hidden import Cause, HiddenSummary
@@ -23,8 +23,8 @@ def control_caveats(controls: Sequence[ControlUse]) -> list[str]:
         ends = dict.fromkeys(f"{share:.1%}" for share in (min(shares), max(shares)))
         return " to ".join(ends)
 
-    caveats = []
-    if reacting := [control for control in controls if control.reacts]:
+    caveats = [_too_fast(own.fast_loop) for own in controls if own.fast_loop]
+    if reacting := [control for control in controls if control.reacts and not control.fast_loop]:
         scant = min(control.unexplained for control in reacting) < LITTLE_VARIATION
         caveats.append(
             f"The logs are closed-loop: {listing(c.name for c in reacting)} answered the states "
@@ -41,6 +41,15 @@ def control_caveats(controls: Sequence[ControlUse]) -> list[str]:
     return caveats
 
 
+def _too_fast(loop: FastLoop) -> str:
+    return (
+        f"The loop in which {loop.output} holds {loop.measured} at {loop.setpoint} closes within "
+        "one row, so cause and effect in it cannot be ordered, and changes to it get no value. "
+        f"To separate them, log at least {loop.faster} times as often. To ask only about the "
+        f"setpoint, leave {loop.output} out with `ignore`."
+    )
+
+
 def random_steps(controls: Sequence[ControlUse]) -> str:
     return (
         f"add independent random steps to {listing(own.name for own in controls)}, each of a third "
@@ -53,7 +62,7 @@ def is_tangled(control: ControlUse, modelled: bool) -> bool:
 
     It does not if its law is known, and the plant's disturbances are `modelled`.
     """
-    return control.reacts and not (modelled and control.controller)
+    return control.reacts and not (modelled and control.regulated)
 
 
 def loop_caveats(controllers: Sequence[Controller]) -> list[str]:
@@ -64,7 +73,7 @@ def loop_caveats(controllers: Sequence[Controller]) -> list[str]:
         + f" If {own.inputs[0].name} only reads {own.output} back, leave it out with `ignore`."
         * (own.law == "P" and own.exact and len(own.inputs) == 1 and not own.prompt)
         for own in controllers
-        if not own.excitation.enough
+        if not (own.excitation.enough or own.policy)
     ]
 
 

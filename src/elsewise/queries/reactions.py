@@ -32,6 +32,11 @@ def reacting_names(system: System, request: Request) -> list[str]:
             f"No controller was found to set '{name}', so it has no mechanism to follow. "
             "Drop it from `react`, and it stays as recorded."
         )
+    for law in (own for own in laws if own.output in asked and not own.known):
+        raise ElsewiseError(
+            f"The logs show what '{law.output}' answers, but not by what law, so it cannot react. "
+            "Log that controller's setpoint too, at the rate at which it runs."
+        )
     return [own.output for own in laws if own.output in asked or not own.listed]
 
 

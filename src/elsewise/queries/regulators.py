@@ -29,6 +29,8 @@ class StandardLaw:
     offset: float
     limits: tuple[float, float]
     noise: float
+    # Of a curved policy. Each unit has its weights, then its bias and its size.
+    units: Float[Tensor, "unit input_and_two"]
 
     @classmethod
     def of(cls, controller: Controller, names: Sequence[str], scaling: Scaling) -> "StandardLaw":
@@ -42,6 +44,8 @@ class StandardLaw:
             far if end is None else (end - own.centre) / own.scale
             for end, far in zip(ends, (-np.inf, np.inf), strict=True)
         )
+        units = np.array([(*one.weights, one.bias, one.size) for one in controller.units])
+        units = units.reshape(-1, len(inputs) + 2)
         return cls(
             controller,
             output,
@@ -53,6 +57,7 @@ class StandardLaw:
             (controller.offset - own.centre * (not relay and not controller.integrates)) / unit,
             (low, high),
             controller.noise / unit,
+            torch.as_tensor(units * np.r_[scaling.scale[inputs], 1, 1 / unit]),
         )
 
     def limited(self, wish: Batch) -> Batch:
@@ -95,6 +100,7 @@ class Regulator:
         if (band := law.controller.hysteresis) is not None:
             return terms.sum(dim=1) + law.offset + band * (self.last - sum(law.limits) / 2).sign()
         if not law.controller.integrates:
-            return (factors * terms).sum(dim=1) + law.offset
+            curve = torch.tanh(errors @ law.units[:, :-2].T + law.units[:, -2]) @ law.units[:, -1]
+            return (factors * terms).sum(dim=1) + law.offset + factor * curve
         moves = factors * (terms - earlier + law.gains[1] * errors)
         return self.last + moves.sum(dim=1) + factor * law.offset

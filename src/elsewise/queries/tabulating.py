@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float
 
 from elsewise.core.errors import listing
 from elsewise.core.graph import controllers_of
+from elsewise.dynamics.autoregression import Autoregression
 from elsewise.dynamics.equations import Equations
 from elsewise.inference.smoothing import Smoother
 from elsewise.queries.caveats import (
@@ -49,6 +50,9 @@ def tabulate(
             set_anyway &= query.changes.gain.numpy()[step] == 0
         later = step[:, None] + request.start > first
         band[:, (unknown & ~set_anyway & later)[:, shown]] = np.nan
+        warnings += control_caveats(
+            [c for c in system.controls if c.fast_loop and c.name in outputs]
+        )
         warnings += loop_caveats(
             [c for c in controllers_of(system.controls) if c.output in outputs]
         )
@@ -98,12 +102,13 @@ def _outside(query: Query, means: Float[np.ndarray, "row shown"], step: np.ndarr
 
 def _caveats(query: Query, changed: np.ndarray, unknown: np.ndarray) -> list[str]:
     system, n_states = query.system, query.system.scaling.n_states
-    modelled = isinstance(system.dynamics, Equations)
+    modelled = isinstance(system.dynamics, Equations | Autoregression)
     doubtful = [
         control
         for index, control in enumerate(system.controls, n_states)
         if changed.any()
-        if is_tangled(control, modelled) or (changed[index] and not control.reacts)
+        if (is_tangled(control, modelled) and not control.fast_loop)
+        or (changed[index] and not control.reacts)
         if not (system.scaling.variables[index].constant or system.layout.columns[index].setpoint)
     ]
     # What a controller reads has its way through that, or else a note.
@@ -126,7 +131,7 @@ def _notes(query: Query, changed: np.ndarray) -> tuple[str, ...]:
     if held and changed.any():
         notes.append(f"The other controls are held as recorded: {listing(held)}.")
     for own in controllers_of(query.system.controls) if changed.any() else ():
-        if own.output in held:
+        if own.output in held and own.known:
             notes.append(
                 f"The controller of {own.output} does not answer the change. "
                 f"`react='{own.output}'` lets it."

@@ -10,8 +10,8 @@ from elsewise.core.graph import controllers_of
 from elsewise.core.system import System
 from elsewise.queries.caveats import random_steps
 
-# A band may reach this share of the effect to each side, or this share of a variable's spread.
-_WIDEST, _HARMLESS = 0.5, 0.1
+# A band may always reach this share of a variable's spread to each side.
+_HARMLESS = 0.1
 
 Marks = Bool[np.ndarray, " variable"]
 
@@ -37,11 +37,16 @@ def unexcited(
 
     The graph within such a loop is as unknown as its effects, so all of it counts as reached.
     """
-    weak = [own for own in controllers_of(system.controls) if not own.excitation.enough]
+    laws = controllers_of(system.controls)
+    weak = [own for own in laws if not (own.excitation.enough or own.policy)]
+    # A policy that reacts changes its output.
+    moving = reached(system, changed, reacting)
     unknown, outputs = np.zeros(len(system.causes), bool), list[str]()
     for index, control in enumerate(system.controls, system.scaling.n_states):
         # Nothing says which states such a control answered, or moved.
-        if changed[index] and control.excited is False and not control.controller:
+        loop = control.fast_loop
+        asked = moving[index] or (loop and changed[system.causes.index(loop.setpoint)])
+        if asked and control.excited is False and not control.regulated:
             unknown[: system.scaling.n_states] = True
             outputs.append(control.name)
     for _ in weak:
@@ -55,12 +60,14 @@ def unexcited(
 
 
 def too_wide(effect: Float[np.ndarray, "3 step shown"]) -> Bool[np.ndarray, "step shown"]:
-    """Mark where a standardised effect's band is wide beside the most that the effect reaches."""
-    return (effect[2] - effect[1]) / 2 > np.maximum(_WIDEST * abs(effect[0]).max(axis=0), _HARMLESS)
+    """Mark where a standardised effect's band is wide beside the most that the effect surely is."""
+    reach = (effect[2] - effect[1]) / 2
+    return reach > np.maximum((abs(effect[0]) - reach).max(axis=0), _HARMLESS)
 
 
 def wide_caveat(system: System, names: Collection[str]) -> str:
-    laws = sorted(controllers_of(system.controls), key=lambda own: own.excitation.evidence)
+    laws = [own for own in controllers_of(system.controls) if not own.policy]
+    laws.sort(key=lambda own: own.excitation.evidence)
     reacting = [own for own in system.controls if own.reacts]
     experiment = laws[0].experiment if laws else random_steps(reacting)
     return (

@@ -17,7 +17,7 @@ from elsewise.recordings.opening import Opening, count_rows, reading, scan
 from elsewise.recordings.table import Stack, Table, check_size
 from elsewise.recordings.timeline import Rows
 
-_MOST_ROWS, _MOST_CELLS, _STRETCH = 500_000, 50_000_000, 1000
+_MOST_ROWS, _MOST_CELLS, STRETCH = 500_000, 50_000_000, 1000
 # A row group is unpacked whole, so few columns are read at a time.
 _CELLS_AT_ONCE, _BATCH_CELLS = 20_000_000, 2_000_000
 # A fit streams this many rows even within the limits. Shorter text is never streamed.
@@ -59,7 +59,7 @@ def sampled_tables(
         found = list(_stretches(paths, lengths, every, notes))
     notes.append(
         f"Of about {total:,} rows, {sum(len(table.cells) for _, table in found):,} are kept, in "
-        f"evenly spread stretches of {_STRETCH:,}. A cause that acts only between them is missed."
+        f"evenly spread stretches of {STRETCH:,}."
     )
     return found
 
@@ -68,7 +68,7 @@ def batches(paths: Sequence[Path], encoding: str | None) -> Iterator[Path | pl.D
     """Yield all rows of sampled files, a few at a time. A path lasts until the next."""
     for path in paths:
         top, header = _top(path, Opening(encoding=encoding))
-        size = max(_STRETCH, _BATCH_CELLS // top.width)
+        size = max(STRETCH, _BATCH_CELLS // top.width)
         if path.suffix.lower() not in TEXT:
             with reading(path, "Parquet"):
                 for first in range(0, _length(path), size):
@@ -90,7 +90,7 @@ def _lines(path: Path) -> Iterator[bytes]:
 
 
 def _line_bytes(path: Path) -> float:
-    return float(np.median([*map(len, islice(_lines(path), _STRETCH))] or [1]))
+    return float(np.median([*map(len, islice(_lines(path), STRETCH))] or [1]))
 
 
 def _length(path: Path) -> int:
@@ -109,8 +109,8 @@ def _top(path: Path, opening: Opening) -> tuple[pl.DataFrame, list[bytes]]:
     if path.suffix.lower() not in TEXT:
         with reading(path, "Parquet"):
             check_size(str(path), 0, len(scan(path).collect_schema()))
-            return scan(path).head(_STRETCH).collect(), []
-    lines = list(islice(_lines(path), _STRETCH))
+            return scan(path).head(STRETCH).collect(), []
+    lines = list(islice(_lines(path), STRETCH))
     cells = _as_table(path, lines, opening, []).cells
     return cells, lines[: len(lines) - len(cells)]
 
@@ -131,11 +131,11 @@ def _as_table(path: Path, lines: Sequence[bytes], opening: Opening, notes: list[
 def _thinned(path: Path, every: int, opening: Opening, notes: list[str]) -> Table:
     header, kept = _top(path, opening)[1], list[bytes]()
     lines = islice(_lines(path), len(header), None)
-    while stretch := list(islice(lines, every * _STRETCH))[:_STRETCH]:
+    while stretch := list(islice(lines, every * STRETCH))[:STRETCH]:
         kept += stretch
     table = _as_table(path, header + kept, opening, notes)
-    stretch_of, within = np.divmod(np.arange(len(table.cells)), _STRETCH)
-    return replace(table, sampled=stretch_of * every * _STRETCH + within)
+    stretch_of, within = np.divmod(np.arange(len(table.cells)), STRETCH)
+    return replace(table, sampled=stretch_of * every * STRETCH + within)
 
 
 def _stretches(
@@ -144,8 +144,8 @@ def _stretches(
     for path, length, offset in zip(
         files, lengths, np.cumsum([0, *lengths]).tolist(), strict=False
     ):
-        first = -(offset % (every * _STRETCH))
-        rows = (np.arange(first, length, every * _STRETCH)[:, None] + np.arange(_STRETCH)).ravel()
+        first = -(offset % (every * STRETCH))
+        rows = (np.arange(first, length, every * STRETCH)[:, None] + np.arange(STRETCH)).ravel()
         rows = rows[(rows >= 0) & (rows < length)]
         if not len(rows):
             continue
@@ -153,7 +153,7 @@ def _stretches(
         with reading(path, "Parquet"):
             names, step = scan(path).collect_schema().names(), max(1, _CELLS_AT_ONCE // length)
             index = "_" * (1 + max(map(len, names)))
-            kept = (pl.col(index).cast(pl.Int64) + offset) // _STRETCH % every == 0
+            kept = (pl.col(index).cast(pl.Int64) + offset) // STRETCH % every == 0
             for start in range(0, len(names), step):
                 own = [pl.nth(k) for k in range(start, min(start + step, len(names)))]
                 part = scan(path).select(own).with_row_index(index).filter(kept).drop(index)

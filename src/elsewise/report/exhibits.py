@@ -125,7 +125,11 @@ def _trial(system: System, episode: Episodes, start: int, steps: int, cause: int
         amount = float(f"{sign}{scale.scale / 2:.1g}")
         do = f"{column.name}{sign}={abs(amount):g}"
         change = Intervention(column.name, "+=", amount)
-    react = [own.output for own in controllers_of(system.controls) if own.output != column.name]
+    react = [
+        own.output
+        for own in controllers_of(system.controls)
+        if own.output != column.name and not own.policy
+    ]
     return show_whatif(system, episode, start, steps, change, do, react if column.setpoint else ())
 
 

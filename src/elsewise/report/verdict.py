@@ -127,7 +127,10 @@ def _on_graph(manifest: WorldManifest, graph: Graph) -> Finding:
 
 
 def _tangled(manifest: WorldManifest) -> list[ControlUse]:
-    modelled = manifest.dynamics is not None and manifest.dynamics.kind == "equations"
+    modelled = manifest.dynamics is not None and manifest.dynamics.kind in (
+        "equations",
+        "autoregression",
+    )
     return [own for own in manifest.controls if is_tangled(own, modelled)]
 
 
@@ -155,7 +158,10 @@ def _on_hidden(manifest: WorldManifest, hidden: HiddenSummary) -> Finding:
         worries.append(
             f"{manifest.episodes} episodes are few: parameters may only tell them apart."
         )
-    unused = manifest.dynamics is not None and manifest.dynamics.kind == "mechanisms"
+    unused = manifest.dynamics is not None and manifest.dynamics.kind not in (
+        "attention",
+        "objects",
+    )
     if unused:
         worries.append("Answers use them only when `do` changes one.")
     elif ratio is not None and ratio >= 1:

@@ -1,6 +1,7 @@
 """One codec for each family of dynamics, with its estimator."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from elsewise.core.graph import Graph
@@ -10,6 +11,7 @@ from elsewise.core.system import NoiseModel, System
 from elsewise.dynamics.attention.base import LinearBase
 from elsewise.dynamics.attention.heads import Heads
 from elsewise.dynamics.attention.model import SparseAttention
+from elsewise.dynamics.autoregression import Autoregression
 from elsewise.dynamics.mechanisms.model import Mechanisms
 from elsewise.dynamics.objects.model import KeypointScaling, ObjectDynamics
 from elsewise.dynamics.objects.network import Cody
@@ -64,22 +66,32 @@ def _decode_equations(manifest: WorldManifest, arrays: Arrays, graph: Graph) -> 
     }
 
 
-def _encode_mechanisms(own: Any) -> Arrays:
+def _encode_on_readings(own: Any) -> Arrays:
     sensors = encode_sensors(own.estimator.sensors) if isinstance(own.estimator, Smoother) else None
     return pack(
         dynamics=own.dynamics, rival=own.rival, single_step=own.single_step, sensors=sensors
     )
 
 
+def _decode_autoregression(manifest: WorldManifest, arrays: Arrays, graph: Graph) -> Fields:
+    return _on_readings(manifest, arrays, graph, partial(Autoregression, manifest.scaling))
+
+
 def _decode_mechanisms(manifest: WorldManifest, arrays: Arrays, graph: Graph) -> Fields:
     assert manifest.dynamics is not None
     sizes = manifest.scaling, manifest.dynamics.slots, manifest.dynamics.warmup
+    return _on_readings(manifest, arrays, graph, partial(Mechanisms, *sizes))
+
+
+def _on_readings(
+    manifest: WorldManifest, arrays: Arrays, graph: Graph, make: Callable[..., Any]
+) -> Fields:
     fields: Fields = {"graph": graph, "refitted": True}
     if manifest.sensors:
         sensors = decode_sensors(manifest, under("sensors.", arrays))
         fields["estimator"] = Smoother(sensors, trusting=True)
     return fields | {
-        part: Mechanisms(*sizes, **stored)
+        part: make(**stored)
         for part in ("dynamics", "rival", "single_step")
         if (stored := tensors(part, arrays))
     }
@@ -135,7 +147,8 @@ def _decode_objects(manifest: WorldManifest, arrays: Arrays, graph: Graph) -> Fi
 
 CODECS: dict[str, tuple[Callable[[System], Arrays], Callable[..., Fields]]] = {
     "equations": (_encode_equations, _decode_equations),
-    "mechanisms": (_encode_mechanisms, _decode_mechanisms),
+    "autoregression": (_encode_on_readings, _decode_autoregression),
+    "mechanisms": (_encode_on_readings, _decode_mechanisms),
     "attention": (_encode_attention, _decode_attention),
     "objects": (_encode_objects, _decode_objects),
 }

@@ -42,4 +42,4 @@ def _families(manifest: WorldManifest) -> tuple[str | None, str | None]:
     """Return the family of the plain system and of the latent one, where the model has them."""
     kind = manifest.dynamics.kind if manifest.dynamics else None
     latent = "attention" if manifest.variational else "objects" if manifest.hidden else None
-    return kind if kind in ("equations", "mechanisms") else None, latent
+    return None if kind in ("attention", "objects") else kind, latent

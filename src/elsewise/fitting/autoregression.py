@@ -1,0 +1,31 @@
+"""The family of long autoregressions, which finding the structure has already fitted."""
+
+import torch
+
+from elsewise.core.estimator import FullyObserved
+from elsewise.core.system import System
+from elsewise.dynamics.autoregression import Autoregression
+from elsewise.fitting.problem import FamilyFit, Problem
+from elsewise.inference.smoothing import Smoother
+from elsewise.training.loop import Trainer
+
+
+def fit(problem: Problem, trainer: Trainer) -> FamilyFit:
+    regression, examined = problem.regression, problem.examined
+    assert regression is not None
+    dynamics, rival = (
+        Autoregression(
+            problem.series.scaling, torch.as_tensor(regression.variants(trainer.seed, rows))
+        )
+        for rows in (None, ~problem.held)
+    )
+    system = System(
+        problem.observation,
+        problem.graph,
+        problem.controls,
+        dynamics,
+        rival,
+        refitted=True,
+        estimator=Smoother(examined.sensors, trusting=True) if examined else FullyObserved(),
+    )
+    return FamilyFit("autoregression", system, regression.max_lag, ("a long past",))
