@@ -19,12 +19,12 @@ from elsewise.dynamics.rollout import recorded_noise, rollout
 from elsewise.inference.smoothing import Smoother
 from elsewise.recordings import read_like
 from elsewise.training.windows import Windows
-from tests.model.questions import BALLS, MOVED, NOISY, WORLDS
+from tests.model.questions import BALLS, LOOPED, MOVED, NOISY, WORLDS
 
 STEPS = 4
 
 
-@pytest.fixture(scope="module", params=[*WORLDS, NOISY], ids=lambda stored: stored.name)
+@pytest.fixture(scope="module", params=[*WORLDS, NOISY, LOOPED], ids=lambda stored: stored.name)
 def case(request):
     """A stored model, one episode of recordings, and two windows of its standardised states."""
     stored, model = request.param, request.param.load()
@@ -42,8 +42,8 @@ def close(one, other):
 
 
 def test_every_implementation_is_covered():
-    systems = [stored.load().fitted.system(hidden=True) for stored in (*WORLDS, NOISY)]
-    for role, count in ("observation", 3), ("dynamics", 4), ("estimator", 4):
+    systems = [stored.load().fitted.system(hidden=True) for stored in (*WORLDS, NOISY, LOOPED)]
+    for role, count in ("observation", 3), ("dynamics", 5), ("estimator", 4):
         assert len({type(getattr(own, role)) for own in systems}) == count
 
 

@@ -1,8 +1,11 @@
 """Ordinary but awkward recordings, all the way from a fit to an answer."""
 
+from unittest import mock
+
 import numpy as np
 import polars as pl
 import pytest
+from scipy import signal
 
 import elsewise
 from elsewise import ElsewiseError
@@ -124,3 +127,14 @@ def test_switches_counters_and_rare_events_fit_with_all_parts():
 def test_what_cannot_be_fitted_says_why(frame, options, message):
     with pytest.raises(ElsewiseError, match=message):
         elsewise.fit(frame, **options)
+
+
+def test_networks_train_on_a_wide_log_whose_noisy_states_are_too_entangled_to_search(quick_fit):
+    rng = np.random.default_rng(0)
+    shocks = rng.standard_normal((1500, 1)) + 0.4 * rng.standard_normal((1500, 8))
+    states = signal.lfilter([1], [1, -0.9], shocks, axis=0)
+    stop = mock.patch("elsewise.fitting.pipeline.fit_systems", side_effect=KeyboardInterrupt)
+    with stop as fit, pytest.raises(KeyboardInterrupt):
+        quick_fit(states + 0.5 * rng.standard_normal(states.shape))
+    problem = fit.call_args.args[0]
+    assert not problem.examined.searched and problem.trains

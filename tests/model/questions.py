@@ -35,6 +35,8 @@ WORLDS = [
 ]
 # Sensor noise, a cycle, a dead time and an on/off state.
 NOISY = Stored("format-7-sensors", STORED / "noisy.csv", 20, ("u+=0.5",), 1e-6)
+# The plant of many loops, as it is stored.
+LOOPED = Stored("format-7-autoregression", STORED / "data.csv", 20, ("u+=0.5",), 1e-6)
 
 
 def answers(model, stored):

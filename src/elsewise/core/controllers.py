@@ -122,7 +122,7 @@ class Controller(Record):
     def law(self) -> str:
         if self.hysteresis is not None:
             return "on/off"
-        if self.policy:
+        if self.policy or self.units:
             return "policy"
         own = [own for own in self.inputs if own.role == "measured"]
         parts = (any(getattr(one, term) for one in own) for term in _TERMS)
@@ -139,7 +139,7 @@ class Controller(Record):
         others = [own.name for own in self.inputs if own.role != "measured" and not own.of]
         text = f"{self.law} control of {' and '.join(parts)}"
         text += f", with feedforward of {listing(others)}" * bool(others)
-        if self.policy:
+        if self.law == "policy":
             read = listing(own.name for own in self.inputs)
             if not self.known:
                 return f"a policy that reads {read}, by a law that these rows do not show"

@@ -34,6 +34,9 @@ def excitation_of(
         ]
     )
     free = sample.values[law.output] - parts[~outside].sum(axis=0)
+    if law.units is not None:
+        read = sample.values[law.inputs][:, sample.back(law.delays[0])]
+        free = free - law.units[:, -1] @ np.tanh(law.units[:, :-2] @ read + law.units[:, -2, None])
     left, seen = free - parts[outside].sum(axis=0), sample.complete([law.output, *law.inputs], 4)
     if law.integrates:
         # Dither is added after the integral, and a block of its changes would hold little of it.

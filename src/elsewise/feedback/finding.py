@@ -21,7 +21,7 @@ from elsewise.core.controllers import (
 from elsewise.core.episodes import Episodes, Layout
 from elsewise.feedback.describing import controller_of, in_units
 from elsewise.feedback.laws import D, I, Law, P, fit_law
-from elsewise.feedback.policies import find_policy
+from elsewise.feedback.policies import find_policy, with_curves
 from elsewise.feedback.relays import fit_relay
 from elsewise.feedback.sample import Sample
 from elsewise.feedback.screening import Lead, Screen
@@ -84,6 +84,7 @@ def find_controllers(
             doubted = listed and siblings and len(lead.inputs) > _FEW
             if doubted and (alone := attempt(output, {*barred, *moving})).law:
                 return alone
+            law = None if doubted and law and law.explained < EXACT else law
         if law is None or all(k in settings for k in law.inputs):
             return _Candidate(lead)
         # Any size will do for a listed control that follows a setpoint.
@@ -117,6 +118,13 @@ def find_controllers(
                 candidates[own] = attempt(own, later)
     laws = _acyclic(candidates)
     outputs = [law.output for law in laws]
+    readable = usable & ~np.isin(np.arange(len(names)), [*outputs, *moving])
+    laws = [
+        with_curves(sample, law, readable & ~forbidden[:, law.output])
+        if readable[law.inputs].all()
+        else law
+        for law in laws
+    ]
     found = [controller_of(sample, law, {*settings, *outputs}, names, n_states) for law in laws]
     # A lamp switches at a threshold too, but moves nothing.
     needed = max(_DRIVING * len(sample.age), ENOUGH_EVIDENCE)

@@ -28,7 +28,7 @@ _MOST_TERMS, _ROUNDS, _EVERY_LAG, _LONGEST_WARMUP = 6, 3, 12, 64
 _LOW, _HIGH = np.array([-9.0, -32.0, -18.0]), np.array([-1.5, 9.0, 12.0])
 _USUAL = np.array([-5.5, -8.0, -5.0, 0.96])
 _STEPS = np.array([1e-3, 1e-3, 1e-3, -1e-6, -1e-4])
-_SIGNIFICANT, _LEAST_ROWS = 22.0, 80
+_SIGNIFICANT, _LEAST_ROWS, _ROUNDING, _EXACT = 22.0, 80, 1e-12, 1e-9
 _DELAYS, _SECOND_LAGS, _MOST_STARTS = (1, 4, 10, 20, 35, 60), (2, 6, 15), 3
 
 
@@ -121,7 +121,7 @@ class Plant:
         count = len(self.data.rows)
         price = max(_SIGNIFICANT, 0.002 * count)
         try:
-            deviance = count * np.log(self.residual @ self.residual + 1e-300)
+            deviance = count * np.log(self.residual @ self.residual + count * _ROUNDING)
         except np.linalg.LinAlgError:
             return np.inf
         return float(deviance + price * (len(self.terms) + len(self.numbers) / 2))
@@ -276,7 +276,9 @@ def with_plants(
     """Give a first model these equations of its `measured` states, each with its actuators."""
     for state in sorted({*measured} & {*model.states}):
         own = Regressor.line(state, state, 1)
-        if own in model.fixed or (plant := find_plant(vocabulary, state, measured[state])) is None:
+        plant = None if own in model.fixed else find_plant(vocabulary, state, measured[state])
+        # An exact equation has no disturbances, and a drive of next to nothing breaks the search.
+        if plant is None or np.mean(plant.residual**2) < _EXACT:
             continue
         terms = [*((state, lag + 1) for lag in range(len(plant.numbers) - 3)), *plant.terms]
         regressors = [*(Regressor.line(state, *term) for term in terms), Regressor(state)]

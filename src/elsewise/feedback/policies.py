@@ -37,10 +37,7 @@ def find_policy(
         lead = faint
     if not lead.inputs or not (law := fit_law(sample, output, lead, n_states, -np.inf)):
         return []
-    if law.explained < EXACT:
-        # A curve may read an input that no line does.
-        inputs = np.flatnonzero(allowed).tolist() if allowed.sum() <= _MOST_READ else lead.inputs
-        law = _curved(sample, law, inputs, min(law.delays, default=0))
+    law = with_curves(sample, law, allowed)
     if law.explained < _ADEQUATE * lead.explained:
         worth = dict(zip(lead.inputs, lead.worth, strict=True))
         for own, saved in zip(faint.inputs, faint.worth, strict=True):
@@ -50,6 +47,14 @@ def find_policy(
         law = Law(output, [*worth], delays, gains, np.array([*worth.values()]), explained=0)
     found = controller_of(sample, law, range(n_states, len(names)), names, n_states)
     return [found.model_copy(update={"policy": True})] if found else []
+
+
+def with_curves(sample: Sample, law: Law, allowed: np.ndarray) -> Law:
+    """A curve may read an input that no line does."""
+    inputs = np.flatnonzero(allowed).tolist() if allowed.sum() <= _MOST_READ else law.inputs
+    if law.explained > EXACT or law.hysteresis is not None or not inputs:
+        return law
+    return _curved(sample, law, inputs, min(law.delays, default=0))
 
 
 def _curved(sample: Sample, law: Law, inputs: Sequence[int], delay: int) -> Law:

@@ -22,7 +22,7 @@ from elsewise.graph.past import choose_max_lag
 from elsewise.queries.caveats import LITTLE_VARIATION, control_caveats, loop_caveats
 
 # An effect of this size beside its state's noise leaves little room for a disturbance to feign it.
-_STRONG = 1.0
+_STRONG, _ROUNDING = 1.0, 1e-5
 
 
 def close_loops(
@@ -56,7 +56,8 @@ def with_controllers(problem: Problem, controllers: Sequence[Controller]) -> Pro
     fast = _fast_loops(problem, controllers)
     rows = len(problem.tests.rows) if problem.tests else len(problem.held)
     for own, score in zip(problem.controls, scores, strict=False):
-        free = not own.reacts or own.unexplained >= LITTLE_VARIATION or score**2 > _STRONG * rows
+        strong = score**2 > _STRONG * rows and own.unexplained > _ROUNDING
+        free = not own.reacts or own.unexplained >= LITTLE_VARIATION or strong
         law, changes = laws.get(own.name), dict[str, object]()
         excited = law.excitation.enough if law and not law.policy else bool(free)
         if law and law.policy:

@@ -52,16 +52,20 @@ class Problem:
         latent: list[Family] = ["attention"] if self.settings.hidden else []
         if self.settings.graph_only or (self.init and self.init.dynamics.kind == "attention"):
             return latent
+        return latent + self._plain
+
+    @property
+    def _plain(self) -> list[Family]:
         if self.regression:
-            return [*latent, "autoregression"]
+            return ["autoregression"]
         if self.examined is None or not self.examined.searched:
-            return [*latent, "mechanisms"]
+            return ["mechanisms"]
         # Free runs under feedback would learn to read the states off the controller's output.
         if any(own.regulated and own.excited for own in self.controls):
             # A loop without excitation may have given a plant that only its controller holds.
             doubted = any(own.regulated and not own.excited for own in self.controls)
             loose = doubted and self.tests and growth(self.examined.identified.model) > _LOOSE
-            return [*latent, "equations", "mechanisms"] if loose else [*latent, "equations"]
+            return ["equations", "mechanisms"] if loose else ["equations"]
         # Networks train only where the equations leave something to learn.
         # Mechanisms know nothing of where a run began.
         if not self.examined.incomplete or self.tests is None or self.examined.baseline.rest:

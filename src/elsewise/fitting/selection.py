@@ -28,7 +28,12 @@ def choose(problem: Problem, fits: Sequence[FamilyFit], seen: FittedRows, run: R
     if hidden and system and latent and latent.held_out and plain and plain.held_out:
         ratio = latent.held_out.error_beside(plain.held_out)
         hidden = hidden.model_copy(update={"error_ratio": ratio})
-        system, plain = replace(system, hidden=hidden), plain if ratio > _TOLERATED else None
+        # Attention has no model of the disturbances, which a loop's plant needs.
+        looped = any(own.regulated for own in problem.controls)
+        system, plain = (
+            replace(system, hidden=hidden),
+            plain if looped or ratio > _TOLERATED else None,
+        )
     warnings, answering = episodes.warnings + problem.warnings, plain or latent
     graph, count = answering.system.graph if answering else problem.graph, len(problem.graph.lag)
     if hidden and system and hidden.estimator == "variational":

@@ -102,7 +102,9 @@ def has_sensors(episodes: Episodes, settings: Settings, init: FittedWorld | None
         return init.manifest.sensors is not None and init.manifest.dynamics is not None
     layout = episodes.layout
     narrow = len(layout.states) <= MAX_SMOOTHED_STATES
-    return narrow and len(layout.variables) <= MAX_SMOOTHED_VARIABLES and not settings.hidden
+    # In a loop, hidden causes are learned beside a plant that has its sensors and disturbances.
+    wanted = not settings.hidden or any(own.regulated for own in layout.columns)
+    return narrow and len(layout.variables) <= MAX_SMOOTHED_VARIABLES and wanted
 
 
 def earlier_sensors(init: FittedWorld) -> tuple[Sensors, tuple[Switch, ...]]:

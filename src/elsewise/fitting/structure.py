@@ -49,7 +49,12 @@ def find_structure(
 ) -> Problem:
     """Test the edges, or keep those of `init`. Fine-tuned keypoints are tested anew."""
     progress("graph", 0, 1)
-    readings = None
+    keypoints, readings = observation.spec.kind == "keypoints", None
+    if settings.hidden and not keypoints:
+        from elsewise.fitting.attention import check_recordings
+
+        scaling = init.manifest.scaling if init else _scaling(episodes)
+        check_recordings(episodes, Series.of(episodes, scaling), settings)
     if observation.spec.kind == "columns" and has_sensors(episodes, settings, init):
         excited = [own for own in controllers if own.excitation.enough and not own.policy]
         readings = Readings.of(
@@ -59,13 +64,8 @@ def find_structure(
         return _in_many_loops(observation, episodes, held, settings, init, readings, controllers)
     if readings:
         return _behind_sensors(observation, held, init, progress, readings)
-    keypoints = observation.spec.kind == "keypoints"
     kept = None if keypoints else init
     series = Series.of(episodes, kept.manifest.scaling if kept else _scaling(episodes))
-    if settings.hidden and not keypoints:
-        from elsewise.fitting.attention import check_recordings
-
-        check_recordings(episodes, series, settings)
     tested, sample, tests = episodes, series, None
     if keypoints:
         tested = episodes.select(
@@ -163,7 +163,7 @@ def _behind_sensors(
         graph, max_lag = examined.graph(tests, plain), tests.max_lag
         controls = controls if examined.searched else tests.controls
         left = (examined.incomplete or examined.searched) and not controllers
-        if left and not (settings.graph_only or examined.sensors.timed):
+        if left and not (settings.graph_only or settings.hidden or examined.sensors.timed):
             found = suggest_hidden_causes(series, tests, episodes.bounds, graph)
             hints = describe_hints(found, episodes.layout.states)
     usable = replace(series, run_lengths=episodes.ages + 1) if examined.searched else series

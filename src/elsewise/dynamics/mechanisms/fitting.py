@@ -34,6 +34,8 @@ _LEAST_ROWS_TO_LEARN = 300
 _SMALL_GAIN, _CLEAR_GAIN, _FAR_BEHIND = 0.01, 0.03, 1.0
 _SURE_GAIN = 0.15
 _PAIRS = 24
+# The same rows chose the terms and units, which a bootstrap of the weights alone leaves out.
+_CHOSEN = 1.3
 _BLOCKS = 48
 _MOST_ROWS = 24_000
 _RIDGE = 1e-9
@@ -215,7 +217,7 @@ def with_variants(mechanisms: Mechanisms, windows: Windows, seed: int) -> Mechan
         len(starts) / len(windows.rows)
     )
     shifts = torch.cat([torch.zeros_like(shifts[..., :1]), shifts, -shifts], dim=2)
-    return _tamed(replace(mechanisms, head_shifts=shifts), windows)
+    return _tamed(replace(mechanisms, head_shifts=_CHOSEN * shifts), windows)
 
 
 def _tamed(mechanisms: Mechanisms, windows: Windows) -> Mechanisms:

@@ -1,0 +1,79 @@
+"""Plants with more loops than a search can follow, against their exact responses."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+import elsewise
+from tests.model.questions import LOOPED
+
+pytestmark = pytest.mark.slow
+
+ROWS, STEPS, LOOPS = 2000, 30, 7
+CONTROLS = [f"{kind}{k}" for kind in ("sp", "op") for k in range(LOOPS)]
+
+
+def tanks(seed=0, idle=0, gain=0.1):
+    """A row of tanks under PI control. Each spills into the next, and has a hidden load."""
+    rng = np.random.default_rng(seed)
+    setpoints = rng.normal(size=(ROWS // 50, LOOPS)).repeat(50, axis=0)
+    level, load, total, rows = np.zeros(LOOPS), np.zeros(LOOPS), np.zeros(LOOPS), []
+    for setpoint in setpoints:
+        read = level + 0.03 * rng.standard_normal(LOOPS)
+        total = total + setpoint - read
+        rows.append(np.r_[read, setpoint, output := 2 * (setpoint - read) + 0.2 * total])
+        load = 0.99 * load + 0.03 * rng.standard_normal(LOOPS)
+        level = 0.9 * level + gain * (output + load) + 0.05 * np.r_[0, level[:-1]]
+    frame = pl.DataFrame(np.array(rows), [f"pv{k}" for k in range(LOOPS)] + CONTROLS)
+    return frame.with_columns(**{f"idle{k}": rng.standard_normal(ROWS) for k in range(idle)})
+
+
+@pytest.fixture(scope="module", params=[0, 27], ids=["with sensors", "too wide for them"])
+def fitted(request, quick_fit):
+    frame = tanks(idle=request.param)
+    return frame, quick_fit(frame, controls=CONTROLS)
+
+
+def effect(model, frame, name, **asked):
+    rows = model.whatif(frame, 1000, steps=STEPS, **asked).table.filter(variable=name)
+    return (rows["mean"] - rows["recorded"]).to_numpy()
+
+
+def test_an_actuator_has_its_open_loop_response_and_a_setpoint_acts_through_it(fitted):
+    frame, model = fitted
+    assert model.fitted.dynamics.kind == "autoregression"
+    true = 1 - 0.9 ** np.arange(STEPS)
+    assert effect(model, frame, "pv2", do="op2+=1") == pytest.approx(true, abs=0.08)
+    assert not effect(model, frame, "pv2", do="sp2+=1").any()
+    assert effect(model, frame, "pv2", do="sp2+=1", react="op2")[-1] == pytest.approx(1, abs=0.05)
+
+
+def test_the_graph_has_every_loop_and_spill_and_little_else(fitted):
+    edges = fitted[1].graph().table.filter(pl.col("cause") != pl.col("effect"))
+    laws = {(f"{kind}{k}", f"op{k}") for kind in ("sp", "pv") for k in range(LOOPS)}
+    plant = {(f"op{k}", f"pv{k}") for k in range(LOOPS)}
+    plant |= {(f"pv{k - 1}", f"pv{k}") for k in range(1, LOOPS)}
+    assert set(edges.filter(kind="controller")["cause", "effect"].rows()) == laws
+    found = set(edges.filter(pl.col("kind") != "controller")["cause", "effect"].rows())
+    assert plant <= found and len(found - plant) <= len(plant) / 2
+
+
+@pytest.mark.parametrize("fitted", [0], indirect=True)
+def test_the_model_is_saved_reported_and_fine_tuned(fitted, tmp_path, quick_fit):
+    frame, model = fitted
+    model.save(tmp_path)
+    one, other = (
+        own.forecast(frame, 1000, steps=5, react="op0").table
+        for own in (model, elsewise.load(tmp_path))
+    )
+    assert one.equals(other) and "PI control of pv0" in (tmp_path / "report.html").read_text(
+        "utf-8"
+    )
+    weaker = tanks(1, gain=0.06)
+    tuned = quick_fit(weaker, init=model)
+    assert effect(tuned, weaker, "pv2", do="op2+=1")[-1] == pytest.approx(0.57, abs=0.08)
+
+
+def test_a_stored_plant_answers_as_it_did():
+    answer = LOOPED.load().whatif(LOOPED.data, LOOPED.start, steps=4, do=LOOPED.do)
+    assert answer["mean"][-1] == pytest.approx(-2.5052183, abs=LOOPED.tolerance)
