@@ -172,5 +172,5 @@ MACHINES_SUITE: Suite[Contestant] = Suite(
         **_OURS,
     },
     rows=dict.fromkeys(_OURS, ("elsewise",)),
-    cap=400,
+    cap=900,
 )

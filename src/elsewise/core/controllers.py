@@ -16,7 +16,7 @@ ENOUGH_EVIDENCE = 150.0
 # A law is exact if it explains this share of its output's surprises.
 EXACT = 0.98
 # An experiment needs this many steps.
-_STEPS = 30
+_STEPS, _FEW = 30, 3
 
 # A signal that is "added" acts through the output alone. A "feedforward" may act on the plant too.
 InputRole = Literal["measured", "setpoint", "added", "feedforward"]
@@ -122,9 +122,11 @@ class Controller(Record):
     def law(self) -> str:
         if self.hysteresis is not None:
             return "on/off"
-        if self.policy or self.units:
-            return "policy"
         own = [own for own in self.inputs if own.role == "measured"]
+        # Among many inputs, other gains would do as well once there are sums and changes.
+        vague = len(own) > _FEW and any(one.integral or one.derivative for one in own)
+        if self.policy or self.units or vague:
+            return "policy"
         parts = (any(getattr(one, term) for one in own) for term in _TERMS)
         return "".join(letter for letter, there in zip("PID", parts, strict=True) if there)
 

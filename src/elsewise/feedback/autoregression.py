@@ -5,7 +5,7 @@ averaged in ever longer blocks, and each cause has a prior whose size the eviden
 (automatic relevance determination). So a weak cause keeps its doubt, and is not just dropped.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -125,20 +125,28 @@ class Regression:
     def max_lag(self) -> int:
         return ENDS[self.blocks - 2]
 
-    def variants(
-        self, seed: int, within: np.ndarray | None = None
-    ) -> Float[np.ndarray, "variant feature state"]:
-        """Return the best weights, then opposite pairs of draws. They may be of some rows only."""
-        rng, equations = np.random.default_rng(seed), self.equations
-        if within is not None:
-            rows = self.series.rows_after(self.max_lag)
-            sums = Sums.of(self.series, rows[within[rows]], self.blocks).beyond(self.earlier)
-            equations = [
-                sums.solve(state, own.places, own.prior, self.noise[state])[0]
-                for state, own in enumerate(equations)
-            ]
+    def rival(self, within: Bool[np.ndarray, " row"]) -> "Regression":
+        """Fit some of the rows, and shrink no control's effect.
+
+        Under feedback, a state's own past can stand in for a control. Where only the prior chose
+        between the two, this fit answers otherwise.
+        """
+        scaling, rows = self.series.scaling, self.series.rows_after(self.max_lag)
+        sums = Sums.of(self.series, rows[within[rows]], self.blocks).beyond(self.earlier)
+        least = np.r_[np.tile(scaling.owner >= scaling.n_states, self.blocks), 0] * _FIRST_PRIOR
+        equations = [
+            sums.solve(
+                state, own.places, np.maximum(own.prior, least[own.places]), self.noise[state]
+            )[0]
+            for state, own in enumerate(self.equations)
+        ]
+        return replace(self, sums=sums, equations=equations)
+
+    def variants(self, seed: int) -> Float[np.ndarray, "variant feature state"]:
+        """Return the best weights, then opposite pairs of draws."""
+        rng = np.random.default_rng(seed)
         weights = np.tile(self.earlier, (1 + 2 * _PAIRS, 1, 1))
-        for state, own in enumerate(equations):
+        for state, own in enumerate(self.equations):
             sizes, axes = np.linalg.eigh(own.covariance)
             draws = rng.standard_normal((_PAIRS, len(sizes))) * sizes.clip(0) ** 0.5 @ axes.T
             weights[:, own.places, state] += own.weights + np.vstack([0 * sizes, draws, -draws])

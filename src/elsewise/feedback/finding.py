@@ -20,7 +20,7 @@ from elsewise.core.controllers import (
 )
 from elsewise.core.episodes import Episodes, Layout
 from elsewise.feedback.describing import controller_of, in_units
-from elsewise.feedback.laws import D, I, Law, P, fit_law
+from elsewise.feedback.laws import D, I, Law, P, plainest_law
 from elsewise.feedback.policies import find_policy, with_curves
 from elsewise.feedback.relays import fit_relay
 from elsewise.feedback.sample import Sample
@@ -32,7 +32,7 @@ _ROUGH, _FAINT = 0.5, 0.02
 _ANSWERING, _DEEPEST, _FEW, _NEARLY = 60.0, 3, 3, 0.95
 # The deviance in each row by which a relay that is not listed must move what it reads.
 _DRIVING = 0.03
-_TIE = 0.01
+_TIE, _MANY = 0.01, 8
 
 
 class _Candidate(NamedTuple):
@@ -65,6 +65,8 @@ def find_controllers(
     switches = usable & np.fromiter(two, bool)
     settings = [k for k in np.flatnonzero(usable).tolist() if k >= n_states or sample.stepped(k)]
     moving = [k for k in settings if not sample.stepped(k)]
+    others = usable & ~np.isin(np.arange(len(names)), moving)
+    driven = [k for k in moving if screen.lead(k, others).explained > _NEARLY]
 
     def attempt(output: int, barred: Collection[int]) -> _Candidate:
         allowed, listed = usable & ~forbidden[:, output], output >= n_states
@@ -78,22 +80,19 @@ def find_controllers(
             # Among many inputs, only an exact law is more than a description of the log.
             least = 0 if listed and len(lead.inputs) <= _FEW else _NEARLY
             if lead.explained > least and any(k < n_states for k in lead.inputs):
-                law = fit_law(sample, output, lead, n_states, least)
-            siblings = {*moving} & {*law.inputs} - {*chain(*law.pairs)} if law else ()
+                law = plainest_law(sample, output, lead, n_states, least, settings)
+            siblings = {*driven} & {*law.inputs} - {*chain(*law.pairs)} if law else ()
             # Outputs that read the same sensors stand in for each other's inputs.
-            doubted = listed and siblings and len(lead.inputs) > _FEW
-            if doubted and (alone := attempt(output, {*barred, *moving})).law:
-                return alone
-            law = None if doubted and law and law.explained < EXACT else law
+            if siblings and len(lead.inputs) > _FEW:
+                return attempt(output, {*barred, *driven}) if listed else _Candidate(lead)
         if law is None or all(k in settings for k in law.inputs):
             return _Candidate(lead)
-        # Any size will do for a listed control that follows a setpoint.
-        small = len(law.inputs) <= _FEW or (
-            listed and any(k in settings for own in law.pairs for k in own)
-        )
+        # Any size will do for a listed control that passes on its sensors' noise.
+        noisy = listed and lead.answering > _ANSWERING and not sample.smooth(output)
+        small = len(law.inputs) <= _FEW or noisy
         if law.hysteresis is not None:
             fits = True
-        elif (law.explained > EXACT) + small + _agreed(law, settings) < 2:
+        elif (law.explained > EXACT) + small + law.agreed(settings) < 2:
             # Two of three make a law credible: it is exact, small, or of the usual form.
             fits = False
         elif law.explained < EXACT and law.memory == 1 and not law.pairs:
@@ -118,7 +117,7 @@ def find_controllers(
                 candidates[own] = attempt(own, later)
     laws = _acyclic(candidates)
     outputs = [law.output for law in laws]
-    readable = usable & ~np.isin(np.arange(len(names)), [*outputs, *moving])
+    readable = others & ~np.isin(np.arange(len(names)), outputs)
     laws = [
         with_curves(sample, law, readable & ~forbidden[:, law.output])
         if readable[law.inputs].all()
@@ -136,14 +135,14 @@ def find_controllers(
             late |= set() if prompt else {own.output}
     known = np.isin(names, [own.output for own in controllers])
     plain = usable & ~known & ~switches & [not own.wraps for own in columns]
-    # In a log with loops, a faint sign of one more is enough.
-    faint = _ANSWERING / 2 if controllers else np.inf
+    # Among many states, the test of which controls react is blunt. Where there are loops, a faint
+    # sign of one more is then enough.
+    faint = _ANSWERING / 2 if controllers and n_states > _MANY else np.inf
+    read = np.isin(names, [one.name for own in controllers for one in own.inputs])
     for output in sorted({*moving} & {*np.flatnonzero(plain).tolist()}):
-        allowed = usable & ~forbidden[:, output] & ~known
-        allowed[moving] = False
-        controllers += find_policy(
-            screen, output, allowed, 0 if output in reacting else faint, names
-        )
+        allowed = others & ~forbidden[:, output] & ~known
+        least = 0 if output in reacting else np.inf if read[output] else faint
+        controllers += find_policy(screen, output, allowed, least, names)
     return controllers
 
 
@@ -152,11 +151,10 @@ def _answers(sample: Sample, law: Law, lead: Lead) -> bool:
     if law.pairs or law.integrates or lead.answering > _ANSWERING:
         return law.explained > (_FAINT if lead.answering > _ANSWERING else _ROUGH)
     # It may be either way round, unless the column looks made up or is only read back.
-    own, changes = sample.values[law.output], sample.changes[law.output]
+    own = sample.values[law.output]
     white = np.mean(own * own[sample.back(1)]) < 0.1 and (len(law.inputs) > 1 or law.gains[0, D])
-    smooth = np.std(changes - changes[sample.back(1)]) < 0.5 * changes.std()
     copied = np.isclose(in_units(sample, law)[:, P], 1, atol=0.01).any()
-    return law.explained > EXACT and not (white or smooth or copied)
+    return law.explained > EXACT and not (white or sample.smooth(law.output) or copied)
 
 
 def _passes_on(sample: Sample, law: Law) -> int:
@@ -170,16 +168,10 @@ def _passes_on(sample: Sample, law: Law) -> int:
     return int(ratio > 1 + _TIE) - int(ratio < 1 - _TIE)
 
 
-def _agreed(law: Law, settings: Collection[int]) -> bool:
-    """Say whether each measurement has a proportional term, and others that pull the same way."""
-    gains = law.gains[[k not in settings for k in law.inputs]]
-    return bool((gains[:, P] != 0).all() and (gains * gains[:, P, None] >= 0).all())
-
-
 def _is_pid(sample: Sample, law: Law, settings: Collection[int]) -> bool:
     """Tell a controller among the states from a sum, a rate, an integral or a lag of others."""
     gains = in_units(sample, law)[[k not in settings for k in law.inputs]]
-    if law.explained < EXACT or not _agreed(law, settings):
+    if law.explained < EXACT or not law.agreed(settings):
         return False
     if law.integrates:
         return bool(gains[:, I].any() and (abs(gains[:, I]) < abs(gains[:, P])).all())

@@ -1,6 +1,6 @@
 """Fits a proportional, integral and derivative law to a column, given the columns that it reads."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import permutations, product
@@ -18,7 +18,7 @@ _FILTERS, _MEMORIES = (0.0, 0.5, 0.8, 0.93), (1.0, 0.0, 0.8)
 # A term must gain this deviance, this share of what is left, and this of all the output's moves.
 _SIGNIFICANT, _WORTH, _NEGLIGIBLE = 25.0, 0.005, 5e-4**2
 _OUTLYING, _ALIKE, _LEAST_ROWS, _OWN_PAST = 5.0, 0.25, 30, 12
-_FAR_BEHIND, _FEW, _TOGETHER = 10.0, 3, 0.3
+_FAR_BEHIND, _FEW, _TOGETHER, _ALL = 10.0, 3, 0.3, 0.999
 # Of states, and of controls.
 _DELAYS = ((0, 0), (1, 0), (1, 1))
 
@@ -49,6 +49,11 @@ class Law:
     def integrates(self) -> bool:
         return bool(self.gains[:, I].any())
 
+    def agreed(self, settings: Collection[int]) -> bool:
+        """Say whether each measurement has a proportional term, and others that pull that way."""
+        gains = self.gains[[k not in settings for k in self.inputs]]
+        return bool((gains[:, P] != 0).all() and (gains * gains[:, P, None] >= 0).all())
+
 
 def responses(sample: Sample, variable: int, delay: int, keep: float) -> Float[np.ndarray, "3 row"]:
     """Return what each of the three terms makes of an input."""
@@ -78,6 +83,8 @@ class _Form:
     terms: Sequence[tuple[int, int]]
     filter: float = 0.0
     memory: float = 1.0
+    # What the law leaves may be smooth, as a path that is not logged is.
+    smooth: bool = False
     # By places among the inputs: the second of each stands for its distance from the first.
     pairs: Sequence[tuple[int, int]] = ()
     cache: dict[tuple[int, float], np.ndarray] = field(default_factory=dict)
@@ -106,6 +113,7 @@ class _Form:
             series.append(own)
         series.append(np.arange(count, dtype=float) if self.integrates else np.ones(count))
         table = np.array(series)
+        table = np.diff(table, prepend=0) if self.smooth else table
         table = table[:, self.rows] - self.memory * table[:, self.rows - 1]
         if self.integrates and self.memory < 1:
             # Each stretch finds its integral wherever the last one left it.
@@ -177,10 +185,10 @@ class _Form:
             (one, other): abs(sizes[one] / sizes[other] + 1)
             for one, other in permutations(np.flatnonzero(sizes).tolist(), 2)
             if self.inputs[one] > self.inputs[other] and lasting[one] == lasting[other]
-            # Among many gains, some are opposite by chance.
-            if len(sizes) <= _FEW or values[one] @ values[other] > _TOGETHER * values.shape[1]
         }
-        for pair in sorted(misfits, key=misfits.__getitem__):
+        # Of gains that are alike, a setpoint's is that of the measurement which goes with it.
+        apart = values @ values.T < _TOGETHER * values.shape[1]
+        for pair in sorted(misfits, key=lambda own: (apart[own], misfits[own])):
             if misfits[pair] < _ALIKE and not any({*pair} & {*own} for own in form.pairs):
                 terms = {*form.terms, *product(pair, {kind for k, kind in form.terms if k in pair})}
                 tied = replace(form, pairs=[*form.pairs, pair], terms=sorted(terms)).pruned()
@@ -188,8 +196,26 @@ class _Form:
         return form
 
 
-def fit_law(sample: Sample, output: int, lead: Lead, n_states: int, least: float) -> Law | None:
-    """Return the best law, unless it is clear early that it explains under the share `least`."""
+def plainest_law(
+    sample: Sample, output: int, lead: Lead, n_states: int, least: float, settings: Collection[int]
+) -> Law | None:
+    """Return the best law, unless it is clear early that it explains under the share `least`.
+
+    What an exact law leaves, as of the time between rows, draws in other states by odd terms.
+    """
+    law = _fit_law(sample, output, lead, n_states, least)
+    if law is None or law.explained < _ALL or law.agreed(settings):
+        return law
+    states = [k for k in lead.inputs if k not in settings]
+    for count in range(1, min(_FEW, len(states))):
+        inputs = [k for k in lead.inputs if k not in states[count:]]
+        fewer = _fit_law(sample, output, lead._replace(inputs=inputs), n_states, _ALL)
+        if fewer and fewer.explained > _ALL:
+            return fewer
+    return law
+
+
+def _fit_law(sample: Sample, output: int, lead: Lead, n_states: int, least: float) -> Law | None:
     inputs = lead.inputs
     ran = sample.free(output) & sample.complete(inputs, 3)
     if len(rows := np.flatnonzero(ran[1:] & ran[:-1]) + 1) < _LEAST_ROWS:
@@ -204,7 +230,7 @@ def fit_law(sample: Sample, output: int, lead: Lead, n_states: int, least: float
             # With all three terms, an integral and a slow derivative can pass for a gain.
             if len(inputs) > _FEW:
                 plain = replace(form, terms=[own for own in terms if own[1] == P])
-                forms.append(plain.best("memory", _MEMORIES))
+                forms.append(plain.best("smooth", [True]).best("memory", _MEMORIES))
     laws, best = [], min((np.mean(form.solution.residual**2) for form in forms), default=0)
     for form in forms:
         if np.mean(form.solution.residual**2) <= _FAR_BEHIND * best:
@@ -243,7 +269,7 @@ def _law(form: _Form) -> Law:
         worth[kept],
         float(offset),
         form.filter * bool(gains[:, D].any()),
-        form.memory,
+        max(form.memory, form.smooth),
         (found.squares / rows) ** 0.5,
         _explained(form),
         [(form.inputs[one], form.inputs[other]) for one, other in form.pairs],

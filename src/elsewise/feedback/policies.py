@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from elsewise.core.controllers import EXACT, Controller
 from elsewise.feedback.describing import controller_of, is_followed
-from elsewise.feedback.laws import Law, fit_law
+from elsewise.feedback.laws import Law, plainest_law
 from elsewise.feedback.sample import Sample
 from elsewise.feedback.screening import Screen
 
@@ -35,7 +35,8 @@ def find_policy(
     # A law that misses much gains a little from any column.
     if not (lead := screen.lead(output, allowed, _WORTH)).inputs:
         lead = faint
-    if not lead.inputs or not (law := fit_law(sample, output, lead, n_states, -np.inf)):
+    controls = range(n_states, len(names))
+    if not (law := lead.inputs and plainest_law(sample, output, lead, n_states, -np.inf, controls)):
         return []
     law = with_curves(sample, law, allowed)
     if law.explained < _ADEQUATE * lead.explained:
@@ -45,8 +46,13 @@ def find_policy(
                 worth.setdefault(own, saved)
         delays, gains = [int(k in faint.late) for k in worth], np.zeros((len(worth), 3))
         law = Law(output, [*worth], delays, gains, np.array([*worth.values()]), explained=0)
-    found = controller_of(sample, law, range(n_states, len(names)), names, n_states)
-    return [found.model_copy(update={"policy": True})] if found else []
+    found = controller_of(sample, law, controls, names, n_states)
+    if found is None:
+        return []
+    # A controller that runs between the rows adds up noise that no row shows.
+    noisy = faint.explained < EXACT and (law.integrates or not law.explained)
+    free = found.excitation.model_copy(update={"instruments": ("its own noise",) * noisy})
+    return [found.model_copy(update={"policy": True, "excitation": free})]
 
 
 def with_curves(sample: Sample, law: Law, allowed: np.ndarray) -> Law:
@@ -76,7 +82,7 @@ def _curved(sample: Sample, law: Law, inputs: Sequence[int], delay: int) -> Law:
         worth[k] = np.log(np.mean((y[judged] - _run(numbers, without)[0]) ** 2) / left)
     kept = np.flatnonzero(worth > max(_WORTH, _SIGNIFICANT / judged.sum()))
     if 0 < len(kept) < len(inputs):
-        return _curved(sample, law, [inputs[k] for k in kept], delay)
+        return _curved(sample, law, [inputs[k] for k in kept.tolist()], delay)
     line, hidden, sizes = _parts(numbers, x.shape[1])
     return replace(
         law,

@@ -85,6 +85,11 @@ class Sample:
         """Mark the rows in which a controller could have set the column as it wished."""
         return self.seen[variable] & ~self.saturated(variable) & ~self.by_hand(variable)
 
+    def smooth(self, variable: int) -> bool:
+        """Say whether the column changes much as it did in the row before."""
+        changes = self.changes[variable]
+        return bool(np.std(changes - changes[self.back(1)]) < 0.5 * changes.std())
+
     def stepped(self, variable: int) -> bool:
         """Say whether the column is mostly held, and moves in jumps, as settings do."""
         changes = self.changes[variable][~self.saturated(variable)]

@@ -14,10 +14,8 @@ def fit(problem: Problem, trainer: Trainer) -> FamilyFit:
     regression, examined = problem.regression, problem.examined
     assert regression is not None
     dynamics, rival = (
-        Autoregression(
-            problem.series.scaling, torch.as_tensor(regression.variants(trainer.seed, rows))
-        )
-        for rows in (None, ~problem.held)
+        Autoregression(problem.series.scaling, torch.as_tensor(own.variants(trainer.seed)))
+        for own in (regression, regression.rival(~problem.held))
     )
     system = System(
         problem.observation,

@@ -62,8 +62,8 @@ def with_controllers(problem: Problem, controllers: Sequence[Controller]) -> Pro
         excited = law.excitation.enough if law and not law.policy else bool(free)
         if law and law.policy:
             # The long regression's own doubt says what such a log can settle.
-            excited |= problem.regression is not None and (law.integrates or not law.known)
-            evidence = {"evidence": ENOUGH_EVIDENCE * excited, "instruments": ()}
+            excited |= problem.regression is not None and bool(law.excitation.instruments)
+            evidence = {"evidence": ENOUGH_EVIDENCE * excited}
             law = law.model_copy(update={"excitation": law.excitation.model_copy(update=evidence)})
             changes["reacts"] = True
         if own.name in fast:

@@ -44,8 +44,8 @@ def unexcited(
     unknown, outputs = np.zeros(len(system.causes), bool), list[str]()
     for index, control in enumerate(system.controls, system.scaling.n_states):
         # Nothing says which states such a control answered, or moved.
-        loop = control.fast_loop
-        asked = moving[index] or (loop and changed[system.causes.index(loop.setpoint)])
+        fast = control.fast_loop
+        asked = moving[index] or (fast and changed[system.causes.index(fast.setpoint)])
         if asked and control.excited is False and not control.regulated:
             unknown[: system.scaling.n_states] = True
             outputs.append(control.name)
