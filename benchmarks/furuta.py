@@ -14,13 +14,16 @@ from elsewise.core.graph import controllers_of
 from elsewise.figures.style import BLUE, INK, ORANGE, finish, panels, save_figure
 
 _CONTROLS, _ANGLES = "target_theta,target_alpha,feedforward", ("theta", "alpha")
-_RUNS, _GIVEN, _SHOWN = 6, 50, 1500
+_RUNS, _GIVEN, _FIRST, _SHOWN = 6, 50, 3000, 1500
 
 
 def _figure(forecast: pl.DataFrame, harder: pl.DataFrame, title: str) -> Figure:
     figure, grid = panels(2)
     for axes, name in zip(grid, _ANGLES, strict=True):
-        own, other = forecast.filter(variable=name)[:_SHOWN], harder.filter(variable=name)
+        own, other = (
+            forecast.filter(variable=name)[_FIRST - _GIVEN :][:_SHOWN],
+            harder.filter(variable=name),
+        )
         axes.fill_between(own["step"], own["low"], own["high"], color=BLUE, alpha=0.15, lw=0)
         axes.plot(other["step"], other["recorded"], color=INK, lw=0.9, label="recorded")
         axes.plot(own["step"], own["mean"], color=BLUE, lw=0.9, label="forecast of the closed loop")
@@ -42,7 +45,6 @@ def main(picture: str | None = None) -> None:
     model = elsewise.fit(training.filter(pl.col("episode") < _RUNS), controls=_CONTROLS)
     (law,) = controllers_of(model.fitted.manifest.controls)
     print(model, model.graph().table["cause", "effect", "kind", "lag"].rows(), sep="\n")
-    print(f"Rows are {model.fitted.manifest.layout.period} s apart.")
     forecast = model.forecast(test, _GIVEN).table
     later = test.filter(pl.int_range(pl.len()).over("episode") >= _GIVEN)
     for name in _ANGLES:
@@ -50,8 +52,8 @@ def main(picture: str | None = None) -> None:
         print(f"NRMSE of {name}: {np.sqrt(np.mean(error**2)) / later[name].std():.3f}")
     if picture:
         first = forecast["episode"][0]
-        harder = model.whatif(test, _GIVEN, steps=_SHOWN, do=f"{law.output}.gain*=2", episode=first)
-        title = f"{law.output}: {law.description}"
+        harder = model.whatif(test, _FIRST, steps=_SHOWN, do=f"{law.output}.gain*=2", episode=first)
+        title = law.description.partition(", with")[0]
         save_figure(lambda: _figure(forecast.filter(episode=first), harder.table, title), picture)
 
 

@@ -1,5 +1,7 @@
 """The family of long autoregressions, which finding the structure has already fitted."""
 
+from dataclasses import replace
+
 import torch
 
 from elsewise.core.estimator import FullyObserved
@@ -19,7 +21,7 @@ def fit(problem: Problem, trainer: Trainer) -> FamilyFit:
     )
     system = System(
         problem.observation,
-        problem.graph,
+        problem.graph if problem.init else replace(problem.graph, used=regression.evidence().used),
         problem.controls,
         dynamics,
         rival,

@@ -41,7 +41,7 @@ class Problem:
     tests: EdgeTests | None
     # None where the readings are taken for the states. Otherwise `series` lacks the bad ones.
     examined: Examination | None = None
-    # The plant of a log with many loops.
+    # The plant of a log with many loops, or a rival to the equations of one with few.
     regression: Regression | None = None
 
     @property
@@ -57,7 +57,8 @@ class Problem:
     @property
     def _plain(self) -> list[Family]:
         if self.regression:
-            return ["autoregression"]
+            searched = self.examined and self.examined.searched
+            return ["equations", "autoregression"] if searched else ["autoregression"]
         if self.examined is None or not self.examined.searched:
             return ["mechanisms"]
         # Free runs under feedback would learn to read the states off the controller's output.
@@ -77,7 +78,7 @@ class Problem:
         """Networks are for what closed forms leave, which feedback can hide from one step."""
         reacts = any(control.reacts for control in self.controls)
         wanted = self.examined is None or self.examined.incomplete or reacts
-        return wanted and self.families not in (["equations"], ["autoregression"])
+        return wanted and bool({*self.families} - {"equations", "autoregression"})
 
     def select(self, tests: EdgeTests) -> Selection:
         return select(tests, self.observation, self.settings)

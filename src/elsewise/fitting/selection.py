@@ -59,29 +59,27 @@ def choose(problem: Problem, fits: Sequence[FamilyFit], seen: FittedRows, run: R
 
 
 def _best(plain: Sequence[FamilyFit], problem: Problem) -> FamilyFit | None:
-    """Mechanisms take readings for states, so where those mislead they must be clearly better."""
+    """A rival takes readings for states, so where those mislead it must be clearly better."""
     if len(plain) < 2:
         return next(iter(plain), None)
-    from elsewise.queries.assessment import free_run_errors
+    from elsewise.queries.assessment import closed_loop_errors, free_run_errors
     from elsewise.training.devices import one_thread
     from elsewise.training.windows import Windows
 
-    equations, mechanisms = plain
-    assert equations.held_out and mechanisms.held_out and problem.examined
-    windows = Windows.of(problem.series, mechanisms.max_lag, problem.held | True)
+    equations, rival = plain
+    assert equations.held_out and rival.held_out and problem.examined
+    windows = Windows.of(problem.series, rival.max_lag, problem.held | True)
     windows = replace(windows, history=max(windows.history, equations.max_lag + 1))
     horizon = min(_LONG_RUN, windows.longest())
+    looped = rival.family == "autoregression"
+    errors = closed_loop_errors if looped else free_run_errors
     with one_thread():
-        one, other = (
-            free_run_errors(own.system, problem.episodes, windows, horizon) for own in plain
-        )
+        one, other = (errors(own.system, problem.episodes, windows, horizon) for own in plain)
     far = np.exp(np.log((other + _ROUNDING) / (one + _ROUNDING)).mean())
-    ratio = np.sqrt(far * mechanisms.held_out.error_beside(equations.held_out))
-    return (
-        mechanisms
-        if ratio < (_CLEARLY if problem.examined.misleading else _TOLERATED)
-        else equations
-    )
+    if looped:
+        return rival if far < _CLEARLY else equations
+    ratio = np.sqrt(far * rival.held_out.error_beside(equations.held_out))
+    return rival if ratio < (_CLEARLY if problem.examined.misleading else _TOLERATED) else equations
 
 
 def _summary(fit: FamilyFit, cut_short: bool) -> DynamicsSummary | None:

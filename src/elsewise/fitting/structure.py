@@ -171,6 +171,10 @@ def _behind_sensors(
         usable, episodes, readings.warmup if examined.searched else max_lag, controls
     )
     warnings += left_out(examined.faults, episodes) + hints
+    # Sparse equations may miss much of a real machine, and its controller hides that from them.
+    doubted, plant = examined.incomplete or examined.identified.model.curved, None
+    if controllers and doubted and not (init or readings.gappy or settings.graph_only):
+        plant = regress_plant(series, episodes.layout, controls, controllers, settings, None)[0]
     return Problem(
         observation,
         episodes,
@@ -184,6 +188,7 @@ def _behind_sensors(
         warnings,
         tests,
         examined,
+        plant,
     )
 
 

@@ -13,11 +13,12 @@ from elsewise.core.estimator import Posterior
 from elsewise.core.graph import Graph
 from elsewise.core.split import Mask
 from elsewise.core.system import System
-from elsewise.dynamics.rollout import recorded_noise, rollout
+from elsewise.dynamics.rollout import recorded_noise, rollout, unroll
 from elsewise.graph.evidence import log_tail, winsorise
 from elsewise.graph.regression import orthonormal
 from elsewise.queries.forecast import BATCH_CELLS, Spread, sample_runs
 from elsewise.queries.hidden_changes import as_recorded, unchanged
+from elsewise.queries.reactions import Reactions, Sampled
 from elsewise.training.devices import one_thread
 from elsewise.training.windows import Windows
 
@@ -92,6 +93,22 @@ def free_run_errors(
         system.dynamics, posterior.history(starts - 1, history)[:, 0], future[..., n_states:]
     )
     return mean_of_known((run.states - future[..., :n_states]).numpy() ** 2) ** 0.5
+
+
+def closed_loop_errors(
+    system: System, episodes: Episodes, windows: Windows, horizon: int
+) -> Float[np.ndarray, " state"]:
+    """The same with the controllers acting, so that no run reads its states off their outputs."""
+    starts, n_states = windows.starts(horizon, _LONG_WINDOWS), system.scaling.n_states
+    (history, future), posterior = windows.cut(starts, horizon), system.infer(episodes)
+    steps = unroll(
+        system.dynamics,
+        posterior.history(starts - 1, history)[:, 0],
+        iter(future[..., n_states:].unbind(1)),
+        react=Sampled(Reactions.unchanged(system, episodes), starts - 1, 1, None),
+    )
+    run = torch.stack([own.state for own in steps], dim=1)
+    return mean_of_known((run - future[..., :n_states]).numpy() ** 2) ** 0.5
 
 
 def mean_of_known(values: Float[np.ndarray, "window step state"]) -> Float[np.ndarray, " state"]:

@@ -66,6 +66,16 @@ class Reactions:
         ]
         return cls(laws, changes, factors, rows, episodes.steps)
 
+    @classmethod
+    def unchanged(cls, system: System, episodes: Episodes) -> "Reactions":
+        """Let all controllers act whose laws are well known."""
+        scaling, names, steps = system.scaling, system.layout.variables, range(1)
+        react = tuple(own.name for own in system.controls if own.regulated)
+        changes = Changes.of([], names, scaling, steps, {}, react)
+        found = cls.of(system, episodes, Request(0, 1, None, (), True, react), changes, steps)
+        assert found is not None
+        return found
+
     @property
     def outputs(self) -> list[int]:
         return [law.output for law in self.laws]
