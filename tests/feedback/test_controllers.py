@@ -10,6 +10,7 @@ import elsewise
 from elsewise.core.settings import Settings
 from elsewise.fitting.loops import close_loops
 from elsewise.queries.caveats import loop_caveats
+from elsewise.queries.unsettled import too_wide
 from tests.feedback.logs import logged
 
 
@@ -132,3 +133,9 @@ def test_a_setpoint_need_not_be_listed_either():
     own = controllers(frame)["op"]
     assert_gains(own, loop.controllers[0])
     assert own.excitation.instruments == ("sp",)
+
+
+def test_an_effect_that_runs_away_does_not_excuse_the_wide_bands_before_it():
+    effect, reach = np.array([[1, 2, 3, 100.0], [0.2, 0.9, 5, 200]])
+    marked = too_wide(np.stack([effect, effect - reach, effect + reach])[..., None])
+    assert marked[:, 0].tolist() == [False, False, True, True]

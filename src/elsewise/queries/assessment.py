@@ -98,7 +98,10 @@ def free_run_errors(
 def closed_loop_errors(
     system: System, episodes: Episodes, windows: Windows, horizon: int
 ) -> Float[np.ndarray, " state"]:
-    """The same with the controllers acting, so that no run reads its states off their outputs."""
+    """The same with the controllers acting, so that no run reads its states off their outputs.
+
+    Each run has other plausible weights: a fit that is unsure of them is of less use.
+    """
     starts, n_states = windows.starts(horizon, _LONG_WINDOWS), system.scaling.n_states
     (history, future), posterior = windows.cut(starts, horizon), system.infer(episodes)
     steps = unroll(
@@ -106,6 +109,7 @@ def closed_loop_errors(
         posterior.history(starts - 1, history)[:, 0],
         iter(future[..., n_states:].unbind(1)),
         react=Sampled(Reactions.unchanged(system, episodes), starts - 1, 1, None),
+        variant=torch.arange(len(starts)) % system.dynamics.variants,
     )
     run = torch.stack([own.state for own in steps], dim=1)
     return mean_of_known((run - future[..., :n_states]).numpy() ** 2) ** 0.5

@@ -10,8 +10,8 @@ from elsewise.core.graph import controllers_of
 from elsewise.core.system import System
 from elsewise.queries.caveats import random_steps
 
-# A band may always reach this share of a variable's spread to each side.
-_HARMLESS = 0.1
+# A band may reach this share of the effect to each side, or this share of a variable's spread.
+_WIDEST, _HARMLESS = 0.5, 0.1
 
 Marks = Bool[np.ndarray, " variable"]
 
@@ -61,8 +61,8 @@ def unexcited(
 
 def too_wide(effect: Float[np.ndarray, "3 step shown"]) -> Bool[np.ndarray, "step shown"]:
     """Mark where a standardised effect's band is wide beside the most that the effect surely is."""
-    reach = (effect[2] - effect[1]) / 2
-    return reach > np.maximum((abs(effect[0]) - reach).max(axis=0), _HARMLESS)
+    reach, allowed = (effect[2] - effect[1]) / 2, _WIDEST * abs(effect[0])
+    return reach > np.maximum((allowed * (reach <= allowed)).max(axis=0), _HARMLESS)
 
 
 def wide_caveat(system: System, names: Collection[str]) -> str:
