@@ -11,7 +11,7 @@ from hypothesis import settings
 
 import elsewise
 from elsewise.core.errors import ElsewiseError
-from elsewise.sim.worlds import Fall, Greenhouse, to_frame
+from elsewise.sim.worlds import Fall, Greenhouse, Thermostat, to_frame
 from elsewise.sim.worlds.camera import camera, import_mujoco
 from tests.billiards import brief_keypoints, film_experiments
 from tests.scenes import brief_causes, brief_search, brief_training, film_puck
@@ -19,8 +19,9 @@ from tests.systems import chain, drives
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
-# The fixtures that take a minute to fit.
+# The fixtures that take long to fit.
 _COSTLY = {"kicked": "causes", "windy": "causes", "billiards": "keypoints", "puck": "video"}
+_COSTLY |= {"thermostat": "video"}
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -67,6 +68,7 @@ def _closed_form_only():
     with (
         mock.patch("elsewise.dynamics.mechanisms.fitting.MechanismFit.learn"),
         mock.patch("elsewise.fitting.mechanisms.screen_edges", lambda evidence, *_: evidence),
+        mock.patch("elsewise.queries.assessment._WINDOWS", 60),
         brief_search(),
     ):
         yield
@@ -102,6 +104,13 @@ def greenhouse(quick_fit):
 
 
 @pytest.fixture(scope="session")
+def thermostat(quick_fit):
+    world = Thermostat(0)
+    frame = to_frame(world.simulate(6).values, world.variables)
+    return frame, quick_fit(frame, controls=world.controls)
+
+
+@pytest.fixture(scope="session")
 def puck(quick_fit, tmp_path_factory):
     """A model of a filmed puck, its folder, and held-out videos with their true states."""
     root = tmp_path_factory.mktemp("puck")
@@ -126,13 +135,13 @@ def billiards(quick_fit, tmp_path_factory):
 @pytest.fixture(scope="session")
 def kicked(quick_fit):
     """A model of two hidden parameters, which was offered three."""
-    with brief_causes(600):
+    with brief_causes(450):
         return quick_fit(drives().frame, controls="u", parameters=3)
 
 
 @pytest.fixture(scope="session")
 def windy(quick_fit):
-    with brief_causes(450):
+    with brief_causes(340):
         return quick_fit(drives(windy=True).frame, controls="u", parameters=1, context=1)
 
 

@@ -1,6 +1,6 @@
 """Small recordings whose states are hidden, with their truth."""
 
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from unittest import mock
 
 import numpy as np
@@ -24,8 +24,11 @@ def brief_training(steps=320, pictures=False):
 
 
 @contextmanager
-def shortened(share, windows=30):
-    """Give every stage of training this share of its steps, and fewer validations and windows."""
+def shortened(share, windows=30, drawn=False):
+    """Give every stage of training this share of its steps, and fewer validations and windows.
+
+    Figures are built, but unless they are `drawn`, not turned into pictures.
+    """
     from elsewise.training.loop import Trainer
 
     train = Trainer.train
@@ -40,6 +43,7 @@ def shortened(share, windows=30):
         mock.patch("elsewise.queries.assessment._WINDOWS", windows),
         mock.patch("elsewise.inference.variational.axes._STARTS", 1),
         brief_search(),
+        nullcontext() if drawn else mock.patch("matplotlib.figure.Figure.savefig"),
     ):
         yield
 

@@ -107,7 +107,7 @@ def test_it_runs_as_a_program():
     assert b"evaluate" in printed
 
 
-@shortened(0.01, windows=120)
+@shortened(0.01, windows=120, drawn=True)
 def test_the_demo_scores_its_model_and_writes_a_report(tmp_path, capsys):
     main(["demo", "--out", str(tmp_path)])
     printed = capsys.readouterr().out

@@ -38,7 +38,7 @@ def test_it_cancels_a_wind_that_turns_unannounced_and_a_memoryless_one_cannot(pl
 
 
 def test_it_finds_a_hidden_target_from_rewards_and_follows_when_that_moves():
-    planner = brief_planner(tank(100, windy=False, aimed=True), steps=350, **TANK)
+    planner = brief_planner(tank(100, windy=False, aimed=True), steps=260, **TANK)
     levels = run_tank(planner, 0, np.repeat([112, 88], 20))
     assert offsets(levels) == pytest.approx([12, -12], abs=6)
 

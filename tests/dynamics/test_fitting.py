@@ -24,7 +24,7 @@ def test_a_noise_free_cubic_oscillator_is_exact(quick_fit):
     assert free_run_error(model, simulate(advance, "y", "u", 500, seed=1), "y") < 1e-4
 
 
-@shortened(0.2)
+@shortened(0.12)
 @without_sensors()
 def test_training_on_free_runs_beats_the_closed_form_on_a_hidden_stage(quick_fit):
     def tanks(seed):

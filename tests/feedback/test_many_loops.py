@@ -77,3 +77,13 @@ def test_the_model_is_saved_reported_and_fine_tuned(fitted, tmp_path, quick_fit)
 def test_a_stored_plant_answers_as_it_did():
     answer = LOOPED.load().whatif(LOOPED.data, LOOPED.start, steps=4, do=LOOPED.do)
     assert answer["mean"][-1] == pytest.approx(-2.5052183, abs=LOOPED.tolerance)
+
+
+def test_of_two_actuators_that_move_as_one_neither_is_said_to_do_nothing(quick_fit):
+    frame = tanks()
+    twin = frame["op2"] + 1e-3 * np.random.default_rng(1).standard_normal(ROWS)
+    frame = frame.with_columns(twin=twin)
+    model = quick_fit(frame, controls=[*CONTROLS, "twin"])
+    row = model.whatif(frame, 1000, steps=STEPS, do="op2+=1").table.filter(variable="pv2")[-1]
+    mean, low, high = ((row[own] - row["recorded"]).item() for own in ("mean", "low", "high"))
+    assert mean is None and low < 0.95 < high

@@ -51,7 +51,7 @@ def test_a_plain_fit_suggests_hidden_causes_only_where_there_are_some(quick_fit,
 
 def test_recordings_without_hidden_causes_keep_none_and_still_get_answers(quick_fit):
     data = chain(rows=60, episodes=20)
-    with brief_causes(150):
+    with brief_causes(90):
         model = quick_fit(data, controls="u,v", parameters=1, context=1)
     assert model.parameters(data).table.columns == ["episode"]
     assert model.context(data, online=True).table.columns == ["episode", "step"]
@@ -62,7 +62,7 @@ def test_recordings_without_hidden_causes_keep_none_and_still_get_answers(quick_
 
 def test_few_rows_are_not_learned_by_heart(quick_fit):
     frame = SMALL.frame.with_columns(b=np.random.default_rng(0).normal(size=len(SMALL.frame)))
-    with brief_causes(300):
+    with brief_causes(190):
         model = quick_fit(frame, controls="u", parameters=1)
     answer = model.whatif(frame, 10, do="parameter_0+=1")
     assert np.abs(effect(answer, "a")).max() > 0.1
@@ -72,7 +72,7 @@ def test_few_rows_are_not_learned_by_heart(quick_fit):
 @without_sensors()
 def test_worse_forecasts_leave_the_plain_mechanisms_to_answer(quick_fit):
     plain = quick_fit(SMALL.frame, controls="u")
-    with brief_causes(100), mock.patch.object(Assessment, "error_beside", return_value=1.3):
+    with brief_causes(60), mock.patch.object(Assessment, "error_beside", return_value=1.3):
         model = quick_fit(SMALL.frame, controls="u", parameters=1)
     assert any("30% worse with hidden causes" in text for text in model.fitted.manifest.warnings)
     assert model.forecast(SMALL.frame, 10).table.equals(plain.forecast(SMALL.frame, 10).table)
@@ -89,7 +89,7 @@ def test_a_resumed_fit_equals_an_unbroken_one(tmp_path):
         if name == "pruning 1" and state["step"] > 15:
             raise KeyboardInterrupt
 
-    with brief_causes(100):
+    with brief_causes(60):
         unbroken = elsewise.fit(SMALL.frame, **options)
         with (
             mock.patch("elsewise.training.loop._SAVE_SECONDS", 0),
@@ -123,7 +123,7 @@ def test_positions_alone_get_a_second_lag(quick_fit):
     for t in range(1, 39):
         x[:, t + 1] = 1.8 * x[:, t] - 0.9 * x[:, t - 1] + gain * u[:, t] + 0.1 * rng.normal(size=60)
     data = pl.DataFrame({"episode": np.repeat(np.arange(60), 40), "x": x.ravel(), "u": u.ravel()})
-    with brief_causes(250):
+    with brief_causes(160):
         model = quick_fit(data, controls="u", parameters=1, graph_only=True)
     assert model.fitted.system(hidden=True).dynamics.base.max_lag == 2
     assert correlation(model, data, gain) > 0.97
@@ -191,7 +191,7 @@ def test_an_awkward_log_gets_every_answer(quick_fit):
 
 def test_one_long_episode_shows_its_context(quick_fit):
     long = drives(episodes=1, rows=4000, windy=True)
-    with brief_causes(200):
+    with brief_causes(130):
         model = quick_fit(long.frame.drop("a"), controls="u", context=1, graph_only=True)
     found = model.context(long.frame.drop("a"))["context_0"]
     assert np.corrcoef(found, long.wind[0])[0, 1] ** 2 > 0.85

@@ -203,7 +203,7 @@ def test_what_only_differs_between_episodes_is_no_state(quick_fit):
         block = frames[:, top : top + 10, left : left + 10]
         block[block[..., 0] < 100] = 20, 200, 40
         clips.append((frames * rng.uniform(0.85, 1)).astype(np.uint8))
-    with brief_training():
+    with brief_training(210):
         model = quick_fit(clips[:8], states=4, graph_only=True)
     learned = model.encode(clips[8:]).table[model.states].to_numpy()
     assert metrics.match_states(np.vstack(places[8:]), learned).mcc > 0.9

@@ -10,6 +10,7 @@ from elsewise.core.observation import Columns
 from elsewise.core.settings import Settings
 from elsewise.fitting.structure import find_structure
 from elsewise.sim.worlds import Network, Thermostat, Unrelated
+from tests.scenes import brief_search
 from tests.systems import chain, edges, simulate
 
 LAGGED = "lagged"
@@ -124,6 +125,7 @@ def test_a_free_control_may_act_within_the_step():
 
 
 @pytest.mark.slow
+@brief_search()
 def test_a_controller_is_not_mistaken_for_a_same_step_cause():
     result = structure(Thermostat(0, dither=0.05).simulate(6).episodes())
     assert all(control.reacts for control in result.controls)

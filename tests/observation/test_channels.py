@@ -38,7 +38,7 @@ def test_checks_pass_where_the_conditions_vary(model):
 def test_sources_that_nothing_tells_apart_are_a_block():
     # Any rotation of two Gaussian sources with equal dynamics is as good. The third is slower.
     sources, table = mixed_channels(memory=(0.3, 0.3, 0.9), modulated=False)
-    with brief_training(), pytest.warns(elsewise.ElsewiseWarning, match="only as a block"):
+    with brief_training(220), pytest.warns(elsewise.ElsewiseWarning, match="only as a block"):
         model = elsewise.fit(table, auxiliary="condition", states=3, graph_only=True)
     found = model.fitted.manifest.perception.identification
     match = metrics.match_states(sources, model.encode(table).table[model.states].to_numpy())

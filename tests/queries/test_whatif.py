@@ -3,9 +3,10 @@ import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import signal
 
 from elsewise import ElsewiseError, ElsewiseWarning
-from elsewise.sim.worlds import Thermostat, counterfactuals, to_frame
+from elsewise.sim.worlds import counterfactuals
 from tests.systems import chain, edges, effect, series, simulate
 
 NEW = chain(seed=1, rows=80, episodes=2)
@@ -89,10 +90,9 @@ def test_correlated_noise_carries_no_change_and_says_so(quick_fit):
 
 
 @pytest.mark.slow
-def test_feedback_with_faint_dither_gives_no_value(quick_fit):
-    world = Thermostat(0)
-    frame = to_frame(world.simulate(6).values, world.variables)
-    answer = quick_fit(frame, controls=world.controls).whatif(frame, 50, steps=5, do="fan+=0.1")
+def test_feedback_with_faint_dither_gives_no_value(thermostat):
+    frame, model = thermostat
+    answer = model.whatif(frame, 50, steps=5, do="fan+=0.1")
     assert answer.confounded and any("add random steps" in text for text in answer.warnings)
     assert answer.table.filter(pl.col("step") > 50, variable="co2")["mean"].is_null().all()
 
@@ -137,3 +137,19 @@ def test_a_text_control_is_set_by_name(quick_fit):
 def test_mistakes_name_their_remedy(chain_model, options, message):
     with pytest.raises(ElsewiseError, match=message):
         chain_model.whatif(NEW, **{"from_": 20, "do": "u=1"} | options)
+
+
+@pytest.mark.slow
+def test_the_band_allows_for_a_coarse_sensors_rounding(quick_fit):
+    u = np.random.default_rng(0).standard_normal(60).repeat(40)
+    true, moved = (
+        signal.lfilter([0, 0.03], [1, -0.97], u + k * (np.arange(2400) >= 900)) for k in (0, 0.5)
+    )
+    frame = pl.DataFrame({"y": (4 * true).round() / 4, "u": u})
+    answer, read = (
+        quick_fit(frame, controls="u").whatif(frame, 900, steps=100, do="u+=0.5"),
+        (4 * moved[900:1000]).round() / 4,
+    )
+    assert (
+        np.mean((series(answer, "y", "low") <= read) & (read <= series(answer, "y", "high"))) > 0.8
+    )

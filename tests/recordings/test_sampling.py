@@ -13,7 +13,7 @@ from tests.systems import chain, edges
 
 @pytest.fixture(autouse=True)
 def _small_limits():
-    small = {"MAX_CELLS": 1000, "_MOST_ROWS": 1000, "_STRETCH": 100, "_CELLS_AT_ONCE": 7000}
+    small = {"MAX_CELLS": 1000, "_MOST_ROWS": 1000, "STRETCH": 100, "_CELLS_AT_ONCE": 7000}
     with mock.patch.multiple("elsewise.recordings.sampling", **small):
         yield
 

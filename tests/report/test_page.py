@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import elsewise
-from elsewise.sim.worlds import Network, Thermostat, to_frame
+from elsewise.sim.worlds import Network
 from tests.systems import chain
 
 pytestmark = pytest.mark.slow
@@ -49,9 +49,8 @@ def test_a_response_curve_has_the_true_slope(browse, chain_model):
     assert (top - bottom) / (right - left) == pytest.approx(0.8, abs=0.02)
 
 
-def test_closed_loop_logs_get_a_plain_no(browse, quick_fit):
-    world = Thermostat(0)
-    model = quick_fit(to_frame(world.simulate(6).values, world.variables), controls=world.controls)
+def test_closed_loop_logs_get_a_plain_no(browse, thermostat):
+    model = thermostat[1]
     assert (
         "closed-loop" in browse(model).locator("#verdict .doubt", has_text="What-ifs").inner_text()
     )

@@ -20,7 +20,7 @@ ENDS = (1, 2, 4, 8, 16, 32, 64)
 # Each block's prior variance is this share of the one before.
 _FADING = 0.7
 _ROUNDS, _FIRST_PRIOR, _PAIRS, _MOST_ROWS = 20, 0.01, 16, 60_000
-# A cause is dropped once the data determine less than this many of its weights.
+# A state is dropped as a cause once the data determine less than this many of its weights.
 _IDLE, _ROUNDING = 1e-3, 1e-10
 
 
@@ -118,6 +118,7 @@ class Regression:
                     )
                 )
                 sizes = (known > _IDLE) * squares / known.clip(_IDLE)
+                sizes[n_states:] = np.maximum(sizes, _ROUNDING * allowed[:, state])[n_states:]
             found.append((own, noise))
         return cls(series, blocks, sums, earlier, *map(list, zip(*found, strict=True)))
 
@@ -126,20 +127,23 @@ class Regression:
         return ENDS[self.blocks - 2]
 
     def rival(self, within: Bool[np.ndarray, " row"]) -> "Regression":
-        """Fit some of the rows, and shrink no control's effect.
+        """Fit some of the rows, with any control as likely a cause as the strongest.
 
-        Under feedback, a state's own past can stand in for a control. Where only the prior chose
-        between the two, this fit answers otherwise.
+        Under feedback, a state's past or another control can stand in for one. Where only the
+        prior chose between them, this fit answers otherwise.
         """
         scaling, rows = self.series.scaling, self.series.rows_after(self.max_lag)
         sums = Sums.of(self.series, rows[within[rows]], self.blocks).beyond(self.earlier)
-        least = np.r_[np.tile(scaling.owner >= scaling.n_states, self.blocks), 0] * _FIRST_PRIOR
-        equations = [
-            sums.solve(
-                state, own.places, np.maximum(own.prior, least[own.places]), self.noise[state]
-            )[0]
-            for state, own in enumerate(self.equations)
-        ]
+        controls, equations = (
+            np.r_[np.tile(scaling.owner >= scaling.n_states, self.blocks), False],
+            [],
+        )
+        for state, own in enumerate(self.equations):
+            least = controls[own.places] * own.prior.max(
+                initial=_FIRST_PRIOR, where=controls[own.places]
+            )
+            prior = np.maximum(own.prior, least)
+            equations.append(sums.solve(state, own.places, prior, self.noise[state])[0])
         return replace(self, sums=sums, equations=equations)
 
     def variants(self, seed: int) -> Float[np.ndarray, "variant feature state"]:

@@ -37,12 +37,17 @@ def controller_of(
         for setpoint, measured in (pair, pair[::-1])
         if setpoint in set_from_outside and measured not in set_from_outside
     }
-    # Among many inputs, a setpoint's gain may not match that of its measurement alone.
+    # Among many inputs, a setpoint's gain may not match that of its measurement alone,
+    # and another actuator may get a slight integral by chance.
     many = len(law.inputs) > 2
     for variable, own in zip(law.inputs, gains, strict=True):
         if variable not in set_from_outside:
             roles.append("measured")
-        elif variable in following or own[I] or (many and is_followed(sample, variable, n_states)):
+        elif (
+            variable in following
+            or (own[I] and (not many or sample.stepped(variable)))
+            or (many and is_followed(sample, variable, n_states))
+        ):
             roles.append("setpoint")
         else:
             roles.append("added" if np.allclose(own, [1, 0, 0], atol=0.01) else "feedforward")

@@ -77,6 +77,10 @@ def find_controllers(
             law = fit_relay(sample, output, measured, [k for k in sources if k in settings])
         elif not sample.stepped(output):
             lead = screen.lead(output, allowed)
+            # Two outputs that move as one would each explain all of the other.
+            twins = [k for k in lead.inputs[:1] if k in moving and sample.alike(k, output)]
+            if listed and twins:
+                return attempt(output, {*barred, *twins})
             # Among many inputs, only an exact law is more than a description of the log.
             least = 0 if listed and len(lead.inputs) <= _FEW else _NEARLY
             if lead.explained > least and any(k < n_states for k in lead.inputs):

@@ -201,14 +201,14 @@ def plainest_law(
 ) -> Law | None:
     """Return the best law, unless it is clear early that it explains under the share `least`.
 
-    What an exact law leaves, as of the time between rows, draws in other states by odd terms.
+    What an exact law leaves, as of the time between rows, draws in other columns by odd terms.
     """
     law = _fit_law(sample, output, lead, n_states, least)
     if law is None or law.explained < _ALL or law.agreed(settings):
         return law
-    states = [k for k in lead.inputs if k not in settings]
-    for count in range(1, min(_FEW, len(states))):
-        inputs = [k for k in lead.inputs if k not in states[count:]]
+    moving = [k for k in lead.inputs if not sample.stepped(k)]
+    for count in range(1, min(_FEW, len(moving))):
+        inputs = [k for k in lead.inputs if k not in moving[count:]]
         fewer = _fit_law(sample, output, lead._replace(inputs=inputs), n_states, _ALL)
         if fewer and fewer.explained > _ALL:
             return fewer

@@ -13,7 +13,7 @@ from elsewise.statespace.log import ages_within
 _MOST_ROWS, _STRETCH = 20_000, 2500
 # An output that stands still for this many rows between its limits is set by hand.
 SPELL = 8
-_RESTING, _SPIKE = 5, 6.0
+_RESTING, _SPIKE, _ALIKE = 5, 6.0, 0.999
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +84,9 @@ class Sample:
     def free(self, variable: int) -> Bool[np.ndarray, " row"]:
         """Mark the rows in which a controller could have set the column as it wished."""
         return self.seen[variable] & ~self.saturated(variable) & ~self.by_hand(variable)
+
+    def alike(self, one: int, other: int) -> bool:
+        return bool(abs(np.corrcoef(self.changes[[one, other]])[0, 1]) > _ALIKE)
 
     def smooth(self, variable: int) -> bool:
         """Say whether the column changes much as it did in the row before."""

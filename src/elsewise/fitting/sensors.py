@@ -31,13 +31,11 @@ _LATE = 10
 # An equation whose surprises are this many times a regression's lacks something.
 _WORSE = 1.05
 _SHORT_MEMORY = 16
-_EXPLOSIVE, _UNSTABLE, _LINKS = 0.02, 1.0001, 3
+_EXPLOSIVE, _UNSTABLE, _RUNAWAY, _LINKS = 0.02, 1.0001, 1.2, 3
 # Among many states, this much dependence within the step is more than a search can follow.
 _ENTANGLED = 0.35
 # Up to this many states, a search is cheap. From this many rows, it can tell curves.
 _FEW, _ENOUGH = 5, 200
-# Smaller surprises than this leave nothing for a drift to explain.
-_EXACT = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,9 +173,8 @@ def _search(
     sound = scaling.standardise(np.where(readings.faults > 0, np.nan, episodes.variables))
     found, baseline = under(Baseline(Rest.of(scaling, sound, episodes.bounds)), measured)
     few = 0 < len(found.model.states) <= _FEW
-    unstable = few and not found.model.curved and growth(found.model) > _UNSTABLE
-    surprised = max(found.surprise.values(), default=0) > _EXACT
-    if few and surprised and not measured and (baseline.rest or unstable):
+    unstable = few and not found.model.curved and _UNSTABLE < growth(found.model) < _RUNAWAY
+    if few and not measured and (baseline.rest or unstable):
         # In a slow system, a search may difference an equation where it should have added a drift.
         controls = range(scaling.n_states, len(scaling.variables))
         drifting = under(baseline, dict.fromkeys(found.model.states, controls))[0]

@@ -10,6 +10,7 @@ from elsewise.core.dynamics import Dynamics
 from elsewise.core.episodes import Episodes
 from elsewise.core.errors import listing
 from elsewise.core.system import System
+from elsewise.inference.smoothing import Smoother
 from elsewise.queries.cases import batches
 from elsewise.queries.forecast import BATCH_CELLS, NORMAL_90, SAMPLES, sample_runs
 from elsewise.queries.query import Query
@@ -83,6 +84,10 @@ def _effect(query: Query, rows: list[Tensor], last: np.ndarray) -> tuple[Tensor,
 
     filled, effect = run(system.dynamics, system.dynamics.variants)
     moved = NORMAL_90 * (run(system.rival, 1)[1][0] - effect[0])
+    if isinstance(system.estimator, Smoother):
+        # A coarse sensor would have rounded another value otherwise.
+        rounding = (system.estimator.sensors.habits.rounding / system.scaling.scale)[query.shown]
+        moved = moved.hypot(effect[0].abs().minimum(NORMAL_90 * torch.as_tensor(rounding)))
     effect[1] = effect[0] - torch.hypot(effect[0] - effect[1], moved)
     effect[2] = effect[0] + torch.hypot(effect[2] - effect[0], moved)
     if system.single_step is None:
