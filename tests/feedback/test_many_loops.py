@@ -70,6 +70,8 @@ def test_the_model_is_saved_reported_and_fine_tuned(fitted, tmp_path, quick_fit)
         "utf-8"
     )
     weaker = tanks(1, gain=0.06)
+    with pytest.raises(elsewise.ElsewiseError, match="rows"):
+        quick_fit(weaker.with_columns(episode=pl.int_range(pl.len()) // 40), init=model)
     tuned = quick_fit(weaker, init=model)
     assert effect(tuned, weaker, "pv2", do="op2+=1")[-1] == pytest.approx(0.57, abs=0.08)
 

@@ -48,3 +48,16 @@ def test_a_loop_that_closes_within_a_row_is_named_with_the_rate_that_would_order
     faster = as_frame(loop.run(drawn)).gather_every(400 // found.faster)[:4000]
     model = quick_fit(faster, controls="sp,op", graph_only=True)
     assert not any(own.fast_loop for own in model.fitted.manifest.controls)
+
+
+@pytest.mark.parametrize("gain", [0.0, 0.5])
+def test_feedback_towards_a_smooth_path_is_noticed_without_any_sensor_noise(gain):
+    path = np.sin(np.arange(3000)[:, None] * [0.011, 0.023, 0.037]).sum(axis=1)
+    x, rows = 0.0, []
+    for wanted, gust in zip(path, np.random.default_rng(0).normal(0, 1e-3, 3000), strict=True):
+        rows.append((x, u := wanted - gain * x))
+        x = 0.9 * x + 0.1 * u + gust
+    model = elsewise.fit(
+        pl.DataFrame(rows, ["x", "u"], orient="row"), controls="u", graph_only=True
+    )
+    assert model.fitted.manifest.controls[0].reacts == bool(gain)

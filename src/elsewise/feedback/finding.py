@@ -13,11 +13,7 @@ import networkx as nx
 import numpy as np
 from jaxtyping import Bool
 
-from elsewise.core.controllers import (
-    ENOUGH_EVIDENCE,
-    EXACT,
-    Controller,
-)
+from elsewise.core.controllers import ENOUGH_EVIDENCE, EXACT, Controller
 from elsewise.core.episodes import Episodes, Layout
 from elsewise.feedback.describing import controller_of, in_units
 from elsewise.feedback.laws import D, I, Law, P, plainest_law

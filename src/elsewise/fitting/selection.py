@@ -30,10 +30,8 @@ def choose(problem: Problem, fits: Sequence[FamilyFit], seen: FittedRows, run: R
         hidden = hidden.model_copy(update={"error_ratio": ratio})
         # Attention has no model of the disturbances, which a loop's plant needs.
         looped = any(own.regulated for own in problem.controls)
-        system, plain = (
-            replace(system, hidden=hidden),
-            plain if looped or ratio > _TOLERATED else None,
-        )
+        system = replace(system, hidden=hidden)
+        plain = plain if looped or ratio > _TOLERATED else None
     warnings, answering = episodes.warnings + problem.warnings, plain or latent
     graph, count = answering.system.graph if answering else problem.graph, len(problem.graph.lag)
     if hidden and system and hidden.estimator == "variational":

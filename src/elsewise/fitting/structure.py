@@ -114,7 +114,8 @@ def _in_many_loops(
         if readings
         else Series.of(episodes, init.manifest.scaling if init else _scaling(episodes))
     )
-    controls = _control_use(series, choose_max_lag(series, settings.lags), episodes.layout)
+    max_lag = choose_max_lag(series, init.dynamics.slots - 1 if init else settings.lags)
+    controls = _control_use(series, max_lag, episodes.layout)
     controls = _suspect(init.manifest.controls, controls) if init else controls
     plant, graph = regress_plant(series, episodes.layout, controls, controllers, settings, init)
     examined, warnings = None, _warnings(series, episodes, plant.max_lag, controls)

@@ -16,7 +16,7 @@ _SIGNIFICANT = np.log(1e-4)
 _LEAST_SHARE = 0.005
 # Shares of a control's variance under this are rounding.
 _ROUNDING = 1e-5
-_SMOOTH, _SLIGHT, _ALL_BUT = 0.999, 1e-6, 20
+_SMOOTH, _SLIGHT, _ALL_BUT = 0.999, 1e-8, 4
 
 
 def most_rows(channels: int) -> int:
@@ -103,5 +103,5 @@ def _explain(
     # A control that acts within the step goes with the states now, but not with their past.
     reacts = significant and beyond_chance > max(_LEAST_SHARE * (1 - own), 0.1 * current, _ROUNDING)
     # A smooth control's slight surprises all show in the same row's states only if it read them.
-    reacts |= own > _SMOOTH and current > max(_SLIGHT, _ALL_BUT * left)
+    reacts |= own > _SMOOTH and current > max(_SLIGHT, _ALL_BUT * max(left, earlier))
     return min(1.0, left * rows / degrees), bool(reacts)
