@@ -103,5 +103,5 @@ def _explain(
     # A control that acts within the step goes with the states now, but not with their past.
     reacts = significant and beyond_chance > max(_LEAST_SHARE * (1 - own), 0.1 * current, _ROUNDING)
     # A smooth control's slight surprises all show in the same row's states only if it read them.
-    reacts |= own > _SMOOTH and current > max(_SLIGHT, _ALL_BUT * max(left, earlier))
+    reacts |= own > _SMOOTH and current > max(_SLIGHT, earlier, _ALL_BUT * left)
     return min(1.0, left * rows / degrees), bool(reacts)
