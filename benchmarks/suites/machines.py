@@ -91,7 +91,9 @@ def _single(
     others = [log[own].to_numpy() for own in inputs if own not in asked.changed and len(inputs) < 3]
     changed = log[list(asked.changed)].sum_horizontal().to_numpy()
     found = identify(
-        log[asked.watched].to_numpy(), [changed, *others], list(log[setpoints].to_numpy().T)
+        log[asked.watched].to_numpy(),
+        [changed, *others],
+        [log[own].to_numpy() for own in setpoints],
     )
     return found and found[:1] * len(asked.changed)
 
