@@ -60,7 +60,7 @@ def _best(plain: Sequence[FamilyFit], problem: Problem) -> FamilyFit | None:
     """A rival takes readings for states, so where those mislead it must be clearly better."""
     if len(plain) < 2:
         return next(iter(plain), None)
-    from elsewise.queries.assessment import closed_loop_errors, free_run_errors
+    from elsewise.queries.assessment import free_run_errors
     from elsewise.training.devices import one_thread
     from elsewise.training.windows import Windows
 
@@ -70,9 +70,10 @@ def _best(plain: Sequence[FamilyFit], problem: Problem) -> FamilyFit | None:
     windows = replace(windows, history=max(windows.history, equations.max_lag + 1))
     horizon = min(_LONG_RUN, windows.longest())
     looped = rival.family == "autoregression"
-    errors = closed_loop_errors if looped else free_run_errors
     with one_thread():
-        one, other = (errors(own.system, problem.episodes, windows, horizon) for own in plain)
+        one, other = (
+            free_run_errors(own.system, problem.episodes, windows, horizon, looped) for own in plain
+        )
     far = np.exp(np.log((other + _ROUNDING) / (one + _ROUNDING)).mean())
     if looped:
         return rival if far < _CLEARLY else equations

@@ -13,7 +13,7 @@ from elsewise.core.estimator import Posterior
 from elsewise.core.graph import Graph
 from elsewise.core.split import Mask
 from elsewise.core.system import System
-from elsewise.dynamics.rollout import recorded_noise, rollout, unroll
+from elsewise.dynamics.rollout import recorded_noise, rollout
 from elsewise.graph.evidence import log_tail, winsorise
 from elsewise.graph.regression import orthonormal
 from elsewise.queries.forecast import BATCH_CELLS, Spread, sample_runs
@@ -84,35 +84,22 @@ def window_spread(
 
 
 def free_run_errors(
-    system: System, episodes: Episodes, windows: Windows, horizon: int
+    system: System, episodes: Episodes, windows: Windows, horizon: int, closed: bool = False
 ) -> Float[np.ndarray, " state"]:
-    """Return the RMS errors of a few runs without noise. They show a model that drifts away."""
-    starts, n_states = windows.starts(horizon, _LONG_WINDOWS), system.scaling.n_states
-    (history, future), posterior = windows.cut(starts, horizon), system.infer(episodes)
-    run = rollout(
-        system.dynamics, posterior.history(starts - 1, history)[:, 0], future[..., n_states:]
-    )
-    return mean_of_known((run.states - future[..., :n_states]).numpy() ** 2) ** 0.5
+    """Return the RMS errors of a few runs without noise. They show a model that drifts away.
 
-
-def closed_loop_errors(
-    system: System, episodes: Episodes, windows: Windows, horizon: int
-) -> Float[np.ndarray, " state"]:
-    """The same with the controllers acting, so that no run reads its states off their outputs.
-
-    Each run has other plausible weights: a fit that is unsure of them is of less use.
+    If `closed`, the controllers act, so that no run reads its states off their outputs. Each run
+    then has other plausible weights: a fit that is unsure of them is of less use.
     """
     starts, n_states = windows.starts(horizon, _LONG_WINDOWS), system.scaling.n_states
     (history, future), posterior = windows.cut(starts, horizon), system.infer(episodes)
-    steps = unroll(
-        system.dynamics,
-        posterior.history(starts - 1, history)[:, 0],
-        iter(future[..., n_states:].unbind(1)),
-        react=Sampled(Reactions.unchanged(system, episodes), starts - 1, 1, None),
-        variant=torch.arange(len(starts)) % system.dynamics.variants,
-    )
-    run = torch.stack([own.state for own in steps], dim=1)
-    return mean_of_known((run - future[..., :n_states]).numpy() ** 2) ** 0.5
+    react = variant = None
+    if closed:
+        react = Sampled(Reactions.unchanged(system, episodes), starts - 1, 1, None)
+        variant = torch.arange(len(starts)) % system.dynamics.variants
+    history, controls = posterior.history(starts - 1, history)[:, 0], future[..., n_states:]
+    run = rollout(system.dynamics, history, controls, react=react, variant=variant)
+    return mean_of_known((run.states - future[..., :n_states]).numpy() ** 2) ** 0.5
 
 
 def mean_of_known(values: Float[np.ndarray, "window step state"]) -> Float[np.ndarray, " state"]:
