@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 import numpy as np
 import polars as pl
 import pytest
+from scipy import special
 from scipy import signal
 
 import elsewise
@@ -205,15 +206,21 @@ def test_a_slow_path_takes_back_what_a_fast_one_gives(quick_fit):
     assert moved(model, data, "u+=1", "y", steps=500) == pytest.approx(1, abs=0.1)
 
 
-def test_an_on_off_state_stays_on_or_off(quick_fit):
+def test_an_on_off_state_is_answered_with_its_chance_of_being_on(quick_fit):
     def advance(past, draw):
         opened = float(past["p"][-1] + draw() > 0.5)
         return {"p": 0.8 * past["p"][-1] + 0.4 * past["u"][-1] + draw(), "open": opened}
 
     model = quick_fit(data := simulate(advance, ["p", "open"], "u", noise=0.1), controls="u")
     assert edges(model).keys() == {("u", "p"), ("p", "open")}
-    opened = series(model.whatif(data, 100, steps=200, do="u+=0.5"), "open")
-    assert np.isin(opened.round(9), (0, 1)).all() and opened.mean() > 0.6
+    answer = model.whatif(data, 100, steps=200, do="u+=0.5").table.filter(variable="open")
+    low, chance, high, was = answer["low", "mean", "high", "recorded"].to_numpy().T.round(9)
+    assert np.all((low >= 0) & (low <= chance) & (chance <= high) & (high <= 1))
+    # Given that it stayed shut at one pressure, this is its chance to open at a higher one.
+    pressure = data["p"].to_numpy()[99:299]
+    raised = pressure + 1 - 0.8 ** (np.arange(200) - 1).clip(0)
+    shut, still = (special.log_ndtr((0.5 - own) / 0.1) for own in (pressure, raised))
+    assert np.abs(chance - np.where(was, 1, -np.expm1(still - shut))).mean() < 0.02
 
 
 def test_runs_that_begin_at_rest_stay_there_while_the_controls_are_off(quick_fit):

@@ -91,6 +91,11 @@ class Scaling(Record):
         states = self.variables[: self.n_states]
         return np.array([v.constant or v.turn_rate is not None for v in states])
 
+    @property
+    def switches(self) -> list[int]:
+        """The states that take only a few levels."""
+        return [k for k, own in enumerate(self.variables) if own.levels]
+
     @cached_property
     def plain(self) -> bool:
         """Whether every variable is its own single channel."""

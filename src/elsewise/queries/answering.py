@@ -83,11 +83,17 @@ def _effect(query: Query, rows: list[Tensor], last: np.ndarray) -> tuple[Tensor,
         return replay(dynamics, history, future, controls, query.changes, paths, variants, loops)
 
     filled, effect = run(system.dynamics, system.dynamics.variants)
-    moved = NORMAL_90 * (run(system.rival, 1)[1][0] - effect[0])
+    rivals = system.rival.variants if system.scaling.switches else 1
+    moved = NORMAL_90 * (run(system.rival, rivals)[1][0] - effect[0])
     if isinstance(system.estimator, Smoother):
         # A coarse sensor would have rounded another value otherwise.
         rounding = (system.estimator.sensors.habits.rounding / system.scaling.scale)[query.shown]
         moved = moved.hypot(effect[0].abs().minimum(NORMAL_90 * torch.as_tensor(rounding)))
+    # A switch's band ends at levels, or else at its mean.
+    switches = system.scaling.switches
+    moved[..., switches] = 0
+    effect[1, ..., switches] = effect[:2, ..., switches].amin(dim=0)
+    effect[2, ..., switches] = effect[::2, ..., switches].amax(dim=0)
     effect[1] = effect[0] - torch.hypot(effect[0] - effect[1], moved)
     effect[2] = effect[0] + torch.hypot(effect[2] - effect[0], moved)
     if system.single_step is None:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Float
+from scipy import special
 
 from elsewise.core.assessment import Assessment
 from elsewise.core.dynamics import Dynamics
@@ -11,16 +12,17 @@ from elsewise.core.estimator import Posterior
 from elsewise.core.system import NoiseModel, System
 from elsewise.dynamics.rollout import recorded_noise
 from elsewise.queries.assessment import STRETCH, assess, mean_of_known, window_spread
-from elsewise.queries.forecast import Spread
+from elsewise.queries.forecast import NORMAL_90, Spread
 from elsewise.queries.hidden_changes import as_recorded
 from elsewise.training.windows import Split, Windows
 
 _MOST_STRETCHES = 512
-# A band moves halfway to what this many independent held-out windows suggest.
-_HALF_TRUST = 3
+# A band moves halfway to what this many independent held-out windows suggest. They also chose
+# the model, so it takes more of them to narrow it.
+_TO_WIDEN, _TO_NARROW = 3, 12
 # A band that grows by this factor in the second half of the horizon has not found its width.
 _GROWING, _MUCH_LONGER, _LONGEST, _LONG_RUNS, _KNOTS = 1.2, 4, 1000, 12, 7
-_FITTED_LEVEL, _SLOW = 0.95, 64
+_FITTED_LEVEL, _SLOW, _FEWEST_RUNS = 0.95, 64, 5
 
 
 def calibrate(
@@ -41,7 +43,7 @@ def calibrate(
     stretches = stretches - stretches.mean(axis=(0, 1))
     spread, actual = window_spread(blind.dynamics, posterior, stretches, split.held_out, horizon)
     rows, band = len(split.held_out.rows), np.empty((3, *spread.mean.shape))
-    switches = [bool(own.levels) for own in system.scaling.variables]
+    switches = system.scaling.switches
     # A band holds 90% of the windows that sized it, whatever the model. So the figures take each
     # half's band from the other half.
     halves = np.array_split(np.arange(len(actual)), min(2, len(actual)))
@@ -60,7 +62,7 @@ def calibrate(
 
 
 def _prolonged(
-    noise: NoiseModel, dynamics: Dynamics, posterior: Posterior, rows: Windows, switches: list[bool]
+    noise: NoiseModel, dynamics: Dynamics, posterior: Posterior, rows: Windows, switches: list[int]
 ) -> NoiseModel:
     """A slow system shows its misfit only in runs longer than any held-out stretch.
 
@@ -74,10 +76,13 @@ def _prolonged(
     needed, known = _needed(spread, actual[:, 1:], noise.averaged), len(noise.widening)
     widening = np.pad(noise.widening, ((0, steps - known), (0, 0)), "edge")
     knots = np.geomspace(known, steps, _KNOTS).astype(int)
-    for state in np.flatnonzero(~np.array(switches[: widening.shape[1]])):
+    # Student's interval for one more run, beside a normal one of the few runs' own spread.
+    runs = np.clip(len(rows.rows) // steps, _FEWEST_RUNS, _LONG_RUNS)
+    doubt = special.stdtrit(runs - 1, 0.95) / NORMAL_90 * np.sqrt((runs + 1) / (runs - 1))
+    for state in np.setdiff1d(range(widening.shape[1]), switches):
         nearby = (needed[:, knot * 2 // 3 : knot * 3 // 2, state] for knot in knots[1:])
         factors = [np.quantile(np.r_[0, own[np.isfinite(own)]], _FITTED_LEVEL) for own in nearby]
-        factors = np.clip([0, *factors], widening[known - 1, state], 20)
+        factors = np.clip(doubt * np.r_[0, factors], widening[known - 1, state], 20)
         widening[known:, state] = np.interp(np.arange(known, steps), knots, factors)
     return replace(noise, widening=widening)
 
@@ -95,7 +100,7 @@ def _noise_model(
     spread: Spread,
     actual: Float[np.ndarray, "window one_and_step state"],
     held_out_rows: float,
-    switches: list[bool],
+    switches: list[int],
 ) -> NoiseModel:
     """Choose each state's centre, and widen its band until it holds 90% of held-out values."""
     actual = actual[:, 1:]
@@ -110,7 +115,8 @@ def _noise_model(
         for state, own in enumerate(nearby.reshape(-1, nearby.shape[2]).T):
             known = own[np.isfinite(own)]
             count = min(independent, len(known))
-            if count and not switches[state]:
+            if count and state not in switches:
                 factor = np.quantile(known, level).clip(0.02, 20)
-                widening[step, state] = factor ** (count / (count + _HALF_TRUST))
+                trust = count / (count + (_TO_WIDEN if factor > 1 else _TO_NARROW))
+                widening[step, state] = factor**trust
     return NoiseModel(stretches, widening, averaged)

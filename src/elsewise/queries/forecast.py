@@ -116,7 +116,7 @@ def sample_runs(
     misread = torch.as_tensor(
         (white - white.mean(axis=1, keepdims=True)) * (0 if sensor_noise is None else sensor_noise)
     )
-    switches = [k for k, own in enumerate(dynamics.scaling.variables) if own.levels]
+    switches = dynamics.scaling.switches
 
     def unforced(step: int) -> Tensor | float:
         return (

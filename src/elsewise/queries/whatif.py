@@ -72,5 +72,7 @@ def replay(
             effect = torch.cat([effect, (new - row)[:, outputs]], dim=1)
         effect = effect.view(n_cases, variants, -1)
         filled.append(shown[::variants])
-        effects.append(torch.cat([effect[None, :, 0], effect.quantile(levels, dim=1)]))
+        # A reading does not show how near a switch came to flipping, so each variant guesses.
+        centre = effect.mean(dim=1) if dynamics.scaling.switches else effect[:, 0]
+        effects.append(torch.cat([centre[None], effect.quantile(levels, dim=1)]))
     return torch.stack(filled, dim=1), torch.stack(effects, dim=2)

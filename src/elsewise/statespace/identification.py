@@ -64,7 +64,7 @@ def identify(
     The search starts from each state following itself, or from that as it is `improved`.
     """
     variables = vocabulary.scaling.variables[: vocabulary.scaling.n_states]
-    switching = [k for k, own in enumerate(variables) if own.levels]
+    switching = vocabulary.scaling.switches
     states = [k for k, own in enumerate(variables) if not (own.levels or own.constant)]
     model, signals = first_model(vocabulary, states, warmup), Signals.guessed(vocabulary.log)
     evidence = Evidence(*vocabulary.knowledge.forbidden.shape)
