@@ -19,12 +19,14 @@ from elsewise.dynamics.rollout import recorded_noise, rollout
 from elsewise.inference.smoothing import Smoother
 from elsewise.recordings import read_like
 from elsewise.training.windows import Windows
-from tests.model.questions import BALLS, LOOPED, MOVED, NOISY, WORLDS
+from tests.model.questions import BALLS, LOOPED, MOVED, NOISY, VARIED, WORLDS
 
 STEPS = 4
 
 
-@pytest.fixture(scope="module", params=[*WORLDS, NOISY, LOOPED], ids=lambda stored: stored.name)
+@pytest.fixture(
+    scope="module", params=[*WORLDS, NOISY, LOOPED, VARIED], ids=lambda stored: stored.name
+)
 def case(request):
     """A stored model, one episode of recordings, and two windows of its standardised states."""
     stored, model = request.param, request.param.load()
@@ -42,8 +44,10 @@ def close(one, other):
 
 
 def test_every_implementation_is_covered():
-    systems = [stored.load().fitted.system(hidden=True) for stored in (*WORLDS, NOISY, LOOPED)]
-    for role, count in ("observation", 3), ("dynamics", 5), ("estimator", 4):
+    systems = [
+        stored.load().fitted.system(hidden=True) for stored in (*WORLDS, NOISY, LOOPED, VARIED)
+    ]
+    for role, count in ("observation", 3), ("dynamics", 5), ("estimator", 5):
         assert len({type(getattr(own, role)) for own in systems}) == count
 
 
@@ -139,7 +143,7 @@ def test_a_flat_carry_holds_all_of_the_past(case):
 def test_an_estimator_gives_every_episode_and_row_its_causes(case):
     posterior, hidden = case.system.infer(case.episodes), case.system.hidden
     sizes = (len(hidden.parameters), len(hidden.context)) if hidden else (0, 0)
-    assert isinstance(case.system.estimator, FullyObserved | Smoother) == (hidden is None)
+    assert (type(case.system.estimator) in (FullyObserved, Smoother)) == (hidden is None)
     assert posterior.parameters.mean.shape == posterior.parameters.std.shape == (1, sizes[0])
     for context in posterior.context, posterior.filtered_context:
         assert context.mean.shape == (len(case.episodes.values), sizes[1])

@@ -20,6 +20,7 @@ from benchmarks.suites.states import CHOICES, STATES
 from benchmarks.suites.suite import Suite
 from benchmarks.suites.systems import SYSTEMS
 from benchmarks.suites.teams import TEAMS
+from benchmarks.suites.varied import VARIED
 from benchmarks.suites.whatif import WHATIF
 
 SUITES: dict[str, Suite[Any]] = {
@@ -29,6 +30,7 @@ SUITES: dict[str, Suite[Any]] = {
     "whatif": WHATIF,
     "dirty": DIRTY,
     "feedback": FEEDBACK,
+    "varied": VARIED,
     "machines": MACHINES_SUITE,
     "optimism": OPTIMISM,
     "states": STATES,

@@ -14,7 +14,6 @@ from elsewise.control.ranking import Ranker
 from elsewise.core.errors import ElsewiseError
 from tests.acting import brief_planner
 from tests.feedback.logs import as_frame, logged
-from tests.scenes import brief_causes
 
 pytestmark = pytest.mark.slow
 
@@ -210,28 +209,15 @@ def test_the_commands_keep_the_loop_through_saving_and_fine_tuning(
     assert "not settled" in report.html
 
 
-def test_hidden_causes_are_learned_beside_the_loops_own_plant(quick_fit):
-    loop, drawn, frame = logged("lag", seed=3, rows=2400)
-    frame = frame.with_columns(episode=pl.int_range(pl.len()) // 400)
-    with brief_causes(20):
-        model = quick_fit(frame, controls="sp,op", parameters=1)
-    assert model.fitted.manifest.hidden and model.fitted.dynamics.kind == "equations"
-    answer = model.whatif(frame, 200, steps=STEPS, do="op+=1", episode=0)
-    true = as_frame(loop.run(drawn, Change(200, {"op": 1}, True)))["pv"].to_numpy()[
-        200 : 200 + STEPS
-    ]
-    size = np.linalg.norm(true - column(answer, "pv", "recorded"))
-    assert np.linalg.norm(column(answer, "pv") - true) < 0.15 * size
-
-
-def test_a_planner_ranks_with_the_plant_and_not_with_its_controller(quick_fit):
+@pytest.mark.parametrize("hidden", [{}, {"parameters": 1, "context": 1}], ids=["plain", "hidden"])
+def test_a_planner_ranks_with_the_plant_and_not_with_its_controller(quick_fit, hidden):
     *_, frame = logged(
         "lag",
         paths=(Path("op", "pv", 1.0, 0, (10.0,)),),
         controllers=(Pid("op", "pv", "sp", 2, 10),),
     )
     frame = frame.with_columns(episode=pl.int_range(pl.len()) // 300, gain=-pl.col("pv"))
-    world = quick_fit(frame, controls="sp,op", ignore="gain")
+    world = quick_fit(frame, controls="sp,op", ignore="gain", **hidden)
     planner = brief_planner(frame, steps=2, world=world, reward="gain")
     ranker = Ranker(planner.fitted.parts, world.fitted.system())
     for row in frame[:20].iter_rows(named=True):

@@ -37,6 +37,8 @@ WORLDS = [
 NOISY = Stored("format-7-sensors", STORED / "noisy.csv", 20, ("u+=0.5",), 1e-6)
 # The plant of many loops, as it is stored.
 LOOPED = Stored("format-7-autoregression", STORED / "data.csv", 20, ("u+=0.5",), 1e-6)
+# Hidden causes in a loop's plant.
+VARIED = Stored("format-7-coefficients", STORED / "varied.csv", 20, ("parameter_0+=1",), 1e-6)
 
 
 def answers(model, stored):

@@ -5,8 +5,7 @@ from datetime import datetime, timedelta
 import numpy as np
 import polars as pl
 import pytest
-from scipy import special
-from scipy import signal
+from scipy import signal, special
 
 import elsewise
 from tests.model.questions import NOISY, WORLDS

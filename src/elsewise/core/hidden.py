@@ -31,7 +31,7 @@ class Cause(Record):
 class HiddenSummary(Record):
     """Parameters come first, then context. Those that were dropped are not listed."""
 
-    estimator: Literal["variational", "confounders"]
+    estimator: Literal["variational", "coefficients", "confounders"]
     causes: tuple[Cause, ...]
     n_parameters: int
     # The context's correlation between rows, and the rows in one step of its prior.

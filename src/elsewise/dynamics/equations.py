@@ -55,7 +55,7 @@ class _Plan(NamedTuple):
 class Equations:
     """`start` reads the clock, the drives and the baseline from any further columns of its rows.
 
-    The hidden causes of a step are the drives' own noise.
+    The hidden causes of a step are any parameters and context, then the drives' own noise.
     """
 
     sensors: Sensors
@@ -148,21 +148,35 @@ class Equations:
         latest = torch.cat([state - earlier[:, :n], carry.past[0][:, n:]], dim=1)
         known = torch.cat([torch.zeros_like(state), control - under[:, n:], clock[:, None]], dim=1)
         blank = torch.nn.functional.pad(known, (0, len(model.owners)))
-        sums = self._sums((blank, latest, *carry.past[1:]), carry.weights)
+        parameters, context, noise = self._causes(state[:, :0] if hidden is None else hidden)
+        weights, terms = carry.weights, self.sensors.hidden
+        if terms and parameters.shape[1]:
+            added = parameters @ torch.as_tensor(terms.loadings).to(state)
+            weights = weights + torch.nn.functional.pad(
+                added, (0, weights.shape[1] - added.shape[1])
+            )
+        sums = self._sums((blank, latest, *carry.past[1:]), weights)
         # A constant keeps whatever value it is given.
         sums = sums + torch.nn.functional.pad(state * self._constant, (0, sums.shape[1] - n))
         if model.owners:
             drives = sums[:, n : n + len(model.owners)]
-            drives = drives if hidden is None or not hidden.shape[1] else drives + hidden
+            drives = drives + noise if noise.shape[1] else drives
+            if terms and context.shape[1]:
+                values = torch.as_tensor(terms.centre) + context * torch.as_tensor(terms.scale)
+                places = torch.as_tensor(terms.drives - model.drives.start)
+                drives = drives.index_copy(1, places, values.to(drives))
             sums, known = (
                 sums.index_add(1, torch.tensor(model.owners), drives),
                 torch.cat([known, drives], dim=1),
             )
         past = (known, latest, *carry.past[1:])[: len(carry.past)]
-        prediction = EquationPrediction(
-            sums, carry.weights[:, plan.within[0]], under[:, :n], carry.luck
-        )
+        prediction = EquationPrediction(sums, weights[:, plan.within[0]], under[:, :n], carry.luck)
         return carry._replace(past=past, luck=carry.luck + _GOLDEN), prediction
+
+    def _causes(self, hidden: Float[Tensor, "batch cause"]) -> tuple[Tensor, ...]:
+        terms = self.sensors.hidden
+        sizes = (len(terms.loadings), len(terms.drives)) if terms else (0, 0)
+        return hidden.tensor_split([sizes[0], sum(sizes)], dim=1)
 
     def _sums(self, rows: tuple[Tensor, ...], weights: Tensor) -> Float[Tensor, "batch output"]:
         plan = self._plan
@@ -247,22 +261,25 @@ class Equations:
         state: Float[Tensor, "batch state"],
         control: Float[Tensor, "batch control"],
         hidden: Float[Tensor, "batch cause"] | None = None,
-    ) -> Float[Tensor, "batch variable state"]:
+    ) -> Float[Tensor, "batch variable_and_cause state"]:
         n, count = self.scaling.n_states, self.sensors.model.clock
         # One factor on each variable, at all its lags, has just the derivative that is wanted.
-        gains = state.new_ones(len(state), carry.past[0].shape[1]).requires_grad_()
+        hidden, width = state[:, :0] if hidden is None else hidden, carry.past[0].shape[1]
+        gains = state.new_ones(len(state), width + hidden.shape[1]).requires_grad_()
         with torch.enable_grad():
-            scaled = carry._replace(past=tuple(row.detach() * gains for row in carry.past))
+            scaled = carry._replace(
+                past=tuple(row.detach() * gains[:, :width] for row in carry.past)
+            )
             under = self._baseline(carry.rest, carry.past[0][:, count])
             now = under + (torch.cat([state, control], dim=1) - under) * gains[:, :count]
-            sums = self.step(scaled, now[:, :n], now[:, n:])[1].sums
+            sums = self.step(scaled, now[:, :n], now[:, n:], hidden * gains[:, width:])[1].sums
             effects = list(sums[:, :n].unbind(1))
             for switch, levels, odds in self._plan.switches:
                 effects[switch] = _cuts(sums[:, odds]).diff(dim=1) @ levels.to(sums)
             slopes = [
                 torch.autograd.grad(own.sum(), gains, retain_graph=True)[0] for own in effects
             ]
-        return torch.stack(slopes, dim=2)[:, :count]
+        return torch.stack(slopes, dim=2)[:, [*range(count), *range(width, gains.shape[1])]]
 
     @cached_property
     def _constant(self) -> Float[Tensor, " state"]:

@@ -19,7 +19,9 @@ from elsewise.core.settings import Settings
 from elsewise.observation.backbones.spec import BackboneSpec
 from elsewise.observation.learned.identification import Perception
 
-Family = Literal["equations", "autoregression", "mechanisms", "attention", "objects"]
+Family = Literal[
+    "equations", "autoregression", "mechanisms", "attention", "coefficients", "objects"
+]
 
 
 class DynamicsSummary(Record):
@@ -37,6 +39,14 @@ class DynamicsSummary(Record):
     outcomes: OutcomeErrors | None = None
     # Training stopped at the --minutes cap.
     cut_short: bool = False
+
+    @property
+    def reads_hidden(self) -> bool:
+        return self.kind in ("attention", "coefficients", "objects")
+
+    @property
+    def models_disturbances(self) -> bool:
+        return self.kind in ("equations", "coefficients", "autoregression")
 
     @property
     def description(self) -> str:
@@ -75,9 +85,9 @@ class WorldManifest(Record):
         return self.observation if isinstance(self.observation, Keypoints) else None
 
     @property
-    def variational(self) -> HiddenSummary | None:
+    def tested_hidden(self) -> HiddenSummary | None:
         """The hidden causes, unless they are confounders, which have no spread and no tests."""
-        return self.hidden if self.hidden and self.hidden.estimator == "variational" else None
+        return self.hidden if self.hidden and self.hidden.estimator != "confounders" else None
 
     @property
     def forecast_fits(self) -> dict[str, StateFit]:
@@ -94,7 +104,7 @@ class WorldManifest(Record):
     @property
     def causes(self) -> list[str]:
         """The names of the graph's rows: the variables, then any hidden causes that were tested."""
-        return [*self.layout.variables, *(self.variational.names if self.variational else ())]
+        return [*self.layout.variables, *(self.tested_hidden.names if self.tested_hidden else ())]
 
 
 class PlannerManifest(Record):

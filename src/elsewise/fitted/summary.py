@@ -33,7 +33,7 @@ def summarise(manifest: WorldManifest, graph: Graph) -> str:
         lines += [f"clock      {own}" for own in sensors.of_the_clock(layout)]
         if noisy := [name for name, size in zip(layout.states, sensors.noise, strict=True) if size]:
             lines.append(f"sensors    noisy: {listing(noisy)}")
-    if hidden := manifest.variational:
+    if hidden := manifest.tested_hidden:
         lines += _on_hidden(hidden, layout.variables)
     if dynamics := manifest.dynamics:
         ratios = [fit.error / fit.baseline_error for fit in manifest.forecast_fits.values()] or [0]

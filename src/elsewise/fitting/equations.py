@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from elsewise.core.graph import Graph
 from elsewise.core.system import System
 from elsewise.dynamics.equations import Equations
 from elsewise.fitting.problem import FamilyFit, Problem
@@ -21,7 +22,7 @@ from elsewise.statespace.sensors import Raw, Sensors, as_log
 from elsewise.training.loop import Trainer
 from elsewise.training.process_group import process_group
 
-_HORIZON = 64
+HORIZON = 64
 # In deviance for each row that was kept.
 _ASTRAY = 0.05
 
@@ -36,9 +37,7 @@ def fit(problem: Problem, trainer: Trainer) -> FamilyFit:
     rival = _blind(examined, ~problem.held[examined.readings.rows], trainer.seed)
     system = System(
         problem.observation,
-        problem.graph
-        if problem.init
-        else replace(problem.graph, used=examined.identified.graph.used),
+        graph_of(problem),
         problem.controls,
         dynamics,
         rival,
@@ -46,7 +45,14 @@ def fit(problem: Problem, trainer: Trainer) -> FamilyFit:
         estimator=Smoother(sensors),
         rival_estimator=Smoother(rival.sensors),
     )
-    return FamilyFit("equations", system, dynamics.history, tuple(dynamics.parts()), _HORIZON)
+    return FamilyFit("equations", system, dynamics.history, tuple(dynamics.parts()), HORIZON)
+
+
+def graph_of(problem: Problem) -> Graph:
+    """Return the problem's graph, in which the edges of the equations are the used ones."""
+    assert problem.examined is not None
+    used = problem.examined.identified.graph.used
+    return problem.graph if problem.init else replace(problem.graph, used=used)
 
 
 def _blind(examined: Examination, training: np.ndarray, seed: int) -> Equations:

@@ -28,13 +28,16 @@ def choose(problem: Problem, fits: Sequence[FamilyFit], seen: FittedRows, run: R
     if hidden and system and latent and latent.held_out and plain and plain.held_out:
         ratio = latent.held_out.error_beside(plain.held_out)
         hidden = hidden.model_copy(update={"error_ratio": ratio})
-        # Attention has no model of the disturbances, which a loop's plant needs.
-        looped = any(own.regulated for own in problem.controls)
         system = replace(system, hidden=hidden)
-        plain = plain if looped or ratio > _TOLERATED else None
+        if hidden.estimator == "coefficients":
+            # These causes have paid for their place in the plant.
+            plain = None if hidden.causes else plain
+        # Attention has no model of the disturbances, which a loop's plant needs.
+        elif ratio <= _TOLERATED and not any(own.regulated for own in problem.controls):
+            plain = None
     warnings, answering = episodes.warnings + problem.warnings, plain or latent
     graph, count = answering.system.graph if answering else problem.graph, len(problem.graph.lag)
-    if hidden and system and hidden.estimator == "variational":
+    if hidden and system and hidden.estimator != "confounders":
         graph = graph.with_causes(count, system.graph)
         warnings += _warnings(problem.settings, hidden, len(episodes), run.cut_short)
     else:
@@ -114,9 +117,9 @@ def _warnings(
             f"{episodes} episodes are few for {counted(len(summary.parameters), 'parameter')}, "
             f"which may only tell these runs apart. About {enough} are needed to trust them."
         )
-    if summary.error_ratio is not None and summary.error_ratio > _TOLERATED:
+    if summary.estimator == "variational" and (ratio := summary.error_ratio or 0) > _TOLERATED:
         warnings.append(
-            f"Held-out forecasts are {summary.error_ratio - 1:.0%} worse with hidden causes than "
+            f"Held-out forecasts are {ratio - 1:.0%} worse with hidden causes than "
             "without, so answers use them only when `do` changes one."
         )
     return tuple(warnings)

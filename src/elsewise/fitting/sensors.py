@@ -100,7 +100,7 @@ def has_sensors(episodes: Episodes, settings: Settings, init: FittedWorld | None
         return init.manifest.sensors is not None and init.manifest.dynamics is not None
     layout = episodes.layout
     narrow = len(layout.states) <= MAX_SMOOTHED_STATES
-    # In a loop, hidden causes are learned beside a plant that has its sensors and disturbances.
+    # In a loop, hidden causes are learned in a plant that has its sensors and disturbances.
     wanted = not settings.hidden or any(own.regulated for own in layout.columns)
     return narrow and len(layout.variables) <= MAX_SMOOTHED_VARIABLES and wanted
 
@@ -148,7 +148,8 @@ def retuned(readings: Readings, init: FittedWorld) -> Examination:
     kept, switches = earlier_sensors(init)
     vocabulary, log = readings.measured_from(kept.baseline), readings.log(kept.baseline)
     found = tuned(kept.model, switches, vocabulary, log, readings.suspects, kept.tolerance)
-    return Examination(readings, found, kept.baseline, init.dynamics.kind == "equations", True)
+    searched = init.dynamics.kind in ("equations", "coefficients")
+    return Examination(readings, found, kept.baseline, searched, True)
 
 
 def _search(

@@ -157,7 +157,8 @@ def _behind_sensors(
     graph, controls, max_lag = examined.identified.graph, readings.controls, readings.warmup
     hints: tuple[str, ...] = ()
     if init:
-        graph, controls = init.graph, _suspect(init.manifest.controls, controls)
+        graph = init.graph.with_causes(len(episodes.layout.variables))
+        controls = _suspect(init.manifest.controls, controls)
         if init.dynamics.kind == "mechanisms":
             max_lag = choose_max_lag(series, init.dynamics.slots - 1)
     elif tests and plain:

@@ -10,7 +10,7 @@ Learned gates err, so rare openings count for nothing. The verdict is about the 
 learned: it is as right as they are.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from jaxtyping import Bool, Int
@@ -64,6 +64,23 @@ def apply_criterion(is_open: Bool[np.ndarray, "sample cause state"]) -> tuple[Id
         )
         for cause, children in enumerate(is_child)
     )
+
+
+def judge_causes(
+    is_open: Bool[np.ndarray, "sample cause state"], n_parameters: int
+) -> list[Identifiability]:
+    """Parameters stay and context drifts, which tells the two kinds apart whatever the graph."""
+    kinds = np.split(is_open, [n_parameters], axis=1)
+    return [
+        replace(
+            verdict,
+            entangled_globally=tuple(offset + k for k in verdict.entangled_globally),
+            entangled_locally=tuple(offset + k for k in verdict.entangled_locally),
+        )
+        for offset, kind in zip((0, n_parameters), kinds, strict=True)
+        if kind.shape[1]
+        for verdict in apply_criterion(kind)
+    ]
 
 
 def _count_together(

@@ -44,7 +44,11 @@ class StatePosterior(Posterior):
 
     @cached_property
     def whole(self) -> Estimates:
-        return self.sensors.estimate(self.raw)
+        return self.sensors.estimate(self._with_parameters(self.raw, np.arange(len(self.episode))))
+
+    def _with_parameters(self, raw: Raw, rows: Rows, until: Rows | None = None) -> Raw:
+        """Add those that the `rows`' episodes show, or else their rows `until` these."""
+        return raw
 
     @cached_property
     def faults(self) -> Faults:
@@ -119,7 +123,8 @@ class StatePosterior(Posterior):
             places, starts = merged[places], np.zeros(len(rows), bool)
         wanted, back = np.unique(places, return_inverse=True)
         faults = self.faults[rows] if checked else None
-        windows = raw.take(rows, starts)
+        until = None if later else last.repeat(stop - first)
+        windows = self._with_parameters(raw.take(rows, starts), rows, until)
         if self.trusting and np.isfinite(windows.values[wanted]).all():
             suspected = sensors.habits.faults(windows.values, windows.age, sensors.scaling.n_states)
             if not suspected[wanted].any():

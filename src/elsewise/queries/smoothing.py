@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
+from elsewise.core.channels import Series
 from elsewise.core.episodes import Episodes
 from elsewise.inference.smoothing import Smoother
 from elsewise.queries.forecast import NORMAL_90
@@ -17,7 +18,8 @@ def smooth(
 ) -> tuple[pl.DataFrame, tuple[str, ...]]:
     """Return the table of the states and of some controllers' `outputs`, and the warnings."""
     sensors, layout = smoother.sensors, episodes.layout
-    found, n = sensors.estimate(sensors.read(episodes)), len(layout.states)
+    found = smoother.infer(Series.of(episodes, sensors.scaling), episodes.bounds).whole
+    n = len(layout.states)
     shown, scaling = [*range(n), *map(layout.variables.index, outputs)], sensors.scaling
     recorded, faults = episodes.values[:, shown], found.faults[:, shown]
     mean = scaling.restore(found.signals[:, : len(layout.variables)])[:, shown]

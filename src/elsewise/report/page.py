@@ -100,7 +100,7 @@ def make_report(
         from elsewise.report.keypoints import object_section
 
         content["objects"] = object_section(fitted, recordings, episodes, unseen)
-    if manifest.variational:
+    if manifest.tested_hidden:
         from elsewise.report.causes import hidden_section
 
         content |= hidden_section(fitted, episodes)

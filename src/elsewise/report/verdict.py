@@ -43,8 +43,8 @@ def verdict(manifest: WorldManifest, graph: Graph, trials: list["ShownWhatIf"]) 
         findings.insert(0, _on_states(manifest.perception, manifest.layout.states))
     if manifest.keypoints is not None:
         findings.insert(0, _on_keypoints(manifest.keypoints))
-    if manifest.variational is not None:
-        findings.append(_on_hidden(manifest, manifest.variational))
+    if manifest.tested_hidden is not None:
+        findings.append(_on_hidden(manifest, manifest.tested_hidden))
     if manifest.dynamics is not None:
         findings.append(_on_forecasts(manifest.forecast_fits, manifest.dynamics))
         outcomes = manifest.dynamics.outcomes
@@ -127,10 +127,7 @@ def _on_graph(manifest: WorldManifest, graph: Graph) -> Finding:
 
 
 def _tangled(manifest: WorldManifest) -> list[ControlUse]:
-    modelled = manifest.dynamics is not None and manifest.dynamics.kind in (
-        "equations",
-        "autoregression",
-    )
+    modelled = manifest.dynamics is not None and manifest.dynamics.models_disturbances
     return [own for own in manifest.controls if is_tangled(own, modelled)]
 
 
@@ -158,10 +155,7 @@ def _on_hidden(manifest: WorldManifest, hidden: HiddenSummary) -> Finding:
         worries.append(
             f"{manifest.episodes} episodes are few: parameters may only tell them apart."
         )
-    unused = manifest.dynamics is not None and manifest.dynamics.kind not in (
-        "attention",
-        "objects",
-    )
+    unused = manifest.dynamics is not None and not manifest.dynamics.reads_hidden
     if unused:
         worries.append("Answers use them only when `do` changes one.")
     elif ratio is not None and ratio >= 1:
@@ -188,7 +182,7 @@ def _on_forecasts(fits: dict[str, StateFit], dynamics: DynamicsSummary) -> Findi
 
 
 def _on_whatifs(manifest: WorldManifest, graph: Graph, trials: list["ShownWhatIf"]) -> Finding:
-    learned = manifest.variational is not None and bool(manifest.variational.causes)
+    learned = manifest.tested_hidden is not None and bool(manifest.tested_hidden.causes)
     laws = controllers_of(manifest.controls)
     if weak := loop_caveats(laws):
         return Finding("What-ifs", "doubt", " ".join(weak))
@@ -225,7 +219,7 @@ def _on_whatifs(manifest: WorldManifest, graph: Graph, trials: list["ShownWhatIf
         )
     if graph.correlated.any():
         worries.append("Some states move together within a step, and no change travels that way.")
-    inferred = learned and manifest.dynamics is not None and manifest.dynamics.kind == "attention"
+    inferred = learned and manifest.dynamics is not None and manifest.dynamics.reads_hidden
     instruments = dict.fromkeys(name for own in laws for name in own.excitation.instruments)
     opening = (
         f"The logs are closed-loop. The plant is known from {', '.join(instruments) or 'dither'}."

@@ -133,16 +133,10 @@ def expand(
     variances = [Variance(False, k) for k in range(smoothing.size)]
     variances += [Variance(True, k) for k in range(n)]
     of_mean, of_noise = len(columns), len(columns) + len(links) + smoothing.size
-    rows, parts = len(smoothing.log), list(columns.values())
+    parts = list(columns.values())
 
     # Each parameter's working variate: how it would move the process noise, or else the readings.
-    variates = np.zeros((rows, smoothing.size, of_noise + n))
-    for k, own in enumerate(parts):
-        for effect, value, derivatives in own:
-            for place, lag, size in smoothing.exact(derivatives):
-                value = value + size * smoothing.change[smoothing.log.back(lag), place]
-            variates[:, model.place[effect], k] += value
-    variates = smoothing.whiten(variates * smoothing.on[..., None])
+    variates = variates_of(smoothing, [*parts, *[[]] * (of_noise + n - of_mean)])
     score, excess = _scores(smoothing, parts, links)
     first = of_mean + len(links)
     _link_variates(smoothing, links, variates[..., of_mean:first])
@@ -162,6 +156,18 @@ def expand(
     if model.noisy.any() or not smoothing.log.seen[:, model.states].all() or model.owners:
         information[:of_mean, :of_mean] -= _through_states(smoothing, parts, white[:, :of_mean])
     return Quadratic([*columns, *links, *variances], score, _tamed(information, gram), excess)
+
+
+def variates_of(
+    smoothing: Smoothing, parts: Sequence[Sequence[Evaluated]]
+) -> Float[np.ndarray, "row latent parameter"]:
+    variates = np.zeros((len(smoothing.log), smoothing.size, len(parts)))
+    for k, own in enumerate(parts):
+        for effect, value, derivatives in own:
+            for place, lag, size in smoothing.exact(derivatives):
+                value = value + size * smoothing.change[smoothing.log.back(lag), place]
+            variates[:, smoothing.model.place[effect], k] += value
+    return smoothing.whiten(variates * smoothing.on[..., None])
 
 
 def scores(smoothing: Smoothing) -> Float[np.ndarray, " parameter"]:
@@ -203,9 +209,11 @@ def _columns(smoothing: Smoothing) -> dict[Hashable, list[Evaluated]]:
     free = [own for own in model.weights if own not in model.fixed]
     columns: dict[Hashable, list[Evaluated]] = {own: [smoothing.evaluated[own]] for own in free}
     for own in free:
-        columns |= {k: difference(own, k.name, k.unit, 1) for k in knobs(own) if model.weights[own]}
+        columns |= {
+            k: difference(own, k.name, k.unit, 1) for k in knobs(own) if np.any(model.weights[own])
+        }
     for fundamental, members in cycles(model).items():
-        if any(model.weights[own] for own in members):
+        if any(np.any(model.weights[own]) for own in members):
             sides = [side for own in members for side in difference(own, "a", 1e-3, 1e-3)]
             columns[Frequency(fundamental)] = sides
     for state, catch in model.catches.items():

@@ -102,9 +102,17 @@ def variants_of(
     return Variants(regressors, levels, np.hstack(parts))
 
 
+def widened(terms: Variants, doubt: Float[np.ndarray, "weight weight"], seed: int) -> Variants:
+    """Add a covariance to that of the first weights."""
+    more = _draws(doubt, np.random.default_rng([seed, 1]))
+    return terms._replace(
+        weights=terms.weights + np.pad(more, ((0, 0), (0, len(terms.levels) - len(doubt))))
+    )
+
+
 def _draws(covariance: np.ndarray, rng: np.random.Generator) -> Float[np.ndarray, "variant weight"]:
     """Return zero, then opposite pairs whose moments are as exact as so few allow."""
-    count, scale = len(covariance), covariance.diagonal().clip(1e-300) ** 0.5
+    count, scale = len(covariance), np.abs(covariance.diagonal()).clip(1e-300) ** 0.5
     sizes, axes = np.linalg.eigh(covariance / np.outer(scale, scale))
     left, _, right = np.linalg.svd(rng.standard_normal((_PAIRS, count)), full_matrices=False)
     white = left @ right * max(_PAIRS, count) ** 0.5

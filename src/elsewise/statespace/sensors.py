@@ -11,6 +11,7 @@ from elsewise.core.channels import Scaling
 from elsewise.core.episodes import Episodes
 from elsewise.core.sensors import Clock
 from elsewise.statespace.baselines import Baseline
+from elsewise.statespace.coefficients import HiddenTerms, shifted
 from elsewise.statespace.faults import Fault, Faults, Habits
 from elsewise.statespace.log import Log, ages_within
 from elsewise.statespace.model import StateSpace
@@ -30,6 +31,8 @@ class Raw(NamedTuple):
     age: Int[np.ndarray, " row"]
     # Standardised. It has no columns if the model needs none.
     baseline: Float[np.ndarray, "row variable"]
+    # Without them, the episode is an average one.
+    parameters: Float[np.ndarray, "row parameter"] | None = None
 
     @classmethod
     def of(cls, episodes: Episodes, clock: Clock, scaling: Scaling, baseline: Baseline) -> "Raw":
@@ -43,7 +46,8 @@ class Raw(NamedTuple):
 
     def take(self, rows: Int[np.ndarray, " row"], starts: np.ndarray | None = None) -> "Raw":
         age = ages_within(self.age, rows, starts)
-        return Raw(self.values[rows], self.clock[rows], age, self.baseline[rows])
+        parameters = None if self.parameters is None else self.parameters[rows]
+        return Raw(self.values[rows], self.clock[rows], age, self.baseline[rows], parameters)
 
 
 class Estimates(NamedTuple):
@@ -70,6 +74,7 @@ class Sensors:
     # The rows after which the filter has forgotten how it started.
     memory: int
     baseline: Baseline
+    hidden: HiddenTerms | None = None
 
     def read(self, episodes: Episodes) -> Raw:
         return Raw.of(episodes, self.clock, self.scaling, self.baseline)
@@ -98,8 +103,16 @@ class Sensors:
         """Smooth a few rows. Unless the `faults` are `checked`, the model has its say on spikes."""
         suspects = (faults == Fault.SPIKE) & (not checked)
         log = as_log(raw, (faults > 0) & ~suspects, self.scaling, self.habits)
-        smoothing, spikes = sift(self.model, log, suspects, self.tolerance, checked)
+        model = self.model
+        if self.hidden and raw.parameters is not None:
+            model = shifted(model, raw.parameters @ self.hidden.loadings)
+        smoothing, spikes = sift(model, log, suspects, self.tolerance, checked)
         return smoothing, np.where(spikes, Fault.SPIKE, faults * ~suspects).astype(np.int8)
+
+    def sound(self, raw: Raw) -> Log:
+        """Return the readings that no column's own habits speak against."""
+        faults = self.habits.faults(raw.values, raw.age, self.scaling.n_states)
+        return as_log(raw, faults > 0, self.scaling, self.habits)
 
     def checked(self, raw: Raw, suspected: Faults | None = None) -> Faults:
         """Return the faults. Of exact sensors, only the rows around suspects are looked at."""

@@ -8,6 +8,7 @@ from elsewise.core.storage import under
 from elsewise.dynamics.equations import Equations
 from elsewise.fitted.manifest import WorldManifest
 from elsewise.statespace.baselines import Baseline, Rest
+from elsewise.statespace.coefficients import HiddenTerms
 from elsewise.statespace.faults import Habits
 from elsewise.statespace.model import Catch, Link, StateSpace
 from elsewise.statespace.polishing import Variants
@@ -38,6 +39,7 @@ def encode_sensors(sensors: Sensors) -> Arrays:
         model=numbers,
         terms=_encode_terms([*model.weights]),
         rest=rest and rest._asdict(),
+        hidden=sensors.hidden and sensors.hidden._asdict(),
         baseline=_encode_terms([*added]) | {"weights": np.array([*added.values()], float)},
     )
 
@@ -64,9 +66,15 @@ def decode_sensors(manifest: WorldManifest, arrays: Arrays) -> Sensors:
     weights = dict(zip(_decode_terms(added), added["weights"].tolist(), strict=True))
     baseline = Baseline(optional(Rest, "rest", arrays), weights)
     habits = Habits(**under("habits.", arrays))
-    return Sensors(
-        manifest.scaling, manifest.sensors.clock, habits, model, own["tolerance"], memory, baseline
+    parts = (
+        habits,
+        model,
+        own["tolerance"],
+        memory,
+        baseline,
+        optional(HiddenTerms, "hidden", arrays),
     )
+    return Sensors(manifest.scaling, manifest.sensors.clock, *parts)
 
 
 def encode_equations(equations: Equations) -> Arrays:

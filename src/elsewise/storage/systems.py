@@ -17,6 +17,7 @@ from elsewise.dynamics.objects.model import KeypointScaling, ObjectDynamics
 from elsewise.dynamics.objects.network import Cody
 from elsewise.dynamics.objects.static import StaticObjectClassifier
 from elsewise.fitted.manifest import WorldManifest
+from elsewise.inference.coefficients import CoefficientEstimator
 from elsewise.inference.confounders import ConfounderEstimator, with_parameters
 from elsewise.inference.smoothing import Smoother
 from elsewise.inference.variational.drift import new_drift
@@ -64,6 +65,13 @@ def _decode_equations(manifest: WorldManifest, arrays: Arrays, graph: Graph) -> 
         "estimator": Smoother(dynamics.sensors),
         "rival_estimator": Smoother(rival.sensors),
     }
+
+
+def _decode_coefficients(manifest: WorldManifest, arrays: Arrays, graph: Graph) -> Fields:
+    fields = _decode_equations(manifest, arrays, Graph(**under("graph.", arrays)))
+    for part in "estimator", "rival_estimator":
+        fields[part] = CoefficientEstimator(fields[part].sensors)
+    return fields | {"hidden": manifest.hidden}
 
 
 def _encode_on_readings(own: Any) -> Arrays:
@@ -150,5 +158,9 @@ CODECS: dict[str, tuple[Callable[[System], Arrays], Callable[..., Fields]]] = {
     "autoregression": (_encode_on_readings, _decode_autoregression),
     "mechanisms": (_encode_on_readings, _decode_mechanisms),
     "attention": (_encode_attention, _decode_attention),
+    "coefficients": (
+        lambda own: _encode_equations(own) | pack(graph=own.graph),
+        _decode_coefficients,
+    ),
     "objects": (_encode_objects, _decode_objects),
 }

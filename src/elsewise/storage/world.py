@@ -6,6 +6,8 @@ from elsewise.fitted.manifest import WorldManifest
 from elsewise.fitted.models import WorldParts
 from elsewise.storage.arrays import Arrays, pack
 
+_LATENT = {"variational": "attention", "coefficients": "coefficients", "confounders": "objects"}
+
 
 def encode(manifest: WorldManifest, parts: WorldParts) -> Arrays:
     arrays: Arrays = {}
@@ -40,6 +42,6 @@ def decode(manifest: WorldManifest, arrays: Arrays) -> WorldParts:
 
 def _families(manifest: WorldManifest) -> tuple[str | None, str | None]:
     """Return the family of the plain system and of the latent one, where the model has them."""
-    kind = manifest.dynamics.kind if manifest.dynamics else None
-    latent = "attention" if manifest.variational else "objects" if manifest.hidden else None
-    return None if kind in ("attention", "objects") else kind, latent
+    dynamics, hidden = manifest.dynamics, manifest.hidden
+    plain = dynamics.kind if dynamics and not dynamics.reads_hidden else None
+    return plain, _LATENT[hidden.estimator] if hidden else None

@@ -1,7 +1,5 @@
 """The graph of the attention dynamics, and what each hidden cause drives."""
 
-from dataclasses import replace
-
 import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int
@@ -11,7 +9,7 @@ from torch import Tensor
 from elsewise.core.graph import Graph, Kind
 from elsewise.core.hidden import Cause, hidden_names
 from elsewise.dynamics.attention.model import SparseAttention
-from elsewise.graph.criterion import apply_criterion
+from elsewise.graph.criterion import judge_causes
 from elsewise.graph.evidence import deviate, discoveries, p_value, winsorise
 from elsewise.graph.knowledge import Knowledge
 from elsewise.inference.variational.estimator import VariationalPosterior
@@ -104,19 +102,7 @@ def describe_causes(
     means = [x for belief, known in beliefs for x in belief.mean[known].T]
     doubts = [x for belief, known in beliefs for x in belief.std[known].T]
     names = hidden_names(posterior.prior.n_parameters, posterior.n_context)
-    # Parameters stay and context drifts, which tells the two kinds apart whatever the graph.
-    split = posterior.prior.n_parameters
-    kinds = np.split(torch.cat(is_open).numpy(), [split], axis=1)
-    verdicts = [
-        replace(
-            verdict,
-            entangled_globally=tuple(offset + k for k in verdict.entangled_globally),
-            entangled_locally=tuple(offset + k for k in verdict.entangled_locally),
-        )
-        for offset, kind in zip((0, split), kinds, strict=True)
-        if kind.shape[1]
-        for verdict in apply_criterion(kind)
-    ]
+    verdicts = judge_causes(torch.cat(is_open).numpy(), posterior.prior.n_parameters)
     return tuple(
         Cause(name=name, low=mean.min(), high=mean.max(), std=doubt.median(), **vars(verdict))
         for name, mean, doubt, verdict in zip(names, means, doubts, verdicts, strict=True)

@@ -67,7 +67,7 @@ def _of_columns(layout: Layout, scaling: Scaling) -> Misfits:
 
 
 def _of_world(manifest: WorldManifest, arrays: Stored) -> Misfits:
-    layout, dynamics, hidden = manifest.layout, manifest.dynamics, manifest.variational
+    layout, dynamics, hidden = manifest.layout, manifest.dynamics, manifest.tested_hidden
     yield from _has("perception", manifest.perception, arrays, "encoder")
     yield from _has("hidden", hidden, arrays, "frame")
     yield from _has("keypoints", manifest.keypoints, arrays, "derenderer")

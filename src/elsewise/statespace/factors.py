@@ -1,0 +1,177 @@
+"""Factor analysis of weights that each episode shows only in part.
+
+    weights[episode] = shift + parameters[episode] @ loadings
+
+The parameters are standard normal, and each episode's log likelihood is a quadratic in its weights.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+_RIDGE, _STEPS, _SETTLED, _TURNS = 1e-10, 60, 0.05, 50
+# A loading under this share of its weight's largest may be what a turn of the axes left.
+_FAINT = 0.15
+
+
+class Quadratics(NamedTuple):
+    score: Float[np.ndarray, "episode weight"]
+    information: Float[np.ndarray, "episode weight weight"]
+
+    def at(self, weights: Float[np.ndarray, "... weight"]) -> "Quadratics":
+        """Return the same functions, measured from other weights."""
+        return self._replace(score=self.score - (self.information @ weights[..., None])[..., 0])
+
+    def take(self, episodes: np.ndarray) -> "Quadratics":
+        return Quadratics(self.score[episodes], self.information[episodes])
+
+    def posterior(self) -> tuple[Float[np.ndarray, "episode weight"], np.ndarray]:
+        """Return the mean and the covariance, under a standard normal prior."""
+        covariance = np.linalg.inv(self.information + np.eye(self.score.shape[1]))
+        return (covariance @ self.score[..., None])[..., 0], covariance
+
+
+@dataclass(frozen=True, eq=False)
+class Factors:
+    shown: Quadratics
+    # The shift, then each parameter's loadings.
+    table: Float[np.ndarray, "one_and_parameter weight"]
+    free: Bool[np.ndarray, "one_and_parameter weight"]
+
+    @property
+    def loadings(self) -> Float[np.ndarray, "parameter weight"]:
+        return self.table[1:]
+
+    @cached_property
+    def _along(self) -> Quadratics:
+        score, information = self.shown.at(self.table[0])
+        return Quadratics(score @ self.loadings.T, self.loadings @ information @ self.loadings.T)
+
+    @cached_property
+    def posterior(self) -> tuple[Float[np.ndarray, "episode parameter"], np.ndarray]:
+        return self._along.posterior()
+
+    @property
+    def weights(self) -> Float[np.ndarray, "episode weight"]:
+        return self.table[0] + self.posterior[0] @ self.loadings
+
+    @property
+    def price(self) -> float:
+        """That of one loading, in deviance."""
+        return float(np.log(len(self.shown.score)) + 2)
+
+    @cached_property
+    def penalty(self) -> float:
+        """What the parameters and the loadings add to the deviance of each episode's weights."""
+        mean, covariance = self.posterior
+        # Even chance has a best direction among the weights.
+        paid = self.price * self.free[1:].sum() + 2 * self.loadings.size
+        return float(np.sum(mean**2) - np.linalg.slogdet(covariance)[1].sum() + paid)
+
+    @property
+    def cost(self) -> float:
+        both = self.shown.score + self.shown.at(self.weights).score
+        return float(self.penalty - np.sum(both * self.weights))
+
+    @cached_property
+    def regression(self) -> tuple[np.ndarray, np.ndarray]:
+        """The best table for this posterior, and the covariance of its entries."""
+        mean, covariance = self.posterior
+        ones = np.pad(mean, ((0, 0), (1, 0)), constant_values=1)
+        moments = ones[:, :, None] * ones[:, None] + np.pad(covariance, ((0, 0), (1, 0), (1, 0)))
+        gram = np.einsum("eab,eij->aibj", moments, self.shown.information, optimize=True)
+        gram, free = gram.reshape(self.table.size, -1), self.free.ravel()
+        scale = gram.diagonal().clip(1e-300) ** -0.5 * free
+        unit = gram * np.outer(scale, scale) + np.diag(np.where(free, _RIDGE, 1))
+        inverse = np.linalg.inv(unit) * np.outer(scale, scale)
+        return (inverse @ (ones.T @ self.shown.score).ravel()).reshape(self.table.shape), inverse
+
+    @property
+    def errors(self) -> Float[np.ndarray, "parameter weight"]:
+        return self.regression[1].diagonal().reshape(self.table.shape)[1:] ** 0.5
+
+    def doubt(self) -> Float[np.ndarray, "weight weight"]:
+        """Return how far an episode's weights may be from what its parameters give.
+
+        The loadings are unsure, and the runs may differ in one more way, too faint to keep.
+        """
+        blocks = self.regression[1].reshape(self.table.shape * 2)[1:, :, 1:]
+        fuller = self.grown()
+        apart = fuller.weights - self.weights
+        wide, narrow = (
+            own.loadings.T @ own.posterior[1].mean(axis=0) @ own.loadings for own in (fuller, self)
+        )
+        return np.einsum("aiaj->ij", blocks) + apart.T @ apart / len(apart) + wide - narrow
+
+    def fitted(self) -> "Factors":
+        """Expectation and maximisation, with the parameters standardised after each step."""
+        found = self
+        for _ in range(_STEPS):
+            table, (mean, covariance) = found.regression[0].copy(), found.posterior
+            table[0] += mean.mean(axis=0) @ table[1:]
+            centred = mean - mean.mean(axis=0)
+            spread = centred.T @ centred / len(mean) + covariance.mean(axis=0)
+            # Mixing the parameters would undo the zeros among the loadings.
+            spread = spread if self.free.all() else np.diag(spread.diagonal())
+            table[1:] = np.linalg.cholesky(spread).T @ table[1:]
+            before, found = found, replace(found, table=table)
+            if abs(before.cost - found.cost) < _SETTLED:
+                break
+        return found
+
+    def grown(self) -> "Factors":
+        """Add the direction along which the episodes' scores scatter most."""
+        information = self.shown.information.mean(axis=0)
+        scale = information.diagonal().clip(1e-300) ** -0.5
+        sizes, axes = np.linalg.eigh(information * np.outer(scale, scale))
+        white = scale[:, None] * axes * (sizes.clip(0) + _RIDGE) ** -0.5
+        left = self.shown.at(self.weights).score @ white
+        sizes, axes = np.linalg.eigh(left.T @ left / len(left))
+        table = np.vstack([self.table, white @ axes[:, -1] * sizes[-1] ** 0.5])
+        return Factors(self.shown, table, np.ones(table.shape, bool)).fitted()
+
+    def sparse(self) -> "Factors":
+        """Turn the axes so that each weight follows few, and drop the loadings left idle."""
+        sizes = self.loadings / np.hypot(np.linalg.norm(self.loadings, axis=0), 3 * self.errors[0])
+        turn = np.eye(len(sizes))
+        for _ in range(_TURNS * (len(sizes) > 1)):
+            left, _, right = np.linalg.svd((turn @ sizes) ** 3 @ sizes.T)
+            turn = left @ right
+        found = replace(self, table=np.vstack([self.table[0], turn @ self.loadings])).pruned()
+        faint = np.abs(found.loadings) < _FAINT * np.abs(found.loadings).max(axis=0, initial=0)
+        return min(found, found.without(faint).pruned(), key=lambda own: own.cost)
+
+    def without(self, loadings: Bool[np.ndarray, "parameter weight"]) -> "Factors":
+        free = self.free & ~np.pad(loadings, ((1, 0), (0, 0)))
+        kept = free.any(axis=1)
+        return Factors(self.shown, self.table[kept], free[kept]).fitted()
+
+    def pruned(self) -> "Factors":
+        """Wald's test, one loading at a time, while the others make up for it."""
+        table, inverse = self.regression[0].flatten(), self.regression[1].copy()
+        tested = np.flatnonzero(self.free[1:]) + self.table.shape[1]
+        while len(tested):
+            gains = table[tested] ** 2 / inverse.diagonal()[tested].clip(1e-300)
+            if gains.min() > self.price:
+                break
+            weakest, tested = tested[gains.argmin()], np.delete(tested, gains.argmin())
+            along = inverse[weakest] / max(inverse[weakest, weakest], 1e-300)
+            table -= along * table[weakest]
+            inverse -= np.outer(along, inverse[weakest])
+        return self.without(~np.isin(np.arange(table.size), tested).reshape(self.table.shape)[1:])
+
+
+def find_factors(shown: Quadratics, most: int) -> Factors:
+    """Return as many parameters as pay for themselves, the most needed first."""
+    shape = 1, shown.score.shape[1]
+    best = dense = Factors(shown, np.zeros(shape), np.ones(shape, bool)).fitted()
+    for _ in range(min(most, shape[1])):
+        dense = dense.grown()
+        if (found := dense.sparse()).cost >= best.cost or not len(found.loadings):
+            break
+        best = found
+    order = np.r_[0, 1 + np.argsort(best.posterior[1].mean(axis=0).diagonal())]
+    return Factors(shown, best.table[order], best.free[order])
