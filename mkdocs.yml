@@ -34,6 +34,7 @@ nav:
       - docs/feedback.md
       - docs/robots.md
       - docs/commands.md
+      - docs/tracks.md
       - docs/states.md
       - docs/hidden.md
       - docs/counterfactual.md

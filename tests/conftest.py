@@ -116,7 +116,7 @@ def puck(quick_fit, tmp_path_factory):
     root = tmp_path_factory.mktemp("puck")
     fitted = film_puck(root / "train")
     with brief_training(pictures=True):
-        model = quick_fit(root / "train", controls="push", out=root / "model")
+        model = quick_fit(root / "train", controls="push", perception="video", out=root / "model")
     states = film_puck(root / "test", episodes=5, seed=1)
     return SimpleNamespace(model=model, root=root, test=root / "test", states=states, fitted=fitted)
 

@@ -19,13 +19,13 @@ from elsewise.dynamics.rollout import recorded_noise, rollout
 from elsewise.inference.smoothing import Smoother
 from elsewise.recordings import read_like
 from elsewise.training.windows import Windows
-from tests.model.questions import BALLS, LOOPED, MOVED, NOISY, VARIED, WORLDS
+from tests.model.questions import BALLS, LOOPED, MOVED, NOISY, TRACKED, VARIED, WORLDS
 
 STEPS = 4
 
 
 @pytest.fixture(
-    scope="module", params=[*WORLDS, NOISY, LOOPED, VARIED], ids=lambda stored: stored.name
+    scope="module", params=[*WORLDS, NOISY, LOOPED, VARIED, TRACKED], ids=lambda stored: stored.name
 )
 def case(request):
     """A stored model, one episode of recordings, and two windows of its standardised states."""
@@ -45,9 +45,10 @@ def close(one, other):
 
 def test_every_implementation_is_covered():
     systems = [
-        stored.load().fitted.system(hidden=True) for stored in (*WORLDS, NOISY, LOOPED, VARIED)
+        stored.load().fitted.system(hidden=True)
+        for stored in (*WORLDS, NOISY, LOOPED, VARIED, TRACKED)
     ]
-    for role, count in ("observation", 3), ("dynamics", 5), ("estimator", 5):
+    for role, count in ("observation", 4), ("dynamics", 5), ("estimator", 5):
         assert len({type(getattr(own, role)) for own in systems}) == count
 
 

@@ -82,7 +82,7 @@ def test_the_readme_runs_from_top_to_bottom(closed_form_only, opengl):
 
 
 def test_the_whole_chain(closed_form_only):
-    with brief_training(230, pictures=True), brief_causes(120), brief_planning(120):
+    with brief_training(330, pictures=True), brief_causes(120), brief_planning(120):
         names = follow(SECTIONS["The whole chain"])
     states, log = pl.read_csv("states.csv"), pl.read_csv("puck/log.csv")
     alike = [abs(np.corrcoef(states[f"state_{k}"], log["rightwards"])[0, 1]) for k in range(2)]

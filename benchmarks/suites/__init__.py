@@ -20,6 +20,7 @@ from benchmarks.suites.states import CHOICES, STATES
 from benchmarks.suites.suite import Suite
 from benchmarks.suites.systems import SYSTEMS
 from benchmarks.suites.teams import TEAMS
+from benchmarks.suites.tracks import POINTS, TRACKS
 from benchmarks.suites.varied import VARIED
 from benchmarks.suites.whatif import WHATIF
 
@@ -35,6 +36,8 @@ SUITES: dict[str, Suite[Any]] = {
     "optimism": OPTIMISM,
     "states": STATES,
     "choices": CHOICES,
+    "points": POINTS,
+    "tracks": TRACKS,
     "real": REAL,
     "hidden": HIDDEN,
     "counterfactual": COUNTERFACTUAL,

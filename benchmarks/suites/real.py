@@ -37,7 +37,9 @@ Finder = Callable[[Sequence[Path], int | None, int, Path], Fitted]
 
 
 def _ours(videos: Sequence[Path], states: int | None, seed: int, out: Path) -> Fitted:
-    model = elsewise.fit(*videos, states=states, seed=seed, out=out, overwrite=True)
+    model = elsewise.fit(
+        *videos, states=states, perception="video", seed=seed, out=out, overwrite=True
+    )
 
     def forecast(video: Path, start: int, steps: int) -> Table:
         table = model.forecast(video, start, steps=steps).table

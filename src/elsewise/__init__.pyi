@@ -4,6 +4,7 @@ from .core.episodes import Episodes as Episodes
 from .core.errors import ElsewiseError as ElsewiseError
 from .core.errors import ElsewiseWarning as ElsewiseWarning
 from .fitting.naming import name as name
+from .fitting.tracks import track as track
 from .fitting.world import fit as fit
 from .model.actions import ActionModel as ActionModel
 from .model.loading import load as load
@@ -21,6 +22,7 @@ from .results.results import Report as Report
 from .results.results import Result as Result
 from .results.results import Scan as Scan
 from .results.results import Smoothed as Smoothed
+from .results.results import Tracked as Tracked
 from .sim.scoring.score import score as score
 from .sim.simulation import demo as demo
 from .sim.simulation import simulate as simulate

@@ -162,7 +162,7 @@ def test_logged_columns_stay_the_states_unless_frames_are_asked_for(puck, quick_
 
 def test_a_still_video_is_refused(quick_fit):
     with pytest.raises(elsewise.ElsewiseError, match="Nothing changes"):
-        quick_fit(disc(np.full(150, 20), np.full(150, 20)))
+        quick_fit(disc(np.full(150, 20), np.full(150, 20)), perception="video")
 
 
 def test_motion_unlike_the_fitted_is_warned_of(puck):

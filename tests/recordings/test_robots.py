@@ -225,7 +225,8 @@ def test_outside_recordings(name, episodes, rows, states, controls, size):
     assert {footage.size for footage in found.footage} == ({size} if size else set())
     assert all(next(footage.frames((6, 8))).shape == (6, 8, 3) for footage in found.footage[:1])
     if states:
-        assert len(fit(found, graph_only=True).graph(all=True)) == states * (states + controls)
+        edges = fit(found, graph_only=True).graph(all=True).table
+        assert (edges["kind"] != "controller").sum() == states * (states + controls)
 
 
 @outside

@@ -51,6 +51,8 @@ def _argument(own: inspect.Parameter, command: Command) -> inspect.Parameter:
         # Python lets the step follow the data without its name.
         own = own.replace(kind=own.KEYWORD_ONLY if own.name == "from_" else own.POSITIONAL_ONLY)
     typed = _typed(own.annotation)
+    if own.default is True:
+        return own.replace(annotation=Annotated[bool, Parameter(negative=f"--no-{own.name}")])
     if typed is str and own.default not in (None, own.empty):
         own = own.replace(default=str(own.default))
     return own.replace(annotation=typed | None if own.default is None else typed)

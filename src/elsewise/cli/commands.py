@@ -34,6 +34,12 @@ def played(found: Any, given: Arguments) -> None:
         tell("wrote", given["video"])
 
 
+def tracks(found: Any, given: Arguments) -> None:
+    result(found, given)
+    if given.get("overlay") is not None:
+        tell("wrote", given["overlay"])
+
+
 def model(found: Any, given: Arguments) -> None:
     print(found)
     tell("wrote", given["out"] / ("" if found.fitted.manifest.kind == "planner" else "report.html"))
@@ -90,6 +96,7 @@ GROUPS = {
 COMMANDS = {
     "demo": Command("demo", "Simulate a greenhouse, fit it and write a report.", demo),
     "inspect": Command("read", "Show how recordings are read.", recordings),
+    "track": Command("track", "Follow the things that move in a video.", tracks),
     "fit": _fit("fit", "Learn the graph and the dynamics, and write a model with its report."),
     "encode": Command("WorldModel.encode", "List the states of every row or frame."),
     "name": Command("name", "Give learned states names and units.", states, in_place=True),

@@ -20,6 +20,8 @@ MAX_CONTEXT = 8
 MAX_ATTENDED_VARIABLES = 100
 MAX_OBJECTS = 12
 MAX_KEYPOINTS = 16
+# Things that are found unaided, and those that are pointed at.
+MAX_TRACKS, MAX_POINTS = 8, 32
 # In the answer to --start.
 MAX_RESTAGED_FRAMES = 10_000
 # Of a planner, in rows.

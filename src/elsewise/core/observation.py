@@ -10,7 +10,7 @@ from jaxtyping import Float
 
 from elsewise.core.episodes import Column, Episodes, Layout
 from elsewise.core.errors import ElsewiseError, listing
-from elsewise.core.footage import Frame
+from elsewise.core.footage import Footage, Frame
 from elsewise.core.record import Record
 
 States = Float[np.ndarray, "row state"]
@@ -57,6 +57,10 @@ class Observation(ABC):
     def render(self, states: States, scene: Frame | None = None) -> Iterator[Frame]:
         """Draw each row; in the given `scene`, if the objects can be told from it."""
         raise ElsewiseError("This model was not fitted on frames, so it draws none.")
+
+    def over(self, footage: Footage, first: int, states: States) -> Iterator[Frame]:
+        """Draw each row on a clip's frames from step `first` on, or else by itself."""
+        return self.render(states)
 
 
 class ColumnsSpec(Record):

@@ -54,13 +54,29 @@ class Settings(Seeded):
         return bool(self.parameters or self.context)
 
 
-class StateSettings(Options):
+class TrackSettings(Options):
+    """What to follow in a video."""
+
+    point: tuple[str, ...] = ()
+    """A thing to follow, by its pixel: ball=320,240, or in step 12, ball=320,240@12."""
+    scale: str | None = None
+    """Two pixels and the metres between them: 100,400,500,400=0.5. Then y points up."""
+    stabilize: bool = True
+    """Remove the camera's own motion."""
+
+    @field_validator("point", mode="before")
+    @classmethod
+    def _several(cls, given: Any) -> Any:
+        return [given] if isinstance(given, str) else given or ()
+
+
+class StateSettings(TrackSettings):
     """Where the states come from, and how they are learned."""
 
     states: int | None = Field(default=None, ge=1, le=MAX_LEARNED_STATES)
     """Learn this many states from the frames, or else from the columns."""
-    perception: Literal["auto", "none", "channels", "video", "keypoints"] = "auto"
-    """The states' source: auto, video, keypoints, channels or none (the columns)."""
+    perception: Literal["auto", "none", "channels", "video", "tracks", "keypoints"] = "auto"
+    """The states' source: auto, tracks, video, keypoints, channels or none (the columns)."""
     backbone: str | None = None
     """For frames: colours, flow, pixels, diffusion, dinov2, a hub name or a folder."""
     objective: Objective = "gcl"

@@ -16,6 +16,7 @@ from elsewise.core.observation import ColumnsSpec
 from elsewise.core.record import Record
 from elsewise.core.sensors import SensorSummary
 from elsewise.core.settings import Settings
+from elsewise.core.tracks import Tracks
 from elsewise.observation.backbones.spec import BackboneSpec
 from elsewise.observation.learned.identification import Perception
 
@@ -64,7 +65,7 @@ class WorldManifest(Record):
     rows: int
     controls: tuple[ControlUse, ...]
     warnings: tuple[str, ...]
-    observation: ColumnsSpec | Perception | Keypoints = Field(discriminator="kind")
+    observation: ColumnsSpec | Perception | Tracks | Keypoints = Field(discriminator="kind")
     # None after --graph-only.
     dynamics: DynamicsSummary | None
     hidden: HiddenSummary | None
@@ -79,6 +80,10 @@ class WorldManifest(Record):
     @property
     def perception(self) -> Perception | None:
         return self.observation if isinstance(self.observation, Perception) else None
+
+    @property
+    def tracks(self) -> Tracks | None:
+        return self.observation if isinstance(self.observation, Tracks) else None
 
     @property
     def keypoints(self) -> Keypoints | None:

@@ -23,6 +23,11 @@ def summarise(manifest: WorldManifest, graph: Graph) -> str:
     if perception := manifest.perception:
         single = len(standings(perception, layout.states)["single"])
         lines.insert(1, f"states     learned from {origin(perception)}; {single} identified singly")
+    if tracks := manifest.tracks:
+        lines[1:1] = [
+            f"states     tracks of {tracks.explained:.0%} of what moves: {listing(layout.states)}",
+            *(f"           {own}" for own in tracks.regularities),
+        ]
     if keypoints := manifest.keypoints:
         lines.insert(
             1,

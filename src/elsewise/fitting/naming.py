@@ -62,6 +62,11 @@ def name(
     model = load_world(model)
     if model.fitted.manifest.keypoints:
         raise ElsewiseError("This model's states are keypoints, in pixels. They take no names.")
+    if model.fitted.manifest.tracks:
+        raise ElsewiseError(
+            "This model's states are tracks. Fit it again with `point` for their names and `scale` "
+            "for metres, or with `perception='video'` for learned states."
+        )
     if not model.fitted.manifest.perception:
         raise ElsewiseError("This model's states are columns. Rename those, and fit it again.")
     # A model may replace itself here: nothing of it is lost.

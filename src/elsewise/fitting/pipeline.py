@@ -80,6 +80,11 @@ def _observe(
 
         earlier = init.parts.observation if init else None
         return follow_objects(recordings, held, source.settings, settings, run.trainer, earlier)
+    if source.kind == "tracks":
+        from elsewise.fitting.tracks import track_states
+
+        if found := track_states(recordings, held, source.settings, source.optional, run.progress):
+            return found
     if init is None:
         from elsewise.fitting.states import learn_states
 

@@ -141,7 +141,7 @@ def training_device(
     kept = manifest.perception.backbone if manifest and manifest.perception else None
     backbone = is_network(kept.name if kept else source.settings.backbone)
     attends = manifest and manifest.dynamics and manifest.dynamics.kind == "attention"
-    trains = source.kind in ("video", "channels") or not (settings.graph_only or attends)
+    trains = source.kind in ("video", "tracks", "channels") or not (settings.graph_only or attends)
     if name == "mps" and trains and backbone:
         warn(
             [

@@ -13,10 +13,12 @@ _KEYPOINT_FLAGS = ("keypoints", "large")
 
 class Source(NamedTuple):
     # "kept" are those of the model that is fine-tuned.
-    kind: Literal["none", "channels", "video", "keypoints", "kept"]
+    kind: Literal["none", "channels", "video", "tracks", "keypoints", "kept"]
     settings: StateSettings
     # Which of time and episode serve as auxiliary variables.
     clocks: tuple[str, ...] = ()
+    # Whether states are learned from the frames where tracks tell too little.
+    optional: bool = False
 
 
 def choose_source(
@@ -26,6 +28,22 @@ def choose_source(
     layout, source, notes = episodes.layout, settings.perception, []
     asked = [name for name in settings.given if name != "perception"]
     for_keypoints = [flag for flag in asked if flag in _KEYPOINT_FLAGS]
+    for_tracks = [flag for flag in asked if flag in ("point", "scale")]
+    for_tracks += ["stabilize"] * (not settings.stabilize)
+    # Auxiliary variables serve only to learn states.
+    learns = bool(asked or clocks or layout.names("auxiliary"))
+    optional = source == "auto" and not (learns or for_tracks or layout.states or episodes.pairs)
+    if (source == "auto" and for_tracks) or (optional and episodes.footage):
+        source = "tracks"
+    if (
+        flags := [flag for flag in asked if flag not in for_tracks]
+        if source == "tracks"
+        else for_tracks
+    ):
+        raise ElsewiseError(
+            f"`{flags[0]}` does not go with `perception='{source}'`. `point`, `scale` and "
+            "`stabilize` serve tracks, and the other options learned states."
+        )
     bare = not (asked or layout.states or others.hidden or others.forbid or others.require)
     if source == "auto" and (for_keypoints or (bare and episodes.pairs)):
         source = "keypoints"
@@ -46,7 +64,7 @@ def choose_source(
             f"`{asked[0]}` is for learned states, and here the columns are the states. "
             "Give `states=K` or `perception='channels'`, or drop it."
         )
-    if source not in ("video", "keypoints"):
+    if source not in ("video", "tracks", "keypoints"):
         if not layout.states:
             raise ElsewiseError(f"`perception='{source}'` needs columns of numbers. Use video.")
         layout = layout.model_copy(update={"cameras": ()})
@@ -60,10 +78,10 @@ def choose_source(
         )
     if unused := layout.states:
         notes.append(
-            f"The states are learned from the frames, so these are left out: {listing(unused)}. "
+            f"The states come from the frames, so these are left out: {listing(unused)}. "
             "`controls` or `auxiliary` can use them."
         )
-    return Source(source, settings, tuple(clocks)), replace(
+    return Source(source, settings, tuple(clocks), optional), replace(
         episodes,
         layout=layout.model_copy(update={"columns": layout.columns[len(unused) :]}),
         values=episodes.values[:, len(unused) :],

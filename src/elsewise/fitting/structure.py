@@ -16,6 +16,7 @@ from elsewise.core.settings import Settings
 from elsewise.core.split import Mask
 from elsewise.fitted.models import FittedWorld
 from elsewise.fitting.crowded import is_crowded, regress_plant
+from elsewise.fitting.kinematics import LEAST_SEARCHED, steady_acceleration
 from elsewise.fitting.problem import Problem, select
 from elsewise.fitting.readings import Readings, require_change
 from elsewise.fitting.sensors import Examination, earlier_sensors, examine, has_sensors, retuned
@@ -55,11 +56,17 @@ def find_structure(
 
         scaling = init.manifest.scaling if init else _scaling(episodes)
         check_recordings(episodes, Series.of(episodes, scaling), settings)
-    if observation.spec.kind == "columns" and has_sensors(episodes, settings, init):
+    if observation.spec.kind in ("columns", "tracks") and has_sensors(episodes, settings, init):
         excited = [own for own in controllers if own.excitation.enough and not own.policy]
         readings = Readings.of(
             episodes, settings, earlier_sensors(init)[0] if init else None, excited
         )
+    if (
+        readings
+        and observation.spec.kind == "tracks"
+        and (episodes.ages > 1).sum() < LEAST_SEARCHED
+    ):
+        return steady_acceleration(observation, held, init, readings)
     if is_crowded(episodes, controllers, init) and (init or not (readings and readings.gappy)):
         return _in_many_loops(observation, episodes, held, settings, init, readings, controllers)
     if readings:

@@ -44,7 +44,7 @@ from elsewise.results.tables import (
     vague_parameters,
     without_spread,
 )
-from elsewise.results.video import VIDEOS
+from elsewise.results.video import VIDEOS, VideoAnswer
 
 
 class WorldModel(StoredModel[FittedWorld]):
@@ -419,6 +419,8 @@ class WorldModel(StoredModel[FittedWorld]):
         system = self.fitted.system(hidden=not {*changed} <= {*variables})
         ask = answering.forecast if forecast else answering.whatif
         answer = ask(system, self.fitted.encode(recordings), request)
+        if manifest.tracks:
+            answer = replace(answer, _video=VideoAnswer(system.observation, None, recordings))
         warnings = list(answer.warnings)
         if manifest.perception:
             warnings += doubts(manifest.perception, self.states, changed)

@@ -182,7 +182,8 @@ def _curves(system: System, windows: Windows) -> list[Curve]:
             levels = np.linspace(*((low, high) if low < high else (seen.min(), seen.max())), _GRID)
         # The cause's whole history shifts, so that its speed stays as recorded.
         shifted = rows.repeat(len(levels), 1, 1, 1)
-        anchor = 0 if variable.categories else rows[:, -1 - graph.lag[cause, effect], cause, None]
+        lag = min(graph.lag[cause, effect], rows.shape[1] - 1)
+        anchor = 0 if variable.categories else rows[:, -1 - lag, cause, None]
         shifted[..., cause] *= not variable.categories
         shifted[..., cause] += torch.as_tensor(levels)[:, None, None] - anchor
         history, last = shifted.flatten(0, 1)[:, :-1], shifted.flatten(0, 1)[:, -1]

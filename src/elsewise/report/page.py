@@ -96,6 +96,10 @@ def make_report(
         from elsewise.report.states import state_section
 
         content["learned"] = state_section(fitted.parts.observation, episodes)
+    if manifest.tracks:
+        from elsewise.report.tracks import track_section
+
+        content["tracked"] = track_section(fitted.parts.observation)
     if manifest.keypoints:
         from elsewise.report.keypoints import object_section
 

@@ -1,6 +1,6 @@
 """In plain words: what to trust, and what not."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -10,6 +10,7 @@ from elsewise.core.errors import counted, listing
 from elsewise.core.graph import ControlUse, Graph, Kind, controllers_of
 from elsewise.core.hidden import ENOUGH_EPISODES_EACH, HiddenSummary
 from elsewise.core.keypoints import Keypoints, OutcomeErrors
+from elsewise.core.tracks import Tracks
 from elsewise.fitted.identified import doubts, standings
 from elsewise.fitted.manifest import DynamicsSummary, WorldManifest
 from elsewise.observation.learned.identification import Perception
@@ -28,6 +29,8 @@ _VAGUE = 0.7
 _REDRAWN, _UNDRAWN = 6, 2
 # A what-if with this share of a copy's squared error is clearly better.
 _CLEAR = 0.7
+# Tracks that cover less of the motion than this miss a moving part.
+_COVERED = 0.9
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,8 @@ def verdict(manifest: WorldManifest, graph: Graph, trials: list["ShownWhatIf"]) 
     findings = [_on_graph(manifest, graph)]
     if manifest.perception is not None:
         findings.insert(0, _on_states(manifest.perception, manifest.layout.states))
+    if manifest.tracks is not None:
+        findings.insert(0, _on_tracks(manifest.tracks))
     if manifest.keypoints is not None:
         findings.insert(0, _on_keypoints(manifest.keypoints))
     if manifest.tested_hidden is not None:
@@ -51,7 +56,18 @@ def verdict(manifest: WorldManifest, graph: Graph, trials: list["ShownWhatIf"]) 
         findings.append(
             _on_outcomes(outcomes) if outcomes else _on_whatifs(manifest, graph, trials)
         )
+    if manifest.tracks and manifest.tracks.explained < _COVERED:
+        # What is missed may move all the rest.
+        return [replace(own, level="care") if own.level == "trust" else own for own in findings]
     return findings
+
+
+def _on_tracks(tracks: Tracks) -> Finding:
+    text = f"In held-out frames, they cover {tracks.explained:.0%} of what moves. "
+    if tracks.explained >= _COVERED:
+        return Finding("The tracks", "trust", text + "Check below that each is one thing.")
+    text += "The rest, shown below, is in no state. If it matters, follow it with `point`."
+    return Finding("The tracks", "care" if tracks.explained >= 0.5 else "doubt", text)
 
 
 def _on_states(perception: Perception, names: list[str]) -> Finding:

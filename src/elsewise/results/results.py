@@ -190,6 +190,24 @@ class Smoothed(Result):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Tracked(Result):
+    """Each thing's place and angle in every frame.
+
+    Attributes:
+        scaled: Places are in metres with y upward, and not in pixels from the top left.
+    """
+
+    scaled: bool = False
+
+    suffixes = (*_TABLES, *_PICTURES)
+
+    def _figure(self) -> "Figure":
+        from elsewise.figures.tracks import draw_tracks
+
+        return draw_tracks(self.table, self.scaled)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Outcome(Result):
     """The keypoints that follow a changed first frame, beside those that were recorded."""
 

@@ -1,5 +1,8 @@
 """The codec of a world model's parts. Those of columns and of a graph alone need no torch."""
 
+from collections.abc import Callable
+from typing import Any
+
 from elsewise.core.observation import Columns, Observation
 from elsewise.core.storage import under
 from elsewise.fitted.manifest import WorldManifest
@@ -12,9 +15,7 @@ _LATENT = {"variational": "attention", "coefficients": "coefficients", "confound
 def encode(manifest: WorldManifest, parts: WorldParts) -> Arrays:
     arrays: Arrays = {}
     if not isinstance(parts.observation, Columns):
-        from elsewise.storage.observations import CODECS as OBSERVATIONS
-
-        arrays |= pack(observation=OBSERVATIONS[manifest.observation.kind][0](parts.observation))
+        arrays |= pack(observation=_codec(manifest.observation.kind)[0](parts.observation))
     for family, system in zip(_families(manifest), parts[1:], strict=True):
         if family and system:
             from elsewise.storage.systems import CODECS
@@ -26,9 +27,7 @@ def encode(manifest: WorldManifest, parts: WorldParts) -> Arrays:
 def decode(manifest: WorldManifest, arrays: Arrays) -> WorldParts:
     observation: Observation = Columns(manifest.layout)
     if (kind := manifest.observation.kind) != "columns":
-        from elsewise.storage.observations import CODECS
-
-        observation = CODECS[kind][1](manifest, under("observation.", arrays))
+        observation = _codec(kind)[1](manifest, under("observation.", arrays))
     if not any(families := _families(manifest)):
         return WorldParts(observation, None, None)
     from elsewise.storage.systems import decode_system
@@ -38,6 +37,16 @@ def decode(manifest: WorldManifest, arrays: Arrays) -> WorldParts:
         for family in families
     )
     return WorldParts(observation, *systems)
+
+
+def _codec(kind: str) -> tuple[Callable[[Any], Arrays], Callable[[WorldManifest, Arrays], Any]]:
+    if kind == "tracks":
+        from elsewise.storage.tracks import decode_tracks, encode_tracks
+
+        return encode_tracks, decode_tracks
+    from elsewise.storage.observations import CODECS
+
+    return CODECS[kind]
 
 
 def _families(manifest: WorldManifest) -> tuple[str | None, str | None]:

@@ -74,6 +74,12 @@ class Film:
             digest.update(picks.astype("<i8").tobytes())
         return digest.hexdigest()
 
+    @property
+    def times(self) -> np.ndarray | None:
+        """The seconds at which the first camera's file shows each frame. Pictures have none."""
+        reel, picks = next(iter(self.cameras.values()))
+        return reel.times[picks] if hasattr(reel, "times") else None
+
     def __len__(self) -> int:
         return len(next(iter(self.cameras.values()))[1])
 

@@ -1,0 +1,212 @@
+"""Tracks as a table, and as the states of a fit."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from elsewise.core.episodes import Episodes
+from elsewise.core.errors import ElsewiseError, listing
+from elsewise.core.inputs import inputs_of
+from elsewise.core.options import Names, flat
+from elsewise.core.ownership import check_output
+from elsewise.core.settings import TrackSettings
+from elsewise.core.split import Mask
+from elsewise.core.storage import PathLike, format_of
+from elsewise.core.tracks import Regularity, Tracks, coordinate_names, parse_points, parse_scale
+from elsewise.results.results import Tracked, check_out, deliver
+from elsewise.results.video import UNTIMED_RATE, VIDEOS
+from elsewise.training.progress import Progress, progress_bar
+
+if TYPE_CHECKING:
+    from elsewise.observation.tracks import tracker as tracking
+    from elsewise.observation.tracks.observation import TrackedThings
+
+# Unaided, a further thing gives states only if there are this many rows for each.
+_ROWS_EACH = 12
+# States are learned instead if the tracks explain less than the first, the pixels' principal
+# components the second more, and there are so many rows.
+_MOST, _MORE, _LEARNABLE = 0.5, 0.1, 150
+
+
+@flat
+def track(
+    *video: Any,
+    following: TrackSettings,
+    fps: float | None = None,
+    camera: Names = (),
+    overlay: PathLike | None = None,
+    out: PathLike | None = None,
+) -> Tracked:
+    """Follow the things that move in a video, and list their places and angles in every frame.
+
+    Args:
+        video: A video or a folder of pictures. Several are episodes that show the same things.
+        fps: The true number of frames per second, as for slow motion.
+        camera: The cameras to use, of a data set that has several.
+        overlay: Write the video with the tracks drawn on it, as mp4 or gif.
+        out: Write csv, tsv, parquet, json, png or svg.
+    """
+    check_out(Tracked, out, inputs := inputs_of(video))
+    if overlay is not None:
+        check_output(overlay, inputs)
+        if format_of(overlay) not in VIDEOS:
+            raise ElsewiseError(f"`overlay='{overlay}'` must end in {' or '.join(VIDEOS)}.")
+    from elsewise.recordings import read, write_video
+
+    recordings = read(*video, fps=fps, camera=camera)
+    if not recordings.footage:
+        raise ElsewiseError("These data have no frames to follow things in. Give a video.")
+    from elsewise.observation.tracks.coordinates import in_units, units_of
+    from elsewise.observation.tracks.overlay import marked, shown_size
+
+    metres = parse_scale(following.scale, recordings.footage[0])
+    with progress_bar() as progress:
+        tracker, tracked, things = _follow(
+            recordings, following, np.zeros(len(recordings.values), bool), progress
+        )
+    if not tracked:
+        raise _nothing_found(recordings)
+    clips = list(zip(recordings.footage, tracked, strict=True))
+    table = np.vstack(
+        [
+            in_units(tracker.places(own.poses, own.warps[0], one.size), metres, one.size[0])
+            for one, own in clips
+        ]
+    )
+    names, times = coordinate_names(things), _seconds(recordings)
+    frame = pl.DataFrame(
+        {
+            "episode": pl.Series(recordings.ids, dtype=pl.String).gather(
+                recordings.episode_of(np.arange(len(table)))
+            ),
+            "step": recordings.steps,
+            "time": times,
+            **dict(zip(names, table.T, strict=True)),
+        },
+        nan_to_null=True,
+    )
+    if overlay is not None:
+        size, period = shown_size(recordings.footage[0].size), recordings.layout.period
+        frames = chain.from_iterable(marked(one, tracker, own, things, size) for one, own in clips)
+        write_video(frames, overlay, 1 / period if period else UNTIMED_RATE)
+    notes = _regularities(recordings, table, names, units_of(len(things), metres))
+    warnings = recordings.warnings + _unseen(things, table)
+    return deliver(
+        Tracked(frame, warnings, tuple(f"{own}." for own in notes), bool(metres)), inputs, out
+    )
+
+
+def _follow(
+    recordings: Episodes, settings: TrackSettings, held: Mask, progress: Progress
+) -> tuple["tracking.Tracker", list["tracking.Tracked"], list[str]]:
+    points = parse_points(settings.point, recordings.footage[0])
+    from elsewise.observation.tracks.tracker import learn_tracker
+
+    tracker, tracked = learn_tracker(recordings, points, settings.stabilize, held, progress)
+    names = [own.name for own in points] or [f"object_{k}" for k in range(len(tracker.things))]
+    return tracker, tracked, names
+
+
+def _nothing_found(recordings: Episodes) -> ElsewiseError:
+    return ElsewiseError(
+        f"What moves in {recordings.footage[0].name} keeps no shape that can be followed. "
+        "Name a thing with `point`, as in `point='ball=320,240'`."
+    )
+
+
+def _seconds(recordings: Episodes) -> np.ndarray:
+    """Return each row's since its episode began, which pictures without `fps` do not have."""
+    from elsewise.recordings.video.film import as_film
+
+    layout, parts = recordings.layout, []
+    for footage in recordings.footage:
+        times = as_film(footage, layout.cameras).times
+        if times is None or len(times) < 2:
+            period = layout.period if layout.seconds or layout.time_unit else None
+            parts.append(np.arange(len(footage)) * (period or np.nan))
+        else:
+            usual = np.median(np.diff(times))
+            parts.append((times - times[0]) * (layout.seconds / usual if layout.seconds else 1))
+    return np.concatenate(parts)
+
+
+def _regularities(
+    recordings: Episodes, table: np.ndarray, names: Sequence[str], units: Sequence[str]
+) -> list[Regularity]:
+    from elsewise.observation.tracks.regularities import regularities
+
+    times = _seconds(recordings)
+    timed = len(recordings) == 1 and np.isfinite(times).all()
+    return regularities(times, table, names, units) if timed else []
+
+
+def _unseen(things: Sequence[str], table: np.ndarray) -> tuple[str, ...]:
+    lost = [name for name, x in zip(things, table.T[::3], strict=True) if np.isnan(x).mean() > 0.5]
+    text = f"Unseen in most frames: {listing(lost)}. If it is in view there, try another `point`."
+    return (text,) * bool(lost)
+
+
+def track_states(
+    recordings: Episodes, held: Mask, settings: TrackSettings, optional: bool, progress: Progress
+) -> tuple["TrackedThings", Episodes] | None:
+    """Return the observation model and the states, unless `optional` ones tell too little."""
+    from elsewise.observation.tracks.coordinates import in_units, reduce_tracks, state_columns
+    from elsewise.observation.tracks.leftovers import leftover
+    from elsewise.observation.tracks.observation import TrackedThings
+    from elsewise.observation.tracks.tracker import restricted
+
+    size, metres = recordings.footage[0].size, parse_scale(settings.scale, recordings.footage[0])
+    tracker, tracked, things = _follow(recordings, settings, held, progress)
+    if not tracked:
+        if optional:
+            return None
+        raise _nothing_found(recordings)
+    while True:
+        origins = (own.warps[0] if own.scene else tracker.warp for own in tracked)
+        places = [
+            tracker.places(own.poses, origin, size)
+            for own, origin in zip(tracked, origins, strict=True)
+        ]
+        table = in_units(np.vstack(places), metres, size[0])
+        pixel = (metres or 1) * size[1] / tracker.reference.shape[1]
+        steps = np.ravel([(pixel, pixel, 1 / own.radii[0]) for own in tracker.sprites])
+        kept, reduction = reduce_tracks(table, steps)
+        if settings.point or len(things) == 1 or _ROWS_EACH * len(kept) <= len(table):
+            break
+        things = things[:-1]
+        tracker, tracked = restricted(tracker, tracked, range(len(things)))
+    left = leftover(tracker, tracked, recordings, held)
+    outdone = left.explained < min(_MOST, left.by_pixels - _MORE) and len(table) >= _LEARNABLE
+    if optional and (outdone or not kept):
+        return None
+    if not kept:
+        raise ElsewiseError(
+            f"These do not move: {listing(things)}. Give `point` a thing that does."
+        )
+    states = reduction.states(table, kept)
+    columns = state_columns(things, kept, states, metres)
+    names, others = [own.name for own in columns], recordings.layout.columns
+    if taken := [own.name for own in others if own.name.casefold() in map(str.casefold, names)]:
+        raise ElsewiseError(f"Tracks need the names {listing(taken)}. Rename those columns.")
+    spec = Tracks(
+        source=recordings.layout,
+        frame_size=size,
+        things=tuple(things),
+        metres=metres,
+        stabilize=settings.stabilize,
+        kept=tuple(kept),
+        explained=left.explained,
+        regularities=tuple(
+            _regularities(recordings, table[:, kept], names, [own.unit for own in columns])
+        ),
+    )
+    layout = recordings.layout.model_copy(update={"columns": (*columns, *others), "cameras": ()})
+    known = {own.identity: states[recordings.rows(k)] for k, own in enumerate(recordings.footage)}
+    where = (255 * left.where).astype(np.uint8)
+    observation = TrackedThings(spec, layout, tracker, reduction, where, known)
+    episodes = observation.with_states(recordings, states)
+    return observation, replace(episodes, warnings=episodes.warnings + _unseen(things, table))

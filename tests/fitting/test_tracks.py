@@ -1,0 +1,70 @@
+"""Fits whose states are tracks."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import polars as pl
+import pytest
+
+import elsewise
+from elsewise import ElsewiseError
+from elsewise.recordings import write_video
+from tests.stages import ball, film, swing, toss
+from tests.systems import edges
+
+pytestmark = pytest.mark.slow
+
+
+def record(folder, seeds, count=80):
+    folder.mkdir()
+    for seed in seeds:
+        write_video(film(swing(count, seed)[0]), folder / f"{seed}.mp4", 10)
+    pushes = (pl.DataFrame({"episode": seed, "push": swing(count, seed)[1]}) for seed in seeds)
+    pl.concat(pushes).write_csv(folder / "pushes.csv")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def spring(quick_fit, tmp_path_factory):
+    root = tmp_path_factory.mktemp("spring")
+    options = {"controls": "push", "point": "ball=64,48", "scale": "0,0,100,0=1"}
+    quick_fit(record(root / "fitted", range(3)), out=root / "model", **options)
+    return SimpleNamespace(
+        model=elsewise.load(root / "model"), new=record(root / "new", [7]), root=root
+    )
+
+
+def test_a_clip_gives_metres_a_graph_and_a_whatif_over_new_video(spring):
+    model = spring.model
+    assert model.states == ["ball.x"] and ("push", "ball.x") in edges(model)
+    path = swing(80, 7)[0]
+    # Video keeps colour at half width, which shifts a red thing's middle.
+    missed = model.encode(spring.new)["ball.x"].to_numpy() - path[:, 0] / 100
+    assert abs(missed.mean()) < 0.006 and missed.std() < 0.002
+    answer = model.whatif(spring.new, 20, do="push+=1", out=(video := spring.root / "answer.mp4"))
+    moved = (answer["mean"] - answer["recorded"])[-1]
+    assert moved == pytest.approx(1.5 / 0.1 / 100, rel=0.1) and answer["unit"][0] == "m"
+    *_, last = (footage := elsewise.read(video).footage[0]).frames(footage.size)
+    for x in path[-1, 0], path[-1, 0] + 15:
+        np.testing.assert_allclose(last[45, round(x)], (230, 40, 30), atol=25)
+    assert "Check below that each is one thing" in (spring.root / "model/report.html").read_text()
+
+
+def test_a_toss_of_twelve_frames_is_fitted_and_forecast(quick_fit):
+    model = quick_fit(frames := film(toss()))
+    assert "too few to learn what causes what" in " ".join(model.fitted.manifest.warnings)
+    ahead = model.forecast(frames, 8, steps=8)["mean"].to_numpy().reshape(-1, 2)
+    np.testing.assert_allclose(ahead, toss(16)[8:], atol=1.5)
+
+
+def test_a_model_that_misses_a_moving_part_is_never_called_usable(quick_fit):
+    frames = film(swing(60)[0])
+    for frame, place in zip(frames, swing(60, 1)[0] - [0, 30], strict=True):
+        ball(frame, place, (20, 220, 40))
+    verdict = quick_fit(frames, point="red=64,48").report(frames).table
+    assert verdict["topic"][0] == "The tracks" and "trust" not in verdict["level"]
+
+
+def test_options_of_learned_states_do_not_go_with_tracks():
+    with pytest.raises(ElsewiseError, match="`states` does not go with `perception='tracks'`"):
+        elsewise.fit(film(toss()), point="it=15,70", states=2)
