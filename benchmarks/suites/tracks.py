@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -161,8 +162,17 @@ def _crossed(truth: Table, states: Table, groups: np.ndarray, linear: bool = Fal
 
 def _clip(find: Finder, job: Job, bench: Bench) -> Scores:
     steps, marks = _marks(clip := bench.data / CLIPS[job.family])
-    fitted = find(clip, (), job.seed)
-    guess = _crossed(marks, fitted.encode(clip)[steps], np.arange(len(steps)), linear=True)
+    fitted, settled = find(clip, (), job.seed), np.zeros((len(elsewise.read(clip).values), 0))
+    if fitted.model:
+        # These are the coordinates that follow from the states.
+        settled = (
+            fitted.model.encode(clip)
+            .table.to_numpy()[:, 2 + len(fitted.model.states) :]
+            .astype(float)
+        )
+    guess = _crossed(
+        marks, np.hstack([fitted.encode(clip), settled])[steps], np.arange(len(steps)), linear=True
+    )
     return {"r2": float(metrics.r2(marks, guess).min())} | _covered(fitted)
 
 
@@ -193,11 +203,12 @@ def _fall(find: Finder, job: Job, bench: Bench) -> Scores:
         guess = _crossed(truth[rows], states[rows], episode[rows], linear=fitted.model is not None)
         return float(metrics.r2(truth[rows], guess).mean())
 
-    # Either twin may be the first in any episode.
-    for own in [*range(_TESTED)] * 3 if truth.shape[1] > 3 else ():
-        truth = max(
-            truth, np.where(episode[:, None] == own, np.roll(truth, 3, axis=1), truth), key=score
-        )
+    if truth.shape[1] > 3:
+        # Either twin may be the first in any episode.
+        axes = np.linalg.qr(np.c_[np.ones(seen.sum()), states[seen]])[0]
+        orders = (np.array(own)[episode, None] for own in product((0, 1), repeat=_TESTED))
+        every = (np.where(own, np.roll(truth, 3, axis=1), truth) for own in orders)
+        truth = max(every, key=lambda own: np.sum((axes.T @ own[seen]) ** 2))
     return {"r2": score(truth), "r2_filled": score(truth, seen | True), "seen": float(seen.mean())}
 
 

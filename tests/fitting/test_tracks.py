@@ -50,6 +50,25 @@ def test_a_clip_gives_metres_a_graph_and_a_whatif_over_new_video(spring):
     assert "Check below that each is one thing" in (spring.root / "model/report.html").read_text()
 
 
+def test_a_bead_stays_on_its_wire_in_a_whatif(quick_fit):
+    x = swing(120)[0][:, 0]
+    model = quick_fit(frames := film(np.c_[x, 70 - (x - 64) ** 2 / 20]))
+    assert model.states == ["object_0.x"] and "object_0.y" in model.encode(frames).table
+    assert model.graph()["cause", "effect", "kind"].row(0) == (
+        "object_0.x",
+        "object_0.y",
+        "constraint",
+    )
+    answer = model.whatif(frames, 50, steps=20, do="object_0.x=80@50:53").table
+    assert (
+        answer.select((pl.col("low") <= pl.col("mean")) & (pl.col("mean") <= pl.col("high")))
+        .to_series()
+        .all()
+    )
+    x, y = answer["mean"].to_numpy().reshape(-1, 2).T
+    np.testing.assert_allclose(y, 70 - (x - 64) ** 2 / 20, atol=1)
+
+
 def test_a_toss_of_twelve_frames_is_fitted_and_forecast(quick_fit):
     model = quick_fit(frames := film(toss()))
     assert "too few to learn what causes what" in " ".join(model.fitted.manifest.warnings)

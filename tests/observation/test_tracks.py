@@ -141,6 +141,13 @@ def test_what_a_joint_settles_is_no_state_and_comes_back(length, seed):
     np.testing.assert_allclose(restored[:, [0, 1, 3, 4]], table[:, [0, 1, 3, 4]], atol=1e-4)
 
 
+def test_a_curve_settles_a_coordinate_only_if_it_is_passed_again_and_again():
+    for phase, kept in (np.linspace(0, 20, 200), [0]), (np.linspace(-1.5, 1.5, 200), [0, 1]):
+        angle = 0.5 * np.sin(phase)
+        table = np.c_[200 * np.sin(angle), 200 * np.cos(angle), np.nan * angle]
+        assert reduce_tracks(table, np.array([1, 1, 0.1]))[0] == kept
+
+
 def test_a_fading_swing_has_its_period_and_a_random_walk_nothing():
     time, walk = np.arange(300) / 30, np.cumsum(np.random.default_rng(0).normal(size=300))
     table = np.c_[np.exp(-time / 9) * np.sin(2 * np.pi * time / 1.37), walk]

@@ -94,10 +94,23 @@ class Tracks(Record):
     stabilize: bool
     # Which of all things' coordinates are the states. The others are still, or follow from these.
     kept: tuple[int, ...]
+    # Each coordinate that follows from states, with their names.
+    settled: tuple[tuple[str, tuple[str, ...]], ...]
     # The share of what moves in held-out frames that the tracks cover.
     explained: float
     regularities: tuple[Regularity, ...] = ()
 
+    def unit_of(self, name: str) -> str:
+        return unit_of(name, self.metres)
+
+    @property
+    def constraints(self) -> list[str]:
+        return [f"{name} follows from {' and '.join(causes)}" for name, causes in self.settled]
+
 
 def coordinate_names(things: Sequence[str]) -> list[str]:
     return [f"{name}.{axis}" for name in things for axis in AXES]
+
+
+def unit_of(coordinate: str, metres: float | None) -> str:
+    return "rad" if coordinate.endswith(".angle") else "m" if metres else "px"

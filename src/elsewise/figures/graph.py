@@ -20,6 +20,7 @@ _LOOKS: dict[str, tuple[str, Any, str]] = {
     "same-step": (GREEN, "-", "-|>"),
     "unoriented": (PURPLE, "--", "-"),
     "controller": (ORANGE, "-", "-|>"),
+    "constraint": (INK, "-", "-|>"),
     "used, not selected": (MUTED, ":", "-|>"),
 }
 # The marker of each role. A hidden cause is hollow, as nobody logged it.

@@ -107,6 +107,11 @@ class WorldManifest(Record):
         }
 
     @property
+    def drawn_states(self) -> list[str]:
+        """With the coordinates that follow from them."""
+        return [*self.layout.states, *dict(self.tracks.settled if self.tracks else ())]
+
+    @property
     def causes(self) -> list[str]:
         """The names of the graph's rows: the variables, then any hidden causes that were tested."""
         return [*self.layout.variables, *(self.tested_hidden.names if self.tested_hidden else ())]

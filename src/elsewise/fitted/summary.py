@@ -26,7 +26,7 @@ def summarise(manifest: WorldManifest, graph: Graph) -> str:
     if tracks := manifest.tracks:
         lines[1:1] = [
             f"states     tracks of {tracks.explained:.0%} of what moves: {listing(layout.states)}",
-            *(f"           {own}" for own in tracks.regularities),
+            *(f"           {own}" for own in (*tracks.constraints, *tracks.regularities)),
         ]
     if keypoints := manifest.keypoints:
         lines.insert(

@@ -42,6 +42,8 @@ class Readings:
     # The rows that a search reads.
     rows: Int[np.ndarray, " sample"]
     controllers: Sequence[Controller]
+    # Whether the clock may be a cause.
+    timed: bool = True
 
     @classmethod
     def of(
@@ -144,6 +146,7 @@ class Readings:
             settings.lags or int(np.clip(np.median(log.age + log.left + 1) // 3, 1, MAX_LAGS)),
             settings.false_discovery_rate,
             (self.habits.rounding / self.scaling.scale) ** 2,
+            timed=self.timed,
         )
 
 

@@ -61,12 +61,11 @@ def find_structure(
         readings = Readings.of(
             episodes, settings, earlier_sensors(init)[0] if init else None, excited
         )
-    if (
-        readings
-        and observation.spec.kind == "tracks"
-        and (episodes.ages > 1).sum() < LEAST_SEARCHED
-    ):
-        return steady_acceleration(observation, held, init, readings)
+    if readings and observation.spec.kind == "tracks":
+        if (episodes.ages > 1).sum() < LEAST_SEARCHED:
+            return steady_acceleration(observation, held, init, readings)
+        # A thing that swings keeps its own time, which a what-if must be free to shift.
+        readings = replace(readings, timed=False)
     if is_crowded(episodes, controllers, init) and (init or not (readings and readings.gappy)):
         return _in_many_loops(observation, episodes, held, settings, init, readings, controllers)
     if readings:

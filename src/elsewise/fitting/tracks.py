@@ -16,7 +16,14 @@ from elsewise.core.ownership import check_output
 from elsewise.core.settings import TrackSettings
 from elsewise.core.split import Mask
 from elsewise.core.storage import PathLike, format_of
-from elsewise.core.tracks import Regularity, Tracks, coordinate_names, parse_points, parse_scale
+from elsewise.core.tracks import (
+    Regularity,
+    Tracks,
+    coordinate_names,
+    parse_points,
+    parse_scale,
+    unit_of,
+)
 from elsewise.results.results import Tracked, check_out, deliver
 from elsewise.results.video import UNTIMED_RATE, VIDEOS
 from elsewise.training.progress import Progress, progress_bar
@@ -60,7 +67,7 @@ def track(
     recordings = read(*video, fps=fps, camera=camera)
     if not recordings.footage:
         raise ElsewiseError("These data have no frames to follow things in. Give a video.")
-    from elsewise.observation.tracks.coordinates import in_units, units_of
+    from elsewise.observation.tracks.coordinates import in_units
     from elsewise.observation.tracks.overlay import marked, shown_size
 
     metres = parse_scale(following.scale, recordings.footage[0])
@@ -93,7 +100,7 @@ def track(
         size, period = shown_size(recordings.footage[0].size), recordings.layout.period
         frames = chain.from_iterable(marked(one, tracker, own, things, size) for one, own in clips)
         write_video(frames, overlay, 1 / period if period else UNTIMED_RATE)
-    notes = _regularities(recordings, table, names, units_of(len(things), metres))
+    notes = _regularities(recordings, table, names, metres)
     warnings = recordings.warnings + _unseen(things, table)
     return deliver(
         Tracked(frame, warnings, tuple(f"{own}." for own in notes), bool(metres)), inputs, out
@@ -135,13 +142,15 @@ def _seconds(recordings: Episodes) -> np.ndarray:
 
 
 def _regularities(
-    recordings: Episodes, table: np.ndarray, names: Sequence[str], units: Sequence[str]
+    recordings: Episodes, table: np.ndarray, names: Sequence[str], metres: float | None
 ) -> list[Regularity]:
     from elsewise.observation.tracks.regularities import regularities
 
     times = _seconds(recordings)
     timed = len(recordings) == 1 and np.isfinite(times).all()
-    return regularities(times, table, names, units) if timed else []
+    return (
+        regularities(times, table, names, [unit_of(own, metres) for own in names]) if timed else []
+    )
 
 
 def _unseen(things: Sequence[str], table: np.ndarray) -> tuple[str, ...]:
@@ -199,13 +208,16 @@ def track_states(
         metres=metres,
         stabilize=settings.stabilize,
         kept=tuple(kept),
-        explained=left.explained,
-        regularities=tuple(
-            _regularities(recordings, table[:, kept], names, [own.unit for own in columns])
+        settled=tuple(
+            (name, tuple(np.compress(read, names).tolist()))
+            for name, read in zip(coordinate_names(things), reduction.reads.T, strict=True)
+            if read.any()
         ),
+        explained=left.explained,
+        regularities=tuple(_regularities(recordings, table[:, kept], names, metres)),
     )
     layout = recordings.layout.model_copy(update={"columns": (*columns, *others), "cameras": ()})
-    known = {own.identity: states[recordings.rows(k)] for k, own in enumerate(recordings.footage)}
+    known = {own.identity: table[recordings.rows(k)] for k, own in enumerate(recordings.footage)}
     where = (255 * left.where).astype(np.uint8)
     observation = TrackedThings(spec, layout, tracker, reduction, where, known)
     episodes = observation.with_states(recordings, states)

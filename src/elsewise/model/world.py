@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, cast, overload
 
 import numpy as np
 import polars as pl
@@ -35,6 +35,7 @@ from elsewise.results.results import (
     deliver,
     require_frames,
 )
+from elsewise.results.settled import with_settled
 from elsewise.results.tables import (
     check_table,
     context_table,
@@ -45,6 +46,9 @@ from elsewise.results.tables import (
     without_spread,
 )
 from elsewise.results.video import VIDEOS, VideoAnswer
+
+if TYPE_CHECKING:
+    from elsewise.observation.tracks.observation import TrackedThings
 
 
 class WorldModel(StoredModel[FittedWorld]):
@@ -107,7 +111,9 @@ class WorldModel(StoredModel[FittedWorld]):
         if episode is not None or step is not None:
             raise ElsewiseError("`episode` and `step` need recordings. Give the data too.")
         manifest = self.fitted.manifest
-        table = edge_table(self.fitted.graph, manifest.causes, controllers_of(manifest.controls))
+        table = edge_table(
+            self.fitted.graph, manifest.causes, controllers_of(manifest.controls), manifest.tracks
+        )
         notes: tuple[str, ...] = ()
         if not all:
             if extra := table.filter(pl.col("used") & ~pl.col("selected")).height:
@@ -115,7 +121,11 @@ class WorldModel(StoredModel[FittedWorld]):
             table = table.filter("selected")
         if manifest.sensors and (timed := manifest.sensors.of_the_clock(manifest.layout)):
             notes += (f"The clock is a cause too: {'; '.join(timed)}.",)
-        roles = self.states, self.controls, manifest.causes[len(manifest.layout.variables) :]
+        roles = (
+            manifest.drawn_states,
+            self.controls,
+            manifest.causes[len(manifest.layout.variables) :],
+        )
         return deliver(Edges(table, (), notes, *map(tuple, roles)), inputs_for(self), out)
 
     def parameters(self, data: Any, *, spread: bool = False, out: PathLike | None = None) -> Causes:
@@ -164,7 +174,10 @@ class WorldModel(StoredModel[FittedWorld]):
         episodes = read_like(self.fitted.manifest.source, data, need_controls=False)
         states = self.fitted.parts.observation.states(episodes)
         warnings = episodes.warnings + unfamiliar(states, self.fitted.manifest)
-        return deliver(Result(state_table(states, self.states, episodes), warnings), inputs, out)
+        if tracks := self._tracks:
+            states = np.hstack([states, tracks.settled_readings(episodes)])
+        table = state_table(states, self.fitted.manifest.drawn_states, episodes)
+        return deliver(Result(table, warnings), inputs, out)
 
     def smooth(self, data: Any, *, out: PathLike | None = None) -> Smoothed:
         """Give every state in every row without sensor noise, gaps included, with a 90% band.
@@ -350,6 +363,11 @@ class WorldModel(StoredModel[FittedWorld]):
         return [Intervention.parse(text, variables + gains) for text in texts]
 
     @property
+    def _tracks(self) -> "TrackedThings | None":
+        own = self.fitted.parts.observation if self.fitted.manifest.tracks else None
+        return cast("TrackedThings | None", own)
+
+    @property
     def _gains(self) -> dict[str, Controller]:
         """A column that has such a name keeps it."""
         manifest = self.fitted.manifest
@@ -419,8 +437,9 @@ class WorldModel(StoredModel[FittedWorld]):
         system = self.fitted.system(hidden=not {*changed} <= {*variables})
         ask = answering.forecast if forecast else answering.whatif
         answer = ask(system, self.fitted.encode(recordings), request)
-        if manifest.tracks:
-            answer = replace(answer, _video=VideoAnswer(system.observation, None, recordings))
+        if tracks := self._tracks:
+            table = with_settled(answer.table, tracks, recordings)
+            answer = replace(answer, table=table, _video=VideoAnswer(tracks, None, recordings))
         warnings = list(answer.warnings)
         if manifest.perception:
             warnings += doubts(manifest.perception, self.states, changed)

@@ -151,7 +151,10 @@ def _suspects(windows: Windows, graph: Graph, state: int, rows: np.ndarray) -> n
     channels, owner = windows.series.channels, windows.series.scaling.owner
     parents = np.flatnonzero(graph.used[owner, state])
     columns = [np.ones((len(rows), 1))]
-    columns += [channels[rows - max(1, graph.lag[owner[k], state]), k][:, None] for k in parents]
+    lags = np.minimum(
+        graph.lag[owner[parents], state].clip(1), windows.series.run_lengths[rows, None] - 1
+    )
+    columns.append(channels[rows[:, None] - lags, parents])
     if len(rows) > 20 * len(owner):
         columns.append(channels[rows - 1])
     return np.hstack(columns).T

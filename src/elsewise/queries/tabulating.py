@@ -111,8 +111,12 @@ def _caveats(query: Query, changed: np.ndarray, unknown: np.ndarray) -> list[str
         or (changed[index] and not control.reacts)
         if not (system.scaling.variables[index].constant or system.layout.columns[index].setpoint)
     ]
-    # What a controller reads has its way through that, or else a note.
+    # What a controller or a joint reads has its way through that, or else a note.
     read = [one.name for own in controllers_of(system.controls) for one in own.inputs]
+    spec = system.observation.spec
+    read += [
+        name for _, causes in (spec.settled if spec.kind == "tracks" else ()) for name in causes
+    ]
     elsewhere = np.isin(system.causes, read) | np.pad(unknown, (0, len(changed) - len(unknown)))
     warnings = control_caveats(doubtful)
     warnings += change_caveats(changed, system.causes, system.graph, system.scaling, elsewhere)

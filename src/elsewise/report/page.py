@@ -72,19 +72,22 @@ def make_report(
         # Its dynamics read every edge, which the page says once.
         graph = replace(graph, used=graph.used & graph.selected)
     hidden = manifest.causes[len(layout.variables) :]
-    edges = edge_table(graph, manifest.causes, controllers := controllers_of(manifest.controls))
+    controllers = controllers_of(manifest.controls)
+    edges = edge_table(graph, manifest.causes, controllers, manifest.tracks)
     listed = edges.filter(pl.col("cause") != pl.col("effect"), pl.col("selected") | pl.col("used"))
     content: dict[str, Any] = {
         "model": manifest,
         "other": other,
         "controllers": controllers,
         "names": manifest.causes,
-        "graph": drawn(lambda: draw_graph(edges, layout.states, layout.controls, hidden)),
+        "graph": drawn(lambda: draw_graph(edges, manifest.drawn_states, layout.controls, hidden)),
         "matrix": _matrix(graph) if 6 < len(manifest.causes) <= MOST_VARIABLES else None,
         "edges": listed.head(_MOST_LISTED).to_dicts(),
         "edge_count": len(listed),
         "used_count": listed.filter(
-            "used", ~pl.col("cause").is_in(hidden), pl.col("kind") != "controller"
+            "used",
+            ~pl.col("cause").is_in(hidden),
+            ~pl.col("kind").is_in(["controller", "constraint"]),
         ).height,
         "trials": [],
         "rejected": [],

@@ -13,15 +13,19 @@ from elsewise.core.errors import listing
 from elsewise.core.estimator import Gaussian, Posterior
 from elsewise.core.graph import Graph, Kind
 from elsewise.core.hidden import HiddenSummary
+from elsewise.core.tracks import Tracks
 
 # A posterior this wide is mostly the prior.
 _VAGUE = 0.8
 
 
 def edge_table(
-    graph: Graph, causes: Sequence[str], controllers: Sequence[Controller] = ()
+    graph: Graph,
+    causes: Sequence[str],
+    controllers: Sequence[Controller] = (),
+    tracks: Tracks | None = None,
 ) -> pl.DataFrame:
-    """List every cause against every state, and what controllers read, by falling score.
+    """List every cause against every state, and controllers and constraints, by falling score.
 
     Own pasts come last.
     """
@@ -45,6 +49,13 @@ def edge_table(
         for own in controllers
         for one in own.inputs
         for chance in [math.erfc(one.score / 2**0.5)]
+    ]
+    # A constraint is no test's result, and scores as the best that is.
+    top = float(graph.score.max(initial=0))
+    rows += [
+        (cause, name, 0, "constraint", top, 1.0, 0.0, True, True)
+        for name, causes in (tracks.settled if tracks else ())
+        for cause in causes
     ]
     edges = pl.concat([plant, pl.DataFrame(rows, plant.schema, orient="row")])
     return edges.sort(

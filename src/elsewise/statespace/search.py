@@ -119,7 +119,9 @@ class Search:
     def add_clock(self, trends: bool = True) -> bool:
         """Give all equations each trend and cycle that one of them needs."""
         before = self.best
-        for _ in range(0 if self.vocabulary.from_rest else _CLOCK_ROUNDS):
+        for _ in range(
+            _CLOCK_ROUNDS if self.vocabulary.timed and not self.vocabulary.from_rest else 0
+        ):
             proposal = self.proposal(self.model.states, 1)
             equations = [own for own in proposal.equations if own.effect == own.state]
             found = missing_terms(equations, proposal.prices.term, self.cyclic) if equations else []

@@ -38,6 +38,8 @@ class Vocabulary:
     floors: Float[np.ndarray, " variable"]
     # The log is measured from rest, so every term must be zero there.
     from_rest: bool = False
+    # Whether trends and cycles of the clock may be causes.
+    timed: bool = True
     # For each state, the (variable, lag) pairs in which regressions have found curves.
     leads: Sequence[Sequence[tuple[int, int]]] = ()
 

@@ -22,7 +22,7 @@ def encode_tracks(own: TrackedThings) -> Arrays:
     known = {
         "clips": np.frombuffer(json.dumps([*own.known]).encode(), np.uint8),
         "bounds": np.cumsum([*map(len, own.known.values())]),
-        "states": np.vstack([*own.known.values()]),
+        "coordinates": np.vstack([*own.known.values()]),
         "leftover": own.leftover,
     }
     return pack(
@@ -48,7 +48,7 @@ def decode_tracks(manifest: WorldManifest, arrays: Arrays) -> TrackedThings:
     )
     clips = zip(
         json.loads(known["clips"].tobytes()),
-        np.split(known["states"], known["bounds"][:-1]),
+        np.split(known["coordinates"], known["bounds"][:-1]),
         strict=True,
     )
     reduction = Reduction(**under("reduction.", arrays))

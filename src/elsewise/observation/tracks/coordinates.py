@@ -4,17 +4,19 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from elsewise.core.episodes import Column
-from elsewise.core.tracks import AXES, coordinate_names
+from elsewise.core.tracks import AXES, coordinate_names, unit_of
 
 Table = Float[np.ndarray, "row coordinate"]
 # In pixels of the working size: what is left of a coordinate that others settle, and the least
 # that a coordinate must vary by.
 _SETTLED, _STILL = 0.7, 0.7
-# As a share of its radius.
-_SLIDES = 0.05
+# As shares of its radius, and of its own spread at a joint and on a curve.
+_SLIDES, _SHARE, _LOOSE = 0.05, 0.15, 0.4
+# A curve must be passed along this often. It holds for this many times the range that was seen.
+_PASSES, _BEYOND = 4, 1.5
 # An angle that spreads less than this never comes near wrapping.
 _NARROW = 0.4
 
@@ -31,18 +33,6 @@ def in_pixels(table: Table, metres: float | None, height: int) -> Float[np.ndarr
     return places / [metres, -metres, -1] + [0, height - 1, 0] if metres else places
 
 
-def units_of(count: int, metres: float | None) -> list[str]:
-    return [*["m" if metres else "px"] * 2, "rad"] * count
-
-
-def _expanded(table: Table, columns: Sequence[int]) -> Float[np.ndarray, "row feature"]:
-    """A joint is linear in places, and in the sines and cosines of angles."""
-    parts = [np.ones(len(table))]
-    for values, column in zip(table.T, columns, strict=True):
-        parts += [np.sin(values), np.cos(values)] if column % 3 == 2 else [values]
-    return np.column_stack(parts)
-
-
 def _circular_mean(angles: np.ndarray) -> float:
     return float(np.angle(np.nansum(np.exp(1j * angles))))
 
@@ -54,61 +44,90 @@ def near(angles: np.ndarray, centre: np.ndarray | float) -> np.ndarray:
 class Reduction(NamedTuple):
     """How all coordinates follow from those that are kept."""
 
-    weights: Float[np.ndarray, "feature coordinate"]
-    # The middle of the turn that each kept angle is given within.
+    constants: Float[np.ndarray, " coordinate"]
+    weights: Float[np.ndarray, "state feature coordinate"]
+    # Of a place: the middle of its range and half its length. Of an angle: the middle of the turn
+    # that it is given within, and zero.
     centres: Float[np.ndarray, " state"]
+    reaches: Float[np.ndarray, " state"]
 
     def states(self, table: Table, kept: Sequence[int]) -> Float[np.ndarray, "row state"]:
-        own = table[:, kept]
-        return np.where(np.array(kept) % 3 == 2, near(own, self.centres), own)
+        return np.where(self.reaches == 0, near(table[:, kept], self.centres), table[:, kept])
 
     def restored(self, states: Float[np.ndarray, "row state"], kept: Sequence[int]) -> Table:
-        table = np.nan_to_num(_expanded(states, kept)) @ self.weights
-        table[np.isnan(states) @ (np.abs(self._read(kept)) > 0)] = np.nan
+        features = np.nan_to_num(_features(states, self.centres, self.reaches))
+        table = self.constants + np.tensordot(features, self.weights)
+        table[np.isnan(states) @ self.reads] = np.nan
         table[:, kept] = states
         return table
 
-    def _read(self, kept: Sequence[int]) -> np.ndarray:
-        return self.weights[1 + np.cumsum([0, *(1 + (k % 3 == 2) for k in kept)])[:-1]]
+    @property
+    def reads(self) -> Bool[np.ndarray, "state coordinate"]:
+        return np.any(self.weights != 0, axis=1)
+
+
+def _features(
+    table: Table, centres: np.ndarray, reaches: np.ndarray
+) -> Float[np.ndarray, "row column 4"]:
+    """Joints are linear in the first two: a place, or an angle's sine and cosine."""
+    along = (table - centres) / np.where(reaches == 0, 1, reaches)
+    within, none = along.clip(-_BEYOND, _BEYOND), 0 * table
+    places, angles = [along, none, within**2, within**3], [np.sin(table), np.cos(table), none, none]
+    return np.moveaxis(np.where(reaches == 0, angles, places), 0, -1)
 
 
 def reduce_tracks(
     table: Table, pixel: Float[np.ndarray, " coordinate"]
 ) -> tuple[list[int], Reduction]:
     """`pixel` is the change of each coordinate that moves its thing by one pixel."""
-    angular = np.arange(table.shape[1]) % 3 == 2
-    # A long thing slides along itself by more.
-    settled = np.maximum(_SETTLED, _SLIDES / pixel[angular])
-    centres = np.array([_circular_mean(own) for own in table.T]) * angular
+    angular, known = np.arange(table.shape[1]) % 3 == 2, np.ma.masked_invalid(table)
+    low, high = known.min(axis=0).filled(0), known.max(axis=0).filled(0)
+    centres = np.where(angular, [_circular_mean(own) for own in table.T], (low + high) / 2)
+    reaches = ((high - low) / 2 + pixel) * ~angular
     table = np.where(angular, near(table, centres), table)
-    kept, laws = list[int](), dict[int, tuple[list[int], np.ndarray]]()
+    features, spreads = (
+        _features(table, centres, reaches),
+        np.ma.masked_invalid(table).std(axis=0).filled(0),
+    )
+    constants, weights = centres.copy(), np.zeros((len(centres), 4, len(centres)))
+
+    def settled(column: int, causes: list[int], terms: int, slack: float) -> bool:
+        rows = np.isfinite(table[:, [column, *causes]]).all(axis=1)
+        design = np.c_[
+            np.ones(rows.sum()), features[rows][:, causes, :terms].reshape(rows.sum(), -1)
+        ]
+        if rows.sum() < 4 * np.count_nonzero(design.any(axis=0)) or not rows.any():
+            return False
+        found = np.linalg.lstsq(design, table[rows, column], rcond=1e-6)[0]
+        if np.quantile(np.abs(table[rows, column] - design @ found), 0.8) >= slack:
+            return False
+        constants[column] = found[0]
+        weights[causes, :terms, column] = found[1:].reshape(len(causes), terms)
+        return True
+
+    kept: list[int] = []
     for column in _by_precision(table, pixel):
-        # It is still, or one other thing carries it, or its own angle does, or all of them do.
-        own = [k for k in kept if k // 3 == column // 3]
-        for causes in ([], *([] if angular[column] else (own, kept))):
-            rows = np.isfinite(table[:, [column, *causes]]).all(axis=1)
-            design = _expanded(table[rows][:, causes], causes)
-            if rows.sum() < 4 * design.shape[1]:
-                continue
-            weights = np.linalg.lstsq(design, table[rows, column], rcond=1e-6)[0]
-            left = np.abs(table[rows, column] - design @ weights) / pixel[column]
-            whole = np.std(table[rows, column]) / pixel[column]
-            if np.quantile(left, 0.8) < (
-                min(settled[column // 3], 0.15 * whole) if causes else _STILL
-            ):
-                laws[column] = list(causes), weights
-                break
-        else:
+        # A long thing slides along itself by more.
+        slack = min(
+            max(_SETTLED, _SLIDES / pixel[column // 3 * 3 + 2]) * pixel[column],
+            _SHARE * spreads[column],
+        )
+        joints = [] if angular[column] else [[k for k in kept if k // 3 == column // 3], kept]
+        if not (
+            settled(column, [], 0, _STILL * pixel[column])
+            or any(own and settled(column, own, 2, slack) for own in joints)
+        ):
             kept.append(column)
+    # A thing that goes to and fro on one curve, as on a string, has one coordinate.
+    for column in sorted(kept, key=lambda k: spreads[k] / pixel[k]):
+        main = max((k for k in kept if k // 3 == column // 3), key=lambda k: spreads[k] / pixel[k])
+        travelled = np.nansum(np.abs(np.diff(table[::3, main]))) / (high - low)[main]
+        free = main != column and travelled > _PASSES and not weights[column].any()
+        if free and settled(column, [main], 4, _LOOSE * spreads[column]):
+            kept.remove(column)
     kept.sort()
-    firsts = 1 + np.cumsum([0, *(1 + angular[kept])])
-    weights = np.zeros((firsts[-1], table.shape[1]))
-    weights[0] = centres
-    for column, (causes, found) in laws.items():
-        places = [firsts[kept.index(k)] + part for k in causes for part in range(1 + angular[k])]
-        weights[[0, *places], column] = found
-    wide = np.nan_to_num(np.ma.masked_invalid(table).std(axis=0).filled(0)) > _NARROW
-    return kept, Reduction(weights, np.where(wide, 0, centres)[kept])
+    centres[angular & (spreads > _NARROW)] = 0
+    return kept, Reduction(constants, weights[kept], centres[kept], reaches[kept])
 
 
 def _by_precision(table: Table, pixel: np.ndarray) -> Iterator[int]:
@@ -130,13 +149,13 @@ def _by_precision(table: Table, pixel: np.ndarray) -> Iterator[int]:
 def state_columns(
     things: Sequence[str], kept: Sequence[int], states: np.ndarray, metres: float | None
 ) -> list[Column]:
-    names, units = coordinate_names(things), units_of(len(things), metres)
+    names = coordinate_names(things)
     wide = np.ma.masked_invalid(states).std(axis=0) > _NARROW
     return [
         Column(
             name=names[k],
             role="state",
-            unit=units[k],
+            unit=unit_of(names[k], metres),
             wraps=(-np.pi, np.pi) if k % 3 == 2 and far else None,
         )
         for k, far in zip(kept, wide, strict=True)

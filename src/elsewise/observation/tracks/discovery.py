@@ -29,7 +29,7 @@ _KNOWN = 2.0
 # What two parts must gain in score over the whole.
 _BENDS = 0.06
 # Of a thing's area.
-_PIECE = 0.3
+_PIECE = 0.4
 # In pixels of its rim.
 _LEAST_TRAVEL = 1.0
 
@@ -88,9 +88,12 @@ def discover(every: Sequence[Picture], scene: Scene, count: int) -> tuple[list[T
         regions = _regions(pictures, plates, found, tried)
         offers = [own for k, mask in regions if (own := _sought(pictures, plates, k, mask))]
         while len(found) < MAX_TRACKS and (best := _best(offers, found, pictures, scene)):
-            found.append(best)
             offers = [own for own in offers if own is not best]
-            offers.append(_twin(best, pictures, _plates(scene, found, len(pictures))))
+            like = next((own for own in found if own.sprite.resembles(best.sprite)), None)
+            best = Candidate(like.sprite, best.poses, twin=True) if like else best
+            found.append(_sought_again(best, pictures, _plates(scene, found, len(pictures))))
+            another = Candidate(best.sprite, np.full_like(best.poses, np.nan), twin=True)
+            offers.append(_sought_again(another, pictures, _plates(scene, found, len(pictures))))
         if len(found) == before:
             break
         scene = _without(scene, found, pictures)
@@ -101,6 +104,7 @@ def discover(every: Sequence[Picture], scene: Scene, count: int) -> tuple[list[T
         for k in range(len(found)):
             found[k] = found[k] if found[k].twin else _retrimmed(k, found, pictures, scene)
         found = [own for own in found if not any(map(own.rides_on, found))]
+    found = _counted(found, pictures, scene)
     scores = [
         usual(own.scores(pictures, _plates(scene, found[:k] + found[k + 1 :], len(pictures))))
         for k, own in enumerate(found)
@@ -110,8 +114,36 @@ def discover(every: Sequence[Picture], scene: Scene, count: int) -> tuple[list[T
     kept = (np.array(scores) > np.where(large, _FIRM, _RIGID)) | (
         ranks > _MINOR * ranks.max(initial=0)
     )
-    order = [k for k in np.argsort(-ranks).tolist() if kept[k] or found[k].twin]
+    order = [
+        k for k in np.argsort(-ranks).tolist() if kept[k] or (found[k].twin and scores[k] > _GOOD)
+    ]
     return [Thing(found[k].sprite, scores[k]) for k in order], scene
+
+
+def _counted(found: list[Candidate], pictures: Sequence[Picture], scene: Scene) -> list[Candidate]:
+    """Keep as many look-alikes as show at once. Others took turns with them."""
+    while True:
+        plates = (
+            _plates(scene, found[:k] + found[k + 1 :], len(pictures)) for k in range(len(found))
+        )
+        shown = (
+            np.array([own.scores(pictures, rest) for own, rest in zip(found, plates, strict=True)])
+            > _GOOD / 2
+        )
+        groups = (
+            [k for k, other in enumerate(found) if own.sprite.resembles(other.sprite)]
+            for own in found
+        )
+        group = next(
+            (own for own in groups if own[1:] and shown[own].all(axis=0).mean() < 0.2), None
+        )
+        if group is None:
+            return found
+        found.pop(group.pop())
+        for k in group:
+            found[k] = _sought_again(
+                found[k], pictures, _plates(scene, found[:k] + found[k + 1 :], len(pictures))
+            )
 
 
 def _plates(scene: Scene, found: Sequence[Candidate], count: int) -> list[Picture]:
@@ -182,15 +214,17 @@ def _sought(
     return _trimmed(Candidate(sprite, poses), scores, pictures, plates)
 
 
-def _twin(own: Candidate, pictures: Sequence[Picture], plates: Sequence[Picture]) -> Candidate:
-    """Seek another just like it."""
-    poses = np.full_like(own.poses, np.nan)
-    for k, given in enumerate(zip(pictures, plates, strict=True)):
-        match = Search(own.sprite, own.sprite.samples, *given).anywhere()
+def _sought_again(
+    own: Candidate, pictures: Sequence[Picture], plates: Sequence[Picture]
+) -> Candidate:
+    """Where it has no pose, or another has taken that, seek it in what is left."""
+    poses, scores = own.poses.copy(), own.scores(pictures, plates)
+    for k in np.flatnonzero(scores <= usual(scores) / 2).tolist():
+        match = Search(own.sprite, own.sprite.samples, pictures[k], plates[k]).anywhere()
         poses[k] = match.pose if match and match.share > SHOWS else np.nan
         if k == _TRIAL and np.isnan(poses).all():
             break
-    return Candidate(own.sprite, poses, twin=True)
+    return own._replace(poses=poses)
 
 
 def _trimmed(

@@ -16,7 +16,8 @@ from elsewise.observation.tracks.sprites import USUAL_SPREAD, Pose, Poses, Sampl
 # be found again, or far from where it should be.
 _DOUBTFUL, _CONVINCING = 0.7, 0.45
 # Shares of a sprite that overlaps a look-alike: what must show together, and of it alone.
-_SHARED, _OWN = 0.5, 0.05
+# After so many frames of that, it may be clinging to the other.
+_SHARED, _OWN, _CROWDED = 0.5, 0.05, 4
 # How fast its colours follow the frames', and how far they may leave the first.
 _ADAPTING, _FREEDOM = 0.25, 0.6
 _COASTING = 0.9
@@ -39,7 +40,9 @@ class _Course:
     velocity: Pose | None = None
     # The usual errors of its predicted place and angle.
     error: Float[np.ndarray, " 2"] = field(default_factory=lambda: np.zeros(2))
+    # The frames in a row in which it was unseen, and in which it hardly showed beside a look-alike.
     unseen: int = 0
+    crowded: int = 0
 
     def expected(self, width: int) -> Expected | None:
         if self.pose is None:
@@ -66,12 +69,15 @@ class _Course:
             # A leap of the angle is no spin.
             self.velocity[2] *= abs(missed[2]) < 1 and not self.unseen
         self.pose, self.unseen = pose, 0
+        self.crowded = (self.crowded + 1) * (match.share < SHOWS)
         self.usual += 0.1 * (max(match.score, 0.5 * self.thing.usual) - self.usual)
         first, samples = self.thing.sprite.samples, self.samples
         seen, behind = (samples.read(own, pose[None])[0] for own in (picture, plate))
         shows = (distance(seen, behind) > 2 * behind[:, 3]) & (seen[:, 3] > 0.99) & ~first.halo
         if shows.sum() > 0.5 * np.sum(~first.halo):
-            wanted = first.colours + _FREEDOM * (seen - first.colours)
+            # While its first colours still match, new ones would only let it slide.
+            changed = np.median(distance(seen, first.colours)[shows]) > USUAL_SPREAD
+            wanted = first.colours + _FREEDOM * changed * (seen - first.colours)
             colours = samples.colours + _ADAPTING * shows[:, None] * (wanted - samples.colours)
             spread = np.clip(np.median(distance(seen, samples.colours)[shows]), USUAL_SPREAD, 60)
             spread = samples.spread + _ADAPTING * (float(spread) - samples.spread)
@@ -150,5 +156,7 @@ class Follower:
             return None
         if best.share > SHOWS * min(1, 1.5 * course.usual):
             return best
+        if course.unseen or course.crowded >= _CROWDED:
+            return None
         shared = course.samples.share(course.samples.gains(picture, self.plate, best.pose[None])[0])
         return best if shared > _SHARED and best.share > _OWN else None

@@ -37,7 +37,7 @@ def relabellings(sprites: Sequence[Sprite]) -> list[Relabelling]:
     """Return those that pictures alone cannot rule out. The first changes nothing."""
 
     twins = np.array([[one.resembles(other) for other in sprites] for one in sprites])
-    ends = [(0, 1) if own.two_ended else (0,) for own in sprites]
+    ends = [(0, 1) if own.two_ended or own.long else (0,) for own in sprites]
     count = range(len(sprites))
     orders = [own for own in islice(permutations(count), 5040) if twins[count, own].all()]
     return [Relabelling(*own) for own in islice(product(orders, product(*ends)), _MOST_VARIANTS)]

@@ -45,7 +45,9 @@ def leftover(
             apart: Picture = (picture - scene.plate)[..., :3] * picture[..., 3:]
             small[first + step] = cv2.resize(apart, size, interpolation=cv2.INTER_AREA).ravel()
             if first + step in judged:
-                moved = distance(picture, scene.plate) * changed(picture, scene.plate)
+                # Soft shadows count for little.
+                moved = distance(picture, scene.plate) - 2 * scene.plate[..., 3]
+                moved = moved.clip(0) * changed(picture, scene.plate)
                 for sprite, pose in zip(tracker.sprites, poses[step], strict=True):
                     under = covered(scene.size, [(sprite, pose)], 2 + int(sprite.radii[1] / 4))
                     total, moved = total + moved[under].sum(), moved * ~under

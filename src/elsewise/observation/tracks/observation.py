@@ -1,7 +1,8 @@
 """The places and angles of things in a video, as noisy sensors of a model's states."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -12,12 +13,12 @@ from elsewise.core.footage import Footage, Frame
 from elsewise.core.observation import Observation, States, Stream
 from elsewise.core.tracks import Tracks
 from elsewise.observation.tracks.camera import Camera, Warp
-from elsewise.observation.tracks.coordinates import Reduction, in_pixels, in_units
+from elsewise.observation.tracks.coordinates import Reduction, Table, in_pixels, in_units, near
 from elsewise.observation.tracks.following import Follower
 from elsewise.observation.tracks.labels import Relabelling, Run
 from elsewise.observation.tracks.overlay import imagined
 from elsewise.observation.tracks.sprites import drawn
-from elsewise.observation.tracks.tracker import Tracked, Tracker
+from elsewise.observation.tracks.tracker import Tracker
 from elsewise.recordings import resized
 from elsewise.training.progress import progress_bar
 
@@ -30,25 +31,56 @@ class TrackedThings(Observation):
     reduction: Reduction
     # Where held-out frames changed away from the tracks.
     leftover: UInt8[np.ndarray, "height width"]
-    # The states of the fitted clips, by their identity. Points were given in those alone.
-    known: Mapping[str, Float[np.ndarray, "row state"]]
+    # All coordinates in the fitted clips, by their identity. Points were given in those alone.
+    known: Mapping[str, Table]
+    # The same of the latest other clips, which one question may read twice.
+    _latest: dict[str, Table] = field(default_factory=dict)
 
-    def states(self, recordings: Episodes, device: str = "auto") -> States:
-        found = []
+    def coordinates(self, recordings: Episodes) -> Table:
+        found = {**self._latest, **self.known}
         with progress_bar() as progress:
             for count, footage in enumerate(recordings.footage):
                 progress("tracks", count, len(recordings))
-                known = self.known.get(footage.identity)
-                found.append(self.of(self.tracker.track(footage)) if known is None else known)
-        return np.vstack(found)
+                if footage.identity not in found:
+                    poses, warps, scene = self.tracker.track(footage)
+                    found[footage.identity] = self._table(
+                        poses, warps[0] if scene else self.tracker.warp
+                    )
+        self._latest.clear()
+        self._latest.update({own.identity: found[own.identity] for own in recordings.footage})
+        return np.vstack([found[own.identity] for own in recordings.footage])
 
-    def of(self, tracked: Tracked) -> States:
-        return self._states(tracked.poses, tracked.warps[0] if tracked.scene else self.tracker.warp)
+    def states(self, recordings: Episodes, device: str = "auto") -> States:
+        return self.reduction.states(self.coordinates(recordings), self.spec.kept)
 
-    def _states(self, poses: Run, origin: Warp) -> States:
+    def _table(self, poses: Run, origin: Warp) -> Table:
         places = self.tracker.places(poses, origin, self.spec.frame_size)
-        table = in_units(places, self.spec.metres, self.spec.frame_size[0])
-        return self.reduction.states(table, self.spec.kept)
+        return in_units(places, self.spec.metres, self.spec.frame_size[0])
+
+    @cached_property
+    def _settled(self) -> list[int]:
+        return np.flatnonzero(self.reduction.reads.any(axis=0)).tolist()
+
+    def settled(self, states: States) -> Table:
+        """Return the coordinates that follow from the states."""
+        return self.reduction.restored(states, self.spec.kept)[:, self._settled]
+
+    def settled_readings(self, recordings: Episodes) -> Table:
+        """Return the same as they were tracked."""
+        angular, table = (
+            np.array(self._settled, int) % 3 == 2,
+            self.coordinates(recordings)[:, self._settled],
+        )
+        return np.where(angular, near(table, self.reduction.constants[self._settled]), table)
+
+    @cached_property
+    def scatter(self) -> Float[np.ndarray, " coordinate"]:
+        """The standard deviation of their readings about that."""
+        table = np.vstack([*self.known.values()])
+        left = table[:, self._settled] - self.settled(self.reduction.states(table, self.spec.kept))
+        return np.nanstd(
+            np.where(np.array(self._settled, int) % 3 == 2, near(left, 0), left), axis=0
+        )
 
     def stream(self) -> Stream:
         tracker, labels = self.tracker, list[Relabelling]()
@@ -60,7 +92,8 @@ class TrackedThings(Observation):
             poses = follower.see(tracker.scene.view(frame, warp))[None]
             if not labels and tracker.usual:
                 labels.append(tracker.usual.best(poses, tracker.sprites))
-            return self._states(labels[0].of(poses), tracker.warp)[0]
+            table = self._table(labels[0].of(poses), tracker.warp)
+            return self.reduction.states(table, self.spec.kept)[0]
 
         return see
 

@@ -17,7 +17,6 @@ _SURPRISE = 0.03
 _TIE = 0.03
 # The first is in pixels, and the others in steps.
 _FINEST, _SETTLED, _LONGEST, _MOST_MOVES = 1.0, 0.25, 1.2, 10
-_LONG = 2.5
 # A thing is seen if this share of it is.
 SHOWS = 0.3
 _HALF_TURN = np.array([0, 0, np.pi])
@@ -91,7 +90,7 @@ class Search(NamedTuple):
         step = max(1.0, 0.4 * self.sprite.radii[1])
         for share in 1, 1, 0.5:
             poses = self._climbed(poses, share * step, _ROUGH_POINTS)[0]
-        if self.sprite.radii[0] > _LONG * self.sprite.radii[1]:
+        if self.sprite.long:
             # A peak says little of where along its own line a long thing lies.
             slides = np.outer(np.linspace(-1, 1, 13) * self.sprite.radii[0], [1, 0])
             places = attached(poses[:, None], slides).reshape(-1, 2)
@@ -116,7 +115,7 @@ class Search(NamedTuple):
         side = 2 * int(np.sqrt(self.sprite.radii.prod()) / step) + 1
         # Twice, so that a long thing peaks in its middle. What is far larger is something else.
         weights = cv2.blur(cv2.blur(weights, (side, side)), (side, side))
-        weights -= 0.8 * cv2.blur(weights, (2 * side + 1, 2 * side + 1))
+        weights = weights - 0.8 * cv2.blur(weights, (2 * side + 1, 2 * side + 1))
         found = []
         for _ in range(_PEAKS):
             _, height, _, place = cv2.minMaxLoc(weights)

@@ -183,6 +183,10 @@ class Sprite:
         """Whether it looks the same after half a turn."""
         return self.turns and self.likeness(self, np.pi) > _ALIKE
 
+    @property
+    def long(self) -> bool:
+        return bool(self.radii[0] > 2.5 * self.radii[1])
+
     def resembles(self, other: "Sprite") -> bool:
         both = ((self.likeness(other, turn), other.likeness(self, turn)) for turn in (0, np.pi))
         return self is other or any(min(own) > _ALIKE for own in both)

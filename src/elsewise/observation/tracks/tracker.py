@@ -20,7 +20,8 @@ from elsewise.observation.tracks.labels import Run, Usual, agreed
 from elsewise.observation.tracks.pointing import Pointed, thing_at
 from elsewise.observation.tracks.regions import changed
 from elsewise.observation.tracks.scene import Picture, Scene, change
-from elsewise.observation.tracks.sprites import Pose, Sprite, attached, covered
+from elsewise.observation.tracks.search import Search
+from elsewise.observation.tracks.sprites import Pose, Sprite, attached, covered, drawn
 from elsewise.training.progress import Progress
 
 # Frames: for the scene, for finding things, and for trying out the thing at a point.
@@ -79,7 +80,9 @@ class Tracker:
         if not same and (clear := _cleared(clip, scene, self.sprites, poses)) is not scene:
             scene, poses = clear, _followed(clip, clear, self.things, {})
         if self.usual:
-            poses = self.usual.best(poses, self.sprites).of(poses)
+            poses = _relabelled(
+                clip, scene, self.things, poses, self.usual.best(poses, self.sprites).of(poses)
+            )
         return Tracked(poses, clip.warps, None if same else scene)
 
     def places(self, poses: Run, origin: Warp, size: tuple[int, int]) -> Run:
@@ -149,7 +152,14 @@ def learn_tracker(
         progress("tracks", count, len(footage))
         tracked.append(tracker.track(own))
     kept = list(range(len(things))) if points else _telling(tracker.things, tracked)
-    return restricted(tracker, tracked, kept)
+    tracker, agreeing = restricted(tracker, tracked, kept)
+    for k, (old, new) in enumerate(zip(tracked, agreeing, strict=False)):
+        clip = Clip(footage[k], first.size, new.warps, (new.scene or tracker.scene).size, ())
+        poses = _relabelled(
+            clip, new.scene or tracker.scene, tracker.things, old.poses[:, kept], new.poses
+        )
+        agreeing[k] = new._replace(poses=poses)
+    return tracker, agreeing
 
 
 def restricted(
@@ -220,6 +230,26 @@ def _followed(clip: Clip, scene: Scene, things: Sequence[Thing], anchors: Anchor
     if np.ptp(steps):
         follow(forward)
     return poses
+
+
+def _relabelled(clip: Clip, scene: Scene, things: Sequence[Thing], old: Run, new: Run) -> Run:
+    """A long thing that was followed the wrong way round lay askew, so it is followed again."""
+    sprites, complete = [own.sprite for own in things], np.isfinite(new).all(axis=(1, 2))
+    long = [own.long for own in sprites]
+    if np.array_equal(old[:, long], new[:, long], equal_nan=True) or not complete.any():
+        return new
+    step = int(complete.argmax())
+    picture, poses = next(clip.views(scene, [step])), new[step].copy()
+    for k, sprite in enumerate(sprites):
+        plate = drawn(
+            scene.plate, [own for j, own in enumerate(zip(sprites, poses, strict=True)) if j != k]
+        )
+        poses[k] = (
+            Search(sprite, sprite.samples, picture, plate)
+            .polished(poses[k], sprite.radii[1] / 2 + 1)
+            .pose
+        )
+    return _followed(clip, scene, things, {k: (step, own) for k, own in enumerate(poses)})
 
 
 def _cleared(clip: Clip, scene: Scene, sprites: Sequence[Sprite], poses: Run) -> Scene:
