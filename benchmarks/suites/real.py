@@ -99,7 +99,7 @@ def _apple(find: Callable[..., Fitted], job: Job, bench: Bench) -> Scores:
     return scores
 
 
-def _droid(bench: Bench) -> dict[Path, Table]:
+def droid_episodes(bench: Bench) -> dict[Path, Table]:
     """Return each episode's video from the first outside camera, and its hand positions."""
     folder, episodes = bench.data / SOURCES["droid"], {}
     for path in sorted(folder.glob("annotation/*/*.json")):
@@ -118,7 +118,7 @@ def _bridge(bench: Bench) -> dict[Path, Table]:
 
 
 def _robot(find: Callable[..., Fitted], job: Job, bench: Bench) -> Scores:
-    hands = (_droid if job.family == "droid" else _bridge)(bench)
+    hands = (droid_episodes if job.family == "droid" else _bridge)(bench)
     held = np.arange(len(hands)) % FOLDS == int(job.instance.removeprefix("fold"))
     fitted = find([video for video, out in zip(hands, held, strict=True) if not out], STATES)
     runs = list(hands.values()), [fitted.encode(video) for video in hands]

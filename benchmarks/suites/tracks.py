@@ -15,6 +15,7 @@ import polars as pl
 import elsewise
 from benchmarks import workshop
 from benchmarks.scenes import FAULTS, MACHINES, Table, film_fall
+from benchmarks.suites.real import droid_episodes
 from benchmarks.suites.suite import (
     FIRST_SYSTEM_SEED,
     LEARNING_CAP,
@@ -176,6 +177,13 @@ def _clip(find: Finder, job: Job, bench: Bench) -> Scores:
     return {"r2": float(metrics.r2(marks, guess).min())} | _covered(fitted)
 
 
+def _robot(find: Finder, job: Job, bench: Bench) -> Scores:
+    video, hand = list(droid_episodes(bench).items())[int(job.instance)]
+    states, blocks = (fitted := find(video, (), job.seed)).encode(video), np.arange(len(hand)) // 5
+    fits = (metrics.r2(hand, _crossed(hand, states, blocks, own)).mean() for own in (True, False))
+    return {"r2": float(max(fits))} | _covered(fitted)
+
+
 def _covered(fitted: Fitted) -> Scores:
     tracks = fitted.model and fitted.model.fitted.manifest.tracks
     return {"explained": tracks.explained, "states": len(tracks.kept)} if tracks else {}
@@ -260,17 +268,20 @@ def _machine(find: Finder, job: Job, bench: Bench) -> Scores:
 def _unaided(find: Finder, job: Job, bench: Bench) -> list[Scores]:
     with warnings.catch_warnings(action="ignore", category=elsewise.ElsewiseWarning):
         measure = _clip if job.family in CLIPS else _machine if job.family in MACHINES else _fall
+        measure = _robot if job.family == "droid" else measure
         return [measure(find, job, bench)]
 
 
 def _instances(family: str, data: Path) -> list[str]:
+    if family == "droid":
+        return [str(k) for k in range(len(droid_episodes(Bench(data, data))))]
     return ["clip"] * (data / CLIPS[family]).exists() if family in CLIPS else system_seeds(2)
 
 
 _COVERED = "The share of what moves that the tracks cover"
 
 TRACKS: Suite[Finder] = Suite(
-    (*CLIPS, *FALLS, *MACHINES),
+    (*CLIPS, "droid", *FALLS, *MACHINES),
     _instances,
     {
         "elsewise": Method(("elsewise",), _ours),
@@ -279,6 +290,10 @@ TRACKS: Suite[Finder] = Suite(
     _unaided,
     tables={
         "R² of the marks' worse coordinate, in real clips": by_family([*CLIPS], "r2", ".3f"),
+        "R² of a robot's hand within one episode": [
+            Heading("mean", "droid", "r2"),
+            Heading("median", "droid", "r2", spread=False, summary=np.median),
+        ],
         "R² of the balls' places in our fall, where all are seen": by_family(FALLS, "r2", ".3f"),
         "The share of such frames, and R² with the others filled in": [
             Heading(f"{name}, {title}", name, metric, form)

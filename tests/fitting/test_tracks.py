@@ -9,7 +9,7 @@ import pytest
 import elsewise
 from elsewise import ElsewiseError
 from elsewise.recordings import write_video
-from tests.stages import ball, film, swing, toss
+from tests.stages import ball, film, swing, toss, wall
 from tests.systems import edges
 
 pytestmark = pytest.mark.slow
@@ -76,12 +76,31 @@ def test_a_toss_of_twelve_frames_is_fitted_and_forecast(quick_fit):
     np.testing.assert_allclose(ahead, toss(16)[8:], atol=1.5)
 
 
+def test_a_thing_that_is_hidden_in_all_held_out_frames_is_fitted(quick_fit):
+    frames = film(path := swing(100)[0])
+    frames[38:62] = wall()
+    model = quick_fit(frames, point="ball=64,48")
+    assert model.encode(frames)["ball.x"][38:62].is_null().all()
+    assert model.forecast(frames, 90, steps=1)["mean"][0] == pytest.approx(path[90, 0], abs=5)
+
+
 def test_a_model_that_misses_a_moving_part_is_never_called_usable(quick_fit):
     frames = film(swing(60)[0])
     for frame, place in zip(frames, swing(60, 1)[0] - [0, 30], strict=True):
         ball(frame, place, (20, 220, 40))
     verdict = quick_fit(frames, point="red=64,48").report(frames).table
     assert verdict["topic"][0] == "The tracks" and "trust" not in verdict["level"]
+
+
+def test_what_has_no_shape_joins_the_tracks_as_components(quick_fit, tmp_path):
+    frames, glow = film(swing(90)[0]), swing(90, 1)[0][:, 0] - 64
+    frames[:, 70:] = (
+        frames[:, 70:] + 5 * glow[:, None, None, None] * np.sin(np.arange(128) / 5)[:, None]
+    ).clip(0, 255)
+    quick_fit(frames, out=tmp_path)
+    found = elsewise.load(tmp_path).encode(frames[::-1])
+    assert abs(np.corrcoef(found["rest_0"], glow[::-1])[0, 1]) > 0.97
+    np.testing.assert_allclose(found["object_0.x"], swing(90)[0][::-1, 0], atol=0.6)
 
 
 def test_options_of_learned_states_do_not_go_with_tracks():

@@ -98,6 +98,8 @@ class Tracks(Record):
     settled: tuple[tuple[str, tuple[str, ...]], ...]
     # The share of what moves in held-out frames that the tracks cover.
     explained: float
+    # The further share that the states after them redraw, which are principal components.
+    redrawn: float = 0.0
     regularities: tuple[Regularity, ...] = ()
 
     def unit_of(self, name: str) -> str:

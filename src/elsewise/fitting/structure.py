@@ -151,7 +151,9 @@ def _behind_sensors(
             # Whether there are too few rows even with the gaps is for `Readings` to say.
             with suppress(ElsewiseError):
                 tests = find_edges(series, observation, settings, progress)
-                return tests, select(tests, observation, settings).graph
+                # Gaps may leave mechanisms no held-out rows to be judged on.
+                if 0 < held[series.rows_after(tests.max_lag)].mean() < 1:
+                    return tests, select(tests, observation, settings).graph
         return None, None
 
     tests, plain = (None, None) if init else regress(series := readings.sound(readings.faults))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from elsewise.core.episodes import Episodes
+from elsewise.core.episodes import Column, Episodes
 from elsewise.core.errors import ElsewiseError, listing
 from elsewise.core.inputs import inputs_of
 from elsewise.core.options import Names, flat
@@ -32,11 +32,11 @@ if TYPE_CHECKING:
     from elsewise.observation.tracks import tracker as tracking
     from elsewise.observation.tracks.observation import TrackedThings
 
-# Unaided, a further thing gives states only if there are this many rows for each.
-_ROWS_EACH = 12
-# States are learned instead if the tracks explain less than the first, the pixels' principal
-# components the second more, and there are so many rows.
-_MOST, _MORE, _LEARNABLE = 0.5, 0.1, 150
+# Unaided, a further thing, or else a component, gives states only if each has this many rows.
+_ROWS_EACH, _FOR_COMPONENTS, _MOST_COMPONENTS = 12, 6, 8
+# Tracks that cover less of the motion than the first are joined by components of the rest. Under
+# the second, states are learned instead, if there are so many rows.
+_MOST, _NEXT_TO_NONE, _LEARNABLE = 0.7, 0.02, 60
 
 
 @flat
@@ -163,13 +163,15 @@ def track_states(
     recordings: Episodes, held: Mask, settings: TrackSettings, optional: bool, progress: Progress
 ) -> tuple["TrackedThings", Episodes] | None:
     """Return the observation model and the states, unless `optional` ones tell too little."""
+    from elsewise.fitting.kinematics import LEAST_SEARCHED
     from elsewise.observation.tracks.coordinates import in_units, reduce_tracks, state_columns
-    from elsewise.observation.tracks.leftovers import leftover
+    from elsewise.observation.tracks.leftovers import components, leftover
     from elsewise.observation.tracks.observation import TrackedThings
     from elsewise.observation.tracks.tracker import restricted
 
     size, metres = recordings.footage[0].size, parse_scale(settings.scale, recordings.footage[0])
     tracker, tracked, things = _follow(recordings, settings, held, progress)
+    optional &= len(recordings.values) >= _LEARNABLE
     if not tracked:
         if optional:
             return None
@@ -188,18 +190,27 @@ def track_states(
             break
         things = things[:-1]
         tracker, tracked = restricted(tracker, tracked, range(len(things)))
-    left = leftover(tracker, tracked, recordings, held)
-    outdone = left.explained < min(_MOST, left.by_pixels - _MORE) and len(table) >= _LEARNABLE
-    if optional and (outdone or not kept):
+    explained, where = leftover(tracker, tracked, recordings, held)
+    if optional and (explained < _NEXT_TO_NONE or not kept):
         return None
     if not kept:
         raise ElsewiseError(
             f"These do not move: {listing(things)}. Give `point` a thing that does."
         )
-    states = reduction.states(table, kept)
-    columns = state_columns(things, kept, states, metres)
+    joins = explained < _MOST and not settings.point and len(table) >= LEAST_SEARCHED
+    most = joins * min(_MOST_COMPONENTS, len(table) // _FOR_COMPONENTS - len(kept))
+    rest, redrawn = components(tracker, tracked, recordings, held, most)
+    more = np.vstack(
+        [rest.along(tracker, *own) for own in zip(recordings.footage, tracked, strict=True)]
+    )
+    columns = state_columns(things, kept, states := reduction.states(table, kept), metres)
     names, others = [own.name for own in columns], recordings.layout.columns
-    if taken := [own.name for own in others if own.name.casefold() in map(str.casefold, names)]:
+    columns += [Column(name=f"rest_{k}", role="state") for k in range(more.shape[1])]
+    if taken := [
+        own.name
+        for own in others
+        if own.name.casefold() in {one.name.casefold() for one in columns}
+    ]:
         raise ElsewiseError(f"Tracks need the names {listing(taken)}. Rename those columns.")
     spec = Tracks(
         source=recordings.layout,
@@ -213,12 +224,15 @@ def track_states(
             for name, read in zip(coordinate_names(things), reduction.reads.T, strict=True)
             if read.any()
         ),
-        explained=left.explained,
+        explained=explained,
+        redrawn=(1 - explained) * redrawn,
         regularities=tuple(_regularities(recordings, table[:, kept], names, metres)),
     )
     layout = recordings.layout.model_copy(update={"columns": (*columns, *others), "cameras": ()})
-    known = {own.identity: table[recordings.rows(k)] for k, own in enumerate(recordings.footage)}
-    where = (255 * left.where).astype(np.uint8)
-    observation = TrackedThings(spec, layout, tracker, reduction, where, known)
-    episodes = observation.with_states(recordings, states)
+    both = np.hstack([table, more])
+    known = {own.identity: both[recordings.rows(k)] for k, own in enumerate(recordings.footage)}
+    observation = TrackedThings(
+        spec, layout, tracker, reduction, rest, (255 * where).astype(np.uint8), known
+    )
+    episodes = observation.with_states(recordings, np.hstack([states, more]))
     return observation, replace(episodes, warnings=episodes.warnings + _unseen(things, table))

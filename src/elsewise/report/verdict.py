@@ -66,8 +66,16 @@ def _on_tracks(tracks: Tracks) -> Finding:
     text = f"In held-out frames, they cover {tracks.explained:.0%} of what moves. "
     if tracks.explained >= _COVERED:
         return Finding("The tracks", "trust", text + "Check below that each is one thing.")
-    text += "The rest, shown below, is in no state. If it matters, follow it with `point`."
-    return Finding("The tracks", "care" if tracks.explained >= 0.5 else "doubt", text)
+    text += (
+        f"Principal components of the rest, shown below, redraw {tracks.redrawn:.0%} more, "
+        "and are no physical quantities. "
+        if tracks.redrawn
+        else "The rest, shown below, is in no state. "
+    )
+    text += "If it matters, follow it with `point`."
+    return Finding(
+        "The tracks", "care" if tracks.explained + tracks.redrawn >= 0.5 else "doubt", text
+    )
 
 
 def _on_states(perception: Perception, names: list[str]) -> Finding:

@@ -9,6 +9,7 @@ from elsewise.fitted.manifest import WorldManifest
 from elsewise.observation.tracks.coordinates import Reduction
 from elsewise.observation.tracks.following import Thing
 from elsewise.observation.tracks.labels import Usual
+from elsewise.observation.tracks.leftovers import Components
 from elsewise.observation.tracks.observation import TrackedThings
 from elsewise.observation.tracks.scene import Scene
 from elsewise.observation.tracks.sprites import Sprite
@@ -30,6 +31,7 @@ def encode_tracks(own: TrackedThings) -> Arrays:
         scene=tracker.scene,
         usual=tracker.usual._asdict() | {"scores": np.array([one.usual for one in tracker.things])},
         reduction=own.reduction._asdict(),
+        rest=own.rest._asdict(),
         known=known,
         **{f"sprite{k}": sprite for k, sprite in enumerate(tracker.sprites)},
     )
@@ -52,4 +54,12 @@ def decode_tracks(manifest: WorldManifest, arrays: Arrays) -> TrackedThings:
         strict=True,
     )
     reduction = Reduction(**under("reduction.", arrays))
-    return TrackedThings(spec, manifest.layout, tracker, reduction, known["leftover"], dict(clips))
+    return TrackedThings(
+        spec,
+        manifest.layout,
+        tracker,
+        reduction,
+        Components(**under("rest.", arrays)),
+        known["leftover"],
+        dict(clips),
+    )

@@ -17,6 +17,8 @@ _SETTLED, _STILL = 0.7, 0.7
 _SLIDES, _SHARE, _LOOSE = 0.05, 0.15, 0.4
 # A curve must be passed along this often. It holds for this many times the range that was seen.
 _PASSES, _BEYOND = 4, 1.5
+# For each term of a law. Any short, smooth motion fits one.
+_ROWS_EACH = 12
 # An angle that spreads less than this never comes near wrapping.
 _NARROW = 0.4
 
@@ -55,6 +57,7 @@ class Reduction(NamedTuple):
         return np.where(self.reaches == 0, near(table[:, kept], self.centres), table[:, kept])
 
     def restored(self, states: Float[np.ndarray, "row state"], kept: Sequence[int]) -> Table:
+        states = states[:, : len(kept)]
         features = np.nan_to_num(_features(states, self.centres, self.reaches))
         table = self.constants + np.tensordot(features, self.weights)
         table[np.isnan(states) @ self.reads] = np.nan
@@ -96,7 +99,7 @@ def reduce_tracks(
         design = np.c_[
             np.ones(rows.sum()), features[rows][:, causes, :terms].reshape(rows.sum(), -1)
         ]
-        if rows.sum() < 4 * np.count_nonzero(design.any(axis=0)) or not rows.any():
+        if rows.sum() < _ROWS_EACH * np.count_nonzero(design.any(axis=0)[1:]) or not rows.any():
             return False
         found = np.linalg.lstsq(design, table[rows, column], rcond=1e-6)[0]
         if np.quantile(np.abs(table[rows, column] - design @ found), 0.8) >= slack:

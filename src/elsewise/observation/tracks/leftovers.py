@@ -1,6 +1,6 @@
-"""How much of what moves in the picture the tracks cover, and where the rest is."""
+"""What moves away from the tracks: how much, where, and its principal components."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import cv2
@@ -8,62 +8,104 @@ import numpy as np
 from jaxtyping import Float
 
 from elsewise.core.episodes import Episodes
-from elsewise.core.footage import fitted_size
+from elsewise.core.footage import Footage, fitted_size
 from elsewise.observation.tracks.clip import Clip, spread
 from elsewise.observation.tracks.regions import changed
-from elsewise.observation.tracks.scene import Picture, distance
-from elsewise.observation.tracks.sprites import covered
+from elsewise.observation.tracks.scene import Mask, Picture, distance
+from elsewise.observation.tracks.sprites import Poses, covered
 from elsewise.observation.tracks.tracker import Tracked, Tracker
 
-_JUDGED, _LEARNED, _COMPONENTS, _SMALL = 24, 96, 8, 64 * 48
+_JUDGED, _LEARNED, _SMALL = 24, 200, 32 * 24
+# A component must redraw this share of what the tracks leave in held-out frames.
+_NEEDED = 0.01
 
 
-class Leftover(NamedTuple):
-    # Shares of the change in held-out frames: under the tracks, and in what principal components
-    # of the pixels redraw.
-    explained: float
-    by_pixels: float
-    # The mean change that the tracks leave, from 0 to 1.
-    where: Float[np.ndarray, "height width"]
+def _under(tracker: Tracker, poses: Poses) -> Mask:
+    pairs = zip(tracker.sprites, poses, strict=True)
+    masks = [covered(tracker.scene.size, [own], 2 + int(own[0].radii[1] / 4)) for own in pairs]
+    return np.logical_or.reduce(masks)
+
+
+def remainder(tracker: Tracker, picture: Picture, poses: Poses) -> Float[np.ndarray, " pixel"]:
+    """Return a small picture of how a frame differs from the scene, away from the things."""
+    size = fitted_size(tracker.scene.size, _SMALL, 1)
+    apart = (picture - tracker.scene.plate) * (picture[..., 3] * ~_under(tracker, poses))[..., None]
+    return cv2.resize(apart, size[::-1], interpolation=cv2.INTER_AREA)[..., :3].ravel()
+
+
+def _views(
+    tracker: Tracker, footage: Footage, tracked: Tracked, steps: Sequence[int]
+) -> Iterator[tuple[Picture, Poses]]:
+    clip = Clip(footage, tracker.reference.shape[:2], tracked.warps, tracker.scene.size, ())
+    return zip(clip.views(tracker.scene, steps), tracked.poses[list(steps)], strict=True)
+
+
+def _sampled(
+    tracker: Tracker,
+    tracked: Sequence[Tracked],
+    recordings: Episodes,
+    among: np.ndarray,
+    count: int,
+) -> Iterator[tuple[Picture, Poses]]:
+    rows = np.array(spread(np.flatnonzero(among), count), int)
+    for k in np.unique(recordings.episode_of(rows)).tolist():
+        steps = recordings.steps[rows[recordings.episode_of(rows) == k]].tolist()
+        yield from _views(tracker, recordings.footage[k], tracked[k], steps)
 
 
 def leftover(
     tracker: Tracker, tracked: Sequence[Tracked], recordings: Episodes, held: np.ndarray
-) -> Leftover:
+) -> tuple[float, Float[np.ndarray, "height width"]]:
+    """Return the share of held-out frames' change that the tracks cover, and the rest, up to 1."""
     own = np.repeat([one.scene is None for one in tracked], np.diff(recordings.bounds))
-    judged = spread(np.flatnonzero(own & held if (own & held).any() else own), _JUDGED)
-    scene, total = tracker.scene, 1e-9
-    left, small = np.zeros(scene.size, np.float32), dict[int, np.ndarray]()
-    size = fitted_size(scene.size, min(_SMALL, scene.size[0] * scene.size[1]), 1)[::-1]
-    learned = spread(np.flatnonzero(own & ~held), _LEARNED)
-    rows = np.union1d(judged, learned).astype(int)
-    for episode in np.unique(recordings.episode_of(rows)).tolist():
-        first, (poses, warps, _) = recordings.bounds[episode], tracked[episode]
-        clip = Clip(recordings.footage[episode], tracker.reference.shape[:2], warps, scene.size, ())
-        steps = (rows[recordings.episode_of(rows) == episode] - first).tolist()
-        for step, picture in zip(steps, clip.views(scene, steps), strict=True):
-            apart: Picture = (picture - scene.plate)[..., :3] * picture[..., 3:]
-            small[first + step] = cv2.resize(apart, size, interpolation=cv2.INTER_AREA).ravel()
-            if first + step in judged:
-                # Soft shadows count for little.
-                moved = distance(picture, scene.plate) - 2 * scene.plate[..., 3]
-                moved = moved.clip(0) * changed(picture, scene.plate)
-                for sprite, pose in zip(tracker.sprites, poses[step], strict=True):
-                    under = covered(scene.size, [(sprite, pose)], 2 + int(sprite.radii[1] / 4))
-                    total, moved = total + moved[under].sum(), moved * ~under
-                total, left = total + moved.sum(), left + moved
-    by_pixels = (
-        _redrawn(*(np.array([small[k] for k in part]) for part in (learned, judged)))
-        if learned
-        else 0.0
-    )
-    return Leftover(
-        float(1 - left.sum() / total), by_pixels, left / max(left.max(), 100 * len(judged) / 4)
-    )
+    among = own & held if (own & held).any() else own
+    plate, total, left = tracker.scene.plate, 1e-9, np.zeros(tracker.scene.size, np.float32)
+    for picture, poses in _sampled(tracker, tracked, recordings, among, _JUDGED):
+        # Soft shadows count for little.
+        moved = (distance(picture, plate) - 2 * plate[..., 3]).clip(0) * changed(picture, plate)
+        total, left = total + moved.sum(), left + moved * ~_under(tracker, poses)
+    return float(1 - left.sum() / total), left / max(left.max(), 20 * min(_JUDGED, among.sum()))
 
 
-def _redrawn(learned: np.ndarray, judged: np.ndarray) -> float:
-    axes = np.linalg.svd(learned, full_matrices=False)[2][:_COMPONENTS]
-    return float(
-        1 - np.linalg.norm(judged - judged @ axes.T @ axes) / (np.linalg.norm(judged) + 1e-9)
+class Components(NamedTuple):
+    """Of the `remainder`. Each has a mean of 0 and a spread of 1 in the fitted frames."""
+
+    centre: Float[np.ndarray, " pixel"]
+    axes: Float[np.ndarray, "component pixel"]
+
+    def of(self, rows: Float[np.ndarray, "... pixel"]) -> Float[np.ndarray, "... component"]:
+        return (rows - self.centre) @ self.axes.T
+
+    def along(
+        self, tracker: Tracker, footage: Footage, tracked: Tracked
+    ) -> Float[np.ndarray, "row component"]:
+        """They mean nothing in another scene."""
+        if tracked.scene or not len(self.axes):
+            return np.full((len(footage), len(self.axes)), np.nan)
+        views = _views(tracker, footage, tracked, range(len(footage)))
+        return np.array([self.of(remainder(tracker, *own)) for own in views])
+
+
+NO_COMPONENTS = Components(np.zeros(0), np.zeros((0, 0)))
+
+
+def components(
+    tracker: Tracker, tracked: Sequence[Tracked], recordings: Episodes, held: np.ndarray, most: int
+) -> tuple[Components, float]:
+    """Return those that held-out frames need, and the share of what is left that they redraw."""
+    if most < 1 or any(own.scene for own in tracked) or not 0 < held.mean() < 1:
+        return NO_COMPONENTS, 0.0
+    learned, judged = (
+        np.array(
+            [remainder(tracker, *own) for own in _sampled(tracker, tracked, recordings, *part)]
+        )
+        for part in ((~held, _LEARNED), (held, _JUDGED))
     )
+    centre = learned.mean(axis=0)
+    _, sizes, axes = np.linalg.svd(learned - centre, full_matrices=False)
+    shares = np.sum(((judged - centre) @ axes[:most].T) ** 2, axis=0) / (
+        np.sum((judged - centre) ** 2) + 1e-9
+    )
+    kept = np.flatnonzero(shares > _NEEDED)
+    scaled = axes[kept] * len(learned) ** 0.5 / sizes[kept, None]
+    return Components(centre, scaled), float(1 - np.sqrt(max(1 - shares[kept].sum(), 0)))

@@ -16,6 +16,7 @@ from elsewise.observation.tracks.camera import Camera, Warp
 from elsewise.observation.tracks.coordinates import Reduction, Table, in_pixels, in_units, near
 from elsewise.observation.tracks.following import Follower
 from elsewise.observation.tracks.labels import Relabelling, Run
+from elsewise.observation.tracks.leftovers import Components, remainder
 from elsewise.observation.tracks.overlay import imagined
 from elsewise.observation.tracks.sprites import drawn
 from elsewise.observation.tracks.tracker import Tracker
@@ -29,9 +30,10 @@ class TrackedThings(Observation):
     layout: Layout
     tracker: Tracker
     reduction: Reduction
+    rest: Components
     # Where held-out frames changed away from the tracks.
     leftover: UInt8[np.ndarray, "height width"]
-    # All coordinates in the fitted clips, by their identity. Points were given in those alone.
+    # The fitted clips' coordinates and components, by their identity. Points were given in those.
     known: Mapping[str, Table]
     # The same of the latest other clips, which one question may read twice.
     _latest: dict[str, Table] = field(default_factory=dict)
@@ -42,16 +44,21 @@ class TrackedThings(Observation):
             for count, footage in enumerate(recordings.footage):
                 progress("tracks", count, len(recordings))
                 if footage.identity not in found:
-                    poses, warps, scene = self.tracker.track(footage)
-                    found[footage.identity] = self._table(
-                        poses, warps[0] if scene else self.tracker.warp
+                    own = self.tracker.track(footage)
+                    table = self._table(own.poses, own.warps[0] if own.scene else self.tracker.warp)
+                    found[footage.identity] = np.hstack(
+                        [table, self.rest.along(self.tracker, footage, own)]
                     )
         self._latest.clear()
         self._latest.update({own.identity: found[own.identity] for own in recordings.footage})
         return np.vstack([found[own.identity] for own in recordings.footage])
 
     def states(self, recordings: Episodes, device: str = "auto") -> States:
-        return self.reduction.states(self.coordinates(recordings), self.spec.kept)
+        return self._states(self.coordinates(recordings))
+
+    def _states(self, table: Table) -> States:
+        more = table[:, len(self.reduction.constants) :]
+        return np.hstack([self.reduction.states(table, self.spec.kept), more])
 
     def _table(self, poses: Run, origin: Warp) -> Table:
         places = self.tracker.places(poses, origin, self.spec.frame_size)
@@ -89,11 +96,13 @@ class TrackedThings(Observation):
         def see(seen: np.ndarray) -> np.ndarray:
             frame = np.ascontiguousarray(resized(seen, tracker.reference.shape[:2]))
             warp = tracker.warp @ camera.see(frame) if tracker.stabilize else tracker.warp
-            poses = follower.see(tracker.scene.view(frame, warp))[None]
+            poses = follower.see(picture := tracker.scene.view(frame, warp))[None]
             if not labels and tracker.usual:
                 labels.append(tracker.usual.best(poses, tracker.sprites))
             table = self._table(labels[0].of(poses), tracker.warp)
-            return self.reduction.states(table, self.spec.kept)[0]
+            if len(self.rest.axes):
+                table = np.c_[table, self.rest.of(remainder(tracker, picture, poses[0]))[None]]
+            return self._states(table)[0]
 
         return see
 

@@ -145,7 +145,7 @@ def learn_tracker(
         return tracker, []
     progress("tracks", 0, len(footage))
     poses = _followed(first, scene, things, anchors)
-    if points and (clear := _cleared(first, scene, tracker.sprites, poses)) is not scene:
+    if (clear := _cleared(first, scene, tracker.sprites, poses)) is not scene:
         tracker, poses = replace(tracker, scene=clear), _followed(first, clear, things, anchors)
     tracked = [Tracked(poses, first.warps, None)]
     for count, own in enumerate(footage[1:], 1):
@@ -225,6 +225,17 @@ def _followed(clip: Clip, scene: Scene, things: Sequence[Thing], anchors: Anchor
             poses[step, ~waiting] = follower.see(picture, placed)[~waiting]
 
     follow(forward := range(steps.min(), len(clip)))
+    if not anchors:
+        # It takes more to find a thing than to keep it, so each is also traced back.
+        steps[:] = np.isfinite(poses[..., 0]).argmax(axis=0)
+        anchors = {
+            k: (at, poses[at, k].copy())
+            for k, at in enumerate(steps.tolist())
+            if np.isfinite(poses[at, k, 0])
+        }
+        if steps.any():
+            follow(range(steps.max(), -1, -1))
+        return poses
     if steps.any():
         follow(range(steps.max(), -1, -1))
     if np.ptp(steps):
