@@ -17,6 +17,7 @@ from benchmarks.suites.suite import (
 )
 from elsewise.sim.worlds.walker import COMPARISONS
 
+_DDPM = "google/ddpm-cifar10-32"
 WORLDS = ("mixture", "fall", "arm", "walker")
 # Those that also get our features: the label, the method, and its seeds if not the suite's.
 _PEERS: dict[str, tuple[str, Unmixer, int | None]] = {
@@ -122,14 +123,15 @@ STATES = Suite(
 )
 
 CHOICES = Suite(
-    ("fall_small", "fall_tiny", "mixture"),
+    ("fall_small", "fall_tiny", "arm_small", "mixture"),
     lambda family, data: system_seeds(1),
     {
-        "colours": _choice("colours", "fall_small", "fall_tiny", backbone="colours"),
+        "colours": _choice("colours", "fall_small", "fall_tiny", "arm_small", backbone="colours"),
         "pixels": _choice("pixels", "fall_small", "fall_tiny", backbone="pixels"),
         "diffusion": _choice("diffusion", "fall_small", backbone="diffusion"),
         "dinov2": _choice("dinov2", "fall_small", backbone="dinov2"),
-        "ddpm": _choice("google/ddpm-cifar10-32", "fall_tiny", backbone="google/ddpm-cifar10-32"),
+        "ddpm": _choice(f"{_DDPM}:denoiser", "fall_tiny", backbone=f"{_DDPM}:denoiser"),
+        "layout": _choice(_DDPM, "fall_small", "fall_tiny", "arm_small", backbone=_DDPM),
         **{
             f"{objective}_{form}": _choice(
                 f"{objective}, {form}", "mixture", objective=objective, plain=form == "plain"
@@ -142,8 +144,9 @@ CHOICES = Suite(
     tables={
         # Cached features would make the backbones' times mean nothing.
         **{
-            f"Backbones on {FAMILIES[family].episodes[0]} episodes of fall": _columns(family)[:-1]
-            for family in ("fall_small", "fall_tiny")
+            f"Backbones on {own.episodes[0]} episodes of {own.world}": _columns(family)[:-1]
+            for family in ("fall_small", "fall_tiny", "arm_small")
+            for own in [FAMILIES[family]]
         },
         "Objectives on the mixture": _columns("mixture"),
     },

@@ -73,9 +73,9 @@ def as_tensor(frames):
 @pytest.mark.parametrize(
     ("name", "tap"),
     [
-        ("plain", "denoiser"),
+        ("plain:denoiser", "denoiser"),
         ("plain:inversion", "inversion"),
-        ("plain/unet", "denoiser"),
+        ("plain/unet:denoiser", "denoiser"),
         ("latent", "latents"),
         ("latent:denoiser", "denoiser"),
         ("latent:inversion", "inversion"),
@@ -138,9 +138,20 @@ def test_the_real_ddpm_walks_back_from_its_inversion():
     assert missed < 0.05 and moved > 3 * missed
 
 
-def test_the_real_ddpm_is_read_at_its_denoiser_by_default():
-    backbone = from_hub("google/ddpm-cifar10-32")
+def test_the_real_ddpm_is_read_at_its_denoiser_if_asked():
+    backbone = from_hub("google/ddpm-cifar10-32:denoiser")
     assert (backbone.size, assert_frozen(backbone).shape) == ((32, 32), (3, 4096))
+
+
+def test_by_default_a_things_place_is_linear_in_the_real_ddpms_features():
+    from_hub("google/ddpm-cifar10-32")
+    places = np.random.default_rng(0).uniform(0.15, 0.85, (40, 2))
+    backbone = create_backbone("google/ddpm-cifar10-32", filmed(ball(places[:20])), Trainer())
+    assert backbone.spec.tap == "layout" and assert_frozen(backbone).shape == (3, 240)
+    rows = backbone.features(ball(places).pictures)
+    rows, places = rows - rows[:20].mean(axis=0), places - places[:20].mean(axis=0)
+    weights = np.linalg.lstsq(rows[:20], places[:20], rcond=0.03)[0]
+    assert np.abs(rows[20:] @ weights - places[20:]).mean() < 0.5 / 64
 
 
 def test_a_changed_or_lost_backbone_is_noticed(saved, tmp_path):

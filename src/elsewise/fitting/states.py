@@ -55,7 +55,7 @@ def learn_states(
             trainer.device,
         )
         still = spec is not None and spec.kind != "flow"
-        if spec is not None and spec.kind not in ("flow", "colours"):
+        if spec is not None and spec.kind not in ("flow", "colours") and spec.tap != "layout":
             # These features curve so much with the pose that each short episode has its own.
             sample = sample.pooled()
         alignment = Alignment(sample, still, settings.objective, settings.plain, trainer)
@@ -76,7 +76,10 @@ def learn_states(
         shown = episodes.values[:, : len(layout.states) - len(identification.rates)]
         with one_thread():
             decoder = fit_decoder(shown, recordings, trainer, held)
-        observation = replace(observation, decoder=decoder)
+        perception = perception.model_copy(
+            update={"explained": decoder.explained if still else None}
+        )
+        observation = replace(observation, spec=perception, decoder=decoder)
     if settings.states is None:
         found = counted(len(layout.states), "state")
         notes.append(f"The data suggest {found}. `states` sets another number.")

@@ -10,7 +10,7 @@ from elsewise.core.observation import Observation
 from elsewise.fitted.identified import on_auxiliaries, origin
 from elsewise.observation.learned.decoder import FrameDecoder
 from elsewise.observation.learned.observation import LearnedStates
-from elsewise.report.templates import photo
+from elsewise.report.templates import photo, tinted
 
 _QUANTILES = np.linspace(0.02, 0.98, 7)
 # A ghost's distance, in the coordinate's spread for each of the rate's, and its strength.
@@ -43,7 +43,14 @@ def state_section(observation: Observation, episodes: Episodes) -> dict[str, Any
         "suggested": identification.suggested,
         "auxiliaries": on_auxiliaries(perception),
         "decoder": decoder,
+        "left": _left(decoder) if decoder and perception.explained is not None else None,
     }
+
+
+def _left(decoder: FrameDecoder) -> str:
+    assert decoder.motion is not None
+    opacity = (2 * decoder.motion[1] / (decoder.motion[0].max() + 1e-9)).clip(max=1)
+    return photo(Image.fromarray(tinted(255 * decoder.background, opacity)))
 
 
 def _strip(

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jinja2
+import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
@@ -42,6 +43,11 @@ def embedded(content: bytes, kind: str) -> str:
 
 def drawn(draw: Callable[[], Figure]) -> str:
     return embedded(render(draw, "svg"), "svg+xml")
+
+
+def tinted(scene: np.ndarray, opacity: np.ndarray) -> np.ndarray:
+    """Lay magenta over a picture, to show where something is left."""
+    return (scene + opacity[..., None] * (np.array([255, 0, 200]) - scene)).astype(np.uint8)
 
 
 def photo(picture: Image.Image, kind: str = "png") -> str:

@@ -9,9 +9,9 @@ from PIL import Image
 from elsewise.core.observation import Observation
 from elsewise.core.tracks import coordinate_names
 from elsewise.observation.tracks.observation import TrackedThings
-from elsewise.report.templates import photo
+from elsewise.report.templates import photo, tinted
 
-_WIDTH, _SIDE, _LEFT = 440, 72, (255, 0, 200)
+_WIDTH, _SIDE = 440, 72
 
 
 def track_section(observation: Observation) -> dict[str, Any]:
@@ -24,8 +24,7 @@ def track_section(observation: Observation) -> dict[str, Any]:
         cut = cut.resize((max(1, round(cut.width * zoom)), max(1, round(cut.height * zoom))))
         states = [names[own] for own in spec.kept if own // 3 == k]
         things.append({"name": name, "picture": photo(cut), "states": states})
-    opacity = observation.leftover[..., None] / 255
-    left = tracker.scene.background + opacity * (np.array(_LEFT) - tracker.scene.background)
+    left = tinted(tracker.scene.background, observation.leftover / 255)
     pictures = (
         Image.fromarray(own.astype(np.uint8)).resize(
             (_WIDTH, max(1, _WIDTH * len(own) // own.shape[1]))

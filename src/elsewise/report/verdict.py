@@ -29,7 +29,7 @@ _VAGUE = 0.7
 _REDRAWN, _UNDRAWN = 6, 2
 # A what-if with this share of a copy's squared error is clearly better.
 _CLEAR = 0.7
-# Tracks that cover less of the motion than this miss a moving part.
+# States that explain less of the motion than this miss a moving part.
 _COVERED = 0.9
 
 
@@ -56,10 +56,15 @@ def verdict(manifest: WorldManifest, graph: Graph, trials: list["ShownWhatIf"]) 
         findings.append(
             _on_outcomes(outcomes) if outcomes else _on_whatifs(manifest, graph, trials)
         )
-    if manifest.tracks and manifest.tracks.explained < _COVERED:
+    missed = manifest.perception is not None and _misses(manifest.perception)
+    if missed or (manifest.tracks and manifest.tracks.explained < _COVERED):
         # What is missed may move all the rest.
         return [replace(own, level="care") if own.level == "trust" else own for own in findings]
     return findings
+
+
+def _misses(perception: Perception) -> bool:
+    return perception.explained is not None and perception.explained < _COVERED
 
 
 def _on_tracks(tracks: Tracks) -> Finding:
@@ -85,6 +90,9 @@ def _on_states(perception: Perception, names: list[str]) -> Finding:
         text += " ".join([*said, "Edges and what-ifs that touch them may not be physical."])
     else:
         text += "Another seed finds the same ones, and no part of the data mixes them."
+    if perception.explained is not None:
+        text += f" They redraw {perception.explained:.0%} of what moves in held-out frames."
+        text += " The rest is shown below." * _misses(perception)
     return Finding("The states", "trust" if not said else "care" if single else "doubt", text)
 
 

@@ -34,7 +34,7 @@ def recognise(weights: Pretrained, tap: Tap | None) -> Architecture:
     if not parts:
         found = config.get("_class_name")
         raise _unsupported(weights, f"it is a '{found}'" if found else "it has no model's config")
-    tap = tap or ("latents" if "vae" in parts else "denoiser")
+    tap = tap or ("latents" if "vae" in parts else "layout")
     if tap == "latents" and "vae" not in parts:
         raise refusal(weights.source, "it has no VAE. Use ':denoiser' or ':inversion'.")
     if tap != "latents" and "unet" not in parts:

@@ -16,6 +16,7 @@ from scipy.special import softmax
 from elsewise.core.episodes import Episodes
 from elsewise.core.footage import Frames
 from elsewise.core.split import Mask
+from elsewise.observation.backbones.moments import moments, patterns
 from elsewise.observation.backbones.spec import (
     Arrays,
     Backbone,
@@ -32,8 +33,6 @@ _SIDE, _COLOURS, _SAMPLED_FRAMES = 128, 24, 200
 _NOISE, _CLEAR = 8.0, 72.0
 # Soft borders between colours keep shading and compression from moving pixels across them.
 _BRIGHTNESS, _SOFTNESS = 0.8, 0.12
-# A colour that covers less of the picture than this leans to the centre of all that moves.
-_TRACE = 6e-4
 _LEVELS = 32
 # The light is judged on every so-manieth pixel, and on levels raised above a camera's noise.
 _PROBES, _DARK = 31, np.float32(16)
@@ -52,22 +51,14 @@ class Colours(Backbone):
         return {"background": self.background, "palette": self.palette}
 
     def features(self, frames: Frames) -> Rows:
-        sums = np.stack([self._sums(frame.reshape(-1, 3)) for frame in frames])
-        whole = sums.sum(axis=1, keepdims=True)
-        area = sums[..., 0] + _TRACE
-        means = (sums + _TRACE * whole / (whole[..., :1] + 1e-9)) / area[..., None]
-        x, y, xx, xy, yy = np.moveaxis(means[..., 1:6], -1, 0)
-        xx, xy, yy = xx - x * x, xy - x * y, yy - y * y
-        size = np.sqrt(xx + yy + 1e-3)
-        shape = np.stack([2 * np.sqrt(area), x, y, xx / size, 2 * xy / size, yy / size], axis=-1)
-        return np.concatenate([shape, means[..., 6:]], axis=-1).reshape(len(frames), -1)
+        return moments(np.stack([self._sums(frame.reshape(-1, 3)) for frame in frames]))
 
     def _sums(self, pixels: np.ndarray) -> Float32[np.ndarray, "colour pattern"]:
         weight = _unlike(pixels, self.background)
         moving = np.flatnonzero(weight)
         level = (pixels.take(moving, axis=0) // (256 // _LEVELS)).astype(np.intp)
         shares = self._shares.take(level @ [_LEVELS**2, _LEVELS, 1], axis=0)
-        return shares.T @ (self._patterns.take(moving, axis=0) * weight[moving, None])
+        return shares.T @ (patterns(self.size).take(moving, axis=0) * weight[moving, None])
 
     @cached_property
     def _shares(self) -> Float32[np.ndarray, "level colour"]:
@@ -77,15 +68,6 @@ class Colours(Backbone):
         shares = softmax(-distance / (2 * _SOFTNESS**2), axis=1)
         # Even a trace of a large thing would outweigh a small one of another colour.
         return np.ascontiguousarray((shares - 0.02).clip(0), np.float32)
-
-    @cached_property
-    def _patterns(self) -> Float32[np.ndarray, "pixel pattern"]:
-        axes = [(np.arange(side) + 0.5) / side for side in self.size]
-        down, across = (axis.ravel() for axis in np.meshgrid(*axes, indexing="ij"))
-        x, y = 2 * across - 1, 2 * down - 1
-        waves = [np.cos(np.pi * k * across) * np.cos(np.pi * (3 - k) * down) for k in range(4)]
-        patterns = [x**0, x, y, x * x, x * y, y * y, *(0.3 * wave for wave in waves)]
-        return (np.stack(patterns, axis=1) / len(x)).astype(np.float32)
 
 
 def learn_colours(episodes: Episodes, training: Mask, seed: int, progress: Progress) -> Colours:

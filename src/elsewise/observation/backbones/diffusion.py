@@ -1,6 +1,7 @@
-"""Three places to read a frozen diffusion model. None of them draws noise."""
+"""Four places to read a frozen diffusion model. None of them draws noise."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,6 +24,10 @@ _TIME = 0.05
 # Inversion takes the first few steps of a schedule of twenty. Pure noise would keep no layout.
 _SCHEDULE_STEPS = 20
 _INVERSION_STEPS = 5
+
+
+class _Enough(Exception):
+    pass
 
 
 @dataclass
@@ -49,13 +54,30 @@ class Diffusion(Backbone):
             tapped = self._inverted(tapped)
         return tapped.flatten(1).cpu().numpy()
 
+    @torch.inference_mode()
+    def early(self, frames: Frames) -> Float[np.ndarray, "frame height width channel"]:
+        """Return the UNet's first layer after its stem. The rest does not run."""
+        caught = []
+
+        def stop(_: Any, __: Any, output: Tensor) -> None:
+            caught.append(output)
+            raise _Enough
+
+        with self.unet.down_blocks[0].resnets[0].register_forward_hook(stop), suppress(_Enough):
+            self._denoise(self.encode(as_pictures(frames, self.device)), self._time)
+        return caught[0].permute(0, 2, 3, 1).cpu().numpy()
+
+    @property
+    def _time(self) -> int:
+        return round(_TIME * self.schedule.get("num_train_timesteps", 1000))
+
     def _activations(self, latents: Pictures) -> Pictures:
         """Return the first layer of the UNet's second upward block, pooled to a small grid."""
         caught = []
         blocks = self.unet.up_blocks
         layer = blocks[min(1, len(blocks) - 1)].resnets[0]
         with layer.register_forward_hook(lambda _, __, output: caught.append(output)):
-            self._denoise(latents, round(_TIME * self.schedule.get("num_train_timesteps", 1000)))
+            self._denoise(latents, self._time)
         _, channels, height, width = caught[0].shape
         cells = min(_MOST_CELLS, height * width, max(16, _MOST_FEATURES // channels))
         return adaptive_avg_pool2d(caught[0], fitted_size((height, width), cells, 1))

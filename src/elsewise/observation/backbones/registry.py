@@ -4,7 +4,7 @@ import os
 import re
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, cast, get_args
+from typing import TYPE_CHECKING, Any, cast, get_args
 
 import numpy as np
 
@@ -92,7 +92,12 @@ def create_backbone(
         revision=weights.revision,
         digest=weights.digest(architecture.parts.values()),
     )
-    return load_pretrained(spec, weights, architecture, _device(device))
+    network: Any = load_pretrained(spec, weights, architecture, _device(device))
+    if spec.tap != "layout":
+        return network
+    from elsewise.observation.backbones.layout import learn_layout
+
+    return learn_layout(network, episodes, training, trainer.seed, trainer.progress)
 
 
 def restore_backbone(spec: BackboneSpec, arrays: Arrays, device: str = "cpu") -> Backbone:
@@ -124,7 +129,12 @@ def restore_backbone(spec: BackboneSpec, arrays: Arrays, device: str = "cpu") ->
         )
     from elsewise.observation.backbones.pretrained import load_pretrained
 
-    return load_pretrained(spec, weights, architecture, _device(device))
+    network: Any = load_pretrained(spec, weights, architecture, _device(device))
+    if spec.tap != "layout":
+        return network
+    from elsewise.observation.backbones.layout import EarlyLayout
+
+    return EarlyLayout(spec, network, **arrays)
 
 
 def create_patches(name: str, shape: Size, side: int | None, device: str) -> "PatchBackbone":
@@ -163,6 +173,8 @@ def _parse(name: str) -> tuple[str, Tap | None]:
         source, tap = name, ""
     if source in _PLAIN and tap:
         raise refusal(source, f"only diffusion models have ':{tap}'. Leave that off.")
+    if (source, tap) == ("diffusion", "layout"):
+        raise refusal(source, "only pretrained models have ':layout'. Use google/ddpm-cifar10-32.")
     if source in (*_PLAIN, "diffusion", *_SHORT_NAMES):
         source = _SHORT_NAMES.get(source, source)
     elif source and os.path.isdir(folder := os.path.expanduser(source)):  # noqa: PTH111, PTH112

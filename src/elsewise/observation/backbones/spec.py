@@ -15,7 +15,7 @@ from elsewise.core.record import Record
 
 Arrays = dict[str, np.ndarray]
 Rows = Float32[np.ndarray, "frame feature"]
-Tap = Literal["latents", "denoiser", "inversion"]
+Tap = Literal["latents", "denoiser", "inversion", "layout"]
 
 _MOST_CAMERAS = 3
 
@@ -36,6 +36,8 @@ class BackboneSpec(Record):
     revision: str | None = None
     # The SHA-256 of the weights and their configs.
     digest: str = ""
+    # The same of what a fit learned on top of pretrained weights.
+    learned: str = ""
 
     @property
     def name(self) -> str:

@@ -25,6 +25,8 @@ _POINTS = 64
 _IMPORTANCE = (1, 2, 8)
 _MARKS = 128
 _NEAR_PIXELS = 3
+# A change of colour by less than this is noise, or a soft shadow.
+_FAINT = 25
 _LAYERS = ("first", "second", "third", "last")
 
 
@@ -39,6 +41,8 @@ class FrameDecoder:
     last: Float[np.ndarray, "hidden_and_one output"]
     # On held-out frames, in decibels: this decoder's PSNR, then the mean frame's.
     scores: Float[np.ndarray, " 2"]
+    # In those frames: the mean change from the background, and that of it which is not redrawn.
+    motion: Float[np.ndarray, "2 height width"] | None = None
 
     @property
     def size(self) -> Size:
@@ -57,6 +61,15 @@ class FrameDecoder:
     def follows_states(self) -> bool:
         """Whether it clearly beats the mean frame. Velocities alone, for one, fix no picture."""
         return not self.psnr < self.mean_frame_psnr + 0.5
+
+    @property
+    def explained(self) -> float | None:
+        """The share of what moves that it redraws."""
+        return (
+            None
+            if self.motion is None
+            else float(1 - self.motion[1].sum() / (self.motion[0].sum() + 1e-9))
+        )
 
     def decode(self, states: Float[np.ndarray, "frame state"]) -> Frames:
         """Return a picture for each row. An empty cell counts as that state's mean."""
@@ -102,7 +115,16 @@ def fit_decoder(
     if not len(judged):
         return decoder
     guesses = decoder.decode(states[rows[judged]]), some.mean(axis=0)
-    return replace(decoder, scores=np.array([_psnr(guess, frames[judged]) for guess in guesses]))
+    scores = np.array([_psnr(guess, frames[judged]) for guess in guesses])
+    moved, missed = (
+        np.linalg.norm(frames[judged] - own, axis=3)
+        for own in (255 * canvas.background, guesses[0] * 1.0)
+    )
+    weights = (moved - _FAINT).clip(0)
+    motion = np.array(
+        [weights.mean(axis=0), np.mean(weights * (2 * missed > moved), axis=0)], np.float32
+    )
+    return replace(decoder, scores=scores, motion=motion)
 
 
 class _Canvas:

@@ -68,6 +68,8 @@ class Perception(Record):
     source: Layout
     backbone: BackboneSpec | None
     frame_size: tuple[int, int] | None
+    # The share of what moves before a still camera, in held-out frames, that the states redraw.
+    explained: float | None = None
     objective: Objective
     plain: bool
     identification: Identification
