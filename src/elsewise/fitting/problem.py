@@ -114,7 +114,8 @@ class FamilyFit:
 
 def select(tests: EdgeTests, observation: Observation, settings: Settings) -> Selection:
     knowledge = Knowledge.parse(observation.layout, settings.forbid, settings.require)
-    selection = select_edges(tests, knowledge, settings.false_discovery_rate)
+    filmed = observation.spec.kind == "learned" and observation.spec.backbone is not None
+    selection = select_edges(tests, knowledge, settings.false_discovery_rate, filmed)
     if observation.spec.kind == "learned" and (rates := observation.spec.identification.rates):
         return with_rates(selection, tests, rates)
     return selection

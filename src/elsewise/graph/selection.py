@@ -40,14 +40,19 @@ class Selection:
     optional: Bool[np.ndarray, "variable state"]
 
 
-def select_edges(evidence: EdgeTests, knowledge: Knowledge, rate: float) -> Selection:
-    """Select lagged and same-step edges, each at the false-discovery `rate`."""
+def select_edges(
+    evidence: EdgeTests, knowledge: Knowledge, rate: float, mixed: bool = False
+) -> Selection:
+    """Select lagged and same-step edges, each at the false-discovery `rate`.
+
+    States that are `mixed` each hold a little of the others, which fakes weak edges.
+    """
     plain, given, same = evidence.lagged, evidence.given_present, evidence.same_step
     n_variables, n_states = plain.lag.shape
     own = np.eye(n_variables, n_states, dtype=bool)
     allowed = ~knowledge.forbidden & evidence.distinct[:, None]
     floor = np.maximum(_NEGLIGIBLE, _ARTEFACT * same.explained)
-    floor[evidence.noise_level < _QUIET] = _ARTEFACT
+    floor[mixed | (evidence.noise_level < _QUIET)] = _ARTEFACT
     floor[(evidence.noise_level > _ROUNDING) & (evidence.noise_level <= 1)] = _INTEGRATION
 
     # A cause that acts through another state's current value is no parent.
