@@ -88,6 +88,14 @@ def test_a_jointed_thing_gives_its_parts_and_a_point_turns_with_its_part():
     assert np.median(np.linalg.norm(places(tip, "tip") - tips, axis=1)) < 1.5
 
 
+def test_a_thing_that_touches_scenery_of_its_colour_is_told_from_it():
+    scene = rod(wall(), (5, 79), (120, 79), (230, 40, 30), 7)
+    frames = film(toss(), scene=scene)
+    noisy = (frames + np.random.default_rng(0).normal(0, 3, frames.shape)).clip(0, 255).astype("u1")
+    found = elsewise.track(noisy, point="it=15,70")
+    np.testing.assert_allclose(places(found, "it"), toss(), atol=1.5)
+
+
 def test_a_thing_that_rests_for_most_of_the_clip_is_followed_all_the_same():
     path = np.c_[30 + 5 * (np.arange(30) - 21).clip(0), np.full(30, 40)]
     for point, name in ((), "object_0"), ("it=31,39", "it"):

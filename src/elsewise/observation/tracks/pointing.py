@@ -55,8 +55,13 @@ def _regions(
             samples, key=lambda own: (distance(own[near], picture[near]) * own[near, 3]).sum()
         )
         moved = changed(picture, np.dstack([other[..., :3], scene.plate[..., 3]]))
-    wholes = [part_at(moved, place, slack), *(flooded(picture, place, own) for own in _TOLERANCES)]
-    yield from (own for own in wholes if own is not None)
+    if (whole := part_at(moved, place, slack)) is not None:
+        yield whole
+    for tolerance in _TOLERANCES:
+        flood = flooded(picture, place, tolerance)
+        # One that is mostly still has run into scenery of the same colour.
+        if flood is not None and (whole is None or moved[flood].mean() > 0.5):
+            yield flood
     for share in _PATCHES:
         disc = away <= max(3, share * side)
         yield disc if (part := part_at(moved & disc, place, slack)) is None else part

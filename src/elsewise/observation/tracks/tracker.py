@@ -25,7 +25,7 @@ from elsewise.observation.tracks.sprites import Pose, Sprite, attached, covered,
 from elsewise.training.progress import Progress
 
 # Frames: for the scene, for finding things, and for trying out the thing at a point.
-_SAMPLED, _SEARCHED, _TRIED, _SAMPLED_CLIPS = 25, 12, 16, 12
+_SAMPLED, _SEARCHED, _TRIED, _SAMPLED_CLIPS = 25, 12, 40, 12
 _LEAST_FRAMES, _LEAST_CHANGED = 3, 5
 # A thing must be seen in this share of the rows. Noise has a roughness of 1.7.
 _SEEN, _ROUGH, _RIGID = 0.3, 1.1, 0.7
