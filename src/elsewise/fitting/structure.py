@@ -152,7 +152,7 @@ def _behind_sensors(
             with suppress(ElsewiseError):
                 tests = find_edges(series, observation, settings, progress)
                 # Gaps may leave mechanisms no held-out rows to be judged on.
-                if 0 < held[series.rows_after(tests.max_lag)].mean() < 1:
+                if not held.any() or 0 < held[series.rows_after(tests.max_lag)].mean() < 1:
                     return tests, select(tests, observation, settings).graph
         return None, None
 
