@@ -9,6 +9,8 @@ import elsewise
 from elsewise.core.observation import Columns
 from elsewise.core.settings import Settings
 from elsewise.fitting.structure import find_structure
+from elsewise.graph.knowledge import Knowledge
+from elsewise.graph.selection import select_edges
 from elsewise.sim.worlds import Network, Thermostat, Unrelated
 from tests.scenes import brief_search
 from tests.systems import chain, edges, simulate
@@ -50,6 +52,17 @@ def test_even_functions_products_and_long_delays_are_found():
         ("b", "product"): 3,
         ("c", "late"): 14,
     }
+
+
+def test_between_mixed_states_only_strong_edges_count():
+    def advance(past, draw):
+        return {"strong": past["a"][-1] + draw(), "weak": 0.12 * past["a"][-1] + draw()}
+
+    problem = structure(simulate(advance, ["a", "strong", "weak"], rows=4000))
+    knowledge = Knowledge.parse(problem.observation.layout, (), ())
+    for mixed, expected in (False, [[0, 1], [0, 2]]), (True, [[0, 1]]):
+        graph = select_edges(problem.tests, knowledge, 0.05, mixed).graph
+        assert np.argwhere(graph.selected & graph.across).tolist() == expected
 
 
 def test_a_nonlinear_network_is_recovered():

@@ -23,6 +23,7 @@ def test_a_small_ball_is_painted_sharply_in_its_place(monkeypatch):
     states[::40] = np.nan
     decoder = fit_decoder(states, episodes, Trainer(), np.arange(240) >= 200)
     assert decoder.size == (96, 96) and decoder.psnr > decoder.mean_frame_psnr + 6
+    assert decoder.explained > 0.9
 
     stored = save(pack(decoder=decoder))
     frames = FrameDecoder(**under("decoder.", load(stored))).decode(states[201:])
@@ -31,6 +32,13 @@ def test_a_small_ball_is_painted_sharply_in_its_place(monkeypatch):
         red = np.argwhere(frame[..., 0].astype(int) - frame[..., 1] > 100)
         assert len(red) == pytest.approx(np.pi * (0.04 * 96) ** 2, rel=0.4)
         assert red.mean(axis=0)[::-1] + 0.5 == pytest.approx(96 * place, abs=1.5)
+
+
+def test_states_that_do_not_place_the_ball_explain_none_of_the_motion(monkeypatch):
+    monkeypatch.setattr("elsewise.observation.learned.decoder.STEPS", 60)
+    places, states = np.random.default_rng(0).uniform(0.15, 0.85, (2, 120, 2))
+    decoder = fit_decoder(states, filmed(ball(places)), Trainer(), np.arange(120) >= 90)
+    assert decoder.explained < 0.1
 
 
 def test_a_still_scene_is_painted_as_it_is_whatever_the_state(monkeypatch):
