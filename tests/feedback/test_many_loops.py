@@ -48,6 +48,11 @@ def test_an_actuator_has_its_open_loop_response_and_a_setpoint_acts_through_it(f
     assert effect(model, frame, "pv2", do="sp2+=1", react="op2")[-1] == pytest.approx(1, abs=0.05)
 
 
+def test_the_report_promises_no_rate_of_false_edges(fitted):
+    said = " ".join(fitted[1].report(fitted[0]).table.row(by_predicate=pl.nth(0) == "The graph"))
+    assert "make up for the sensors' noise" in said and "chance" not in said
+
+
 def test_the_graph_has_every_loop_and_spill_and_little_else(fitted):
     edges = fitted[1].graph().table.filter(pl.col("cause") != pl.col("effect"))
     laws = {(f"{kind}{k}", f"op{k}") for kind in ("sp", "pv") for k in range(LOOPS)}

@@ -133,12 +133,14 @@ def _on_graph(manifest: WorldManifest, graph: Graph) -> Finding:
     found = counted(across.sum(), "edge") + f", {from_hidden} from hidden causes" * bool(
         from_hidden
     )
+    regressed = manifest.dynamics is not None and manifest.dynamics.kind == "autoregression"
+    chance = "" if regressed else f"; about {rate * 100:g}% may be chance"
     text = (
-        f"The test selects {found}; about {rate * 100:g}% may be chance. "
+        f"The test selects {found}{chance}. "
         if across.any()
         else "No edge between variables passes the test. Weak ones may need more data. "
     )
-    worries = []
+    worries = ["Some may only make up for the sensors' noise."] if regressed else []
     if unoriented := np.sum(across & (graph.kind == Kind.UNORIENTED)):
         worries.append(
             f"For {unoriented} of them, which act within a step, the direction is unknown."
