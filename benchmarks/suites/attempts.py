@@ -43,7 +43,6 @@ FAMILIES = {
     "arm": Family("arm", (None, 96), 2700),
     "walker": Family("walker", (None, 40), 5000, flow=True),
     "fall_small": Family("fall", (150, 50)),
-    "arm_small": Family("arm", (100, 30)),
     "fall_tiny": Family("fall", (24, 12)),
 }
 

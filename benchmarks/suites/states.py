@@ -123,15 +123,15 @@ STATES = Suite(
 )
 
 CHOICES = Suite(
-    ("fall_small", "fall_tiny", "arm_small", "mixture"),
+    ("fall_small", "fall_tiny", "arm", "mixture"),
     lambda family, data: system_seeds(1),
     {
-        "colours": _choice("colours", "fall_small", "fall_tiny", "arm_small", backbone="colours"),
+        "colours": _choice("colours", "fall_small", "fall_tiny", "arm", backbone="colours"),
         "pixels": _choice("pixels", "fall_small", "fall_tiny", backbone="pixels"),
         "diffusion": _choice("diffusion", "fall_small", backbone="diffusion"),
         "dinov2": _choice("dinov2", "fall_small", backbone="dinov2"),
         "ddpm": _choice(f"{_DDPM}:denoiser", "fall_tiny", backbone=f"{_DDPM}:denoiser"),
-        "layout": _choice(_DDPM, "fall_small", "fall_tiny", "arm_small", backbone=_DDPM),
+        "layout": _choice(_DDPM, "fall_small", "fall_tiny", "arm", backbone=_DDPM),
         **{
             f"{objective}_{form}": _choice(
                 f"{objective}, {form}", "mixture", objective=objective, plain=form == "plain"
@@ -144,8 +144,10 @@ CHOICES = Suite(
     tables={
         # Cached features would make the backbones' times mean nothing.
         **{
-            f"Backbones on {own.episodes[0]} episodes of {own.world}": _columns(family)[:-1]
-            for family in ("fall_small", "fall_tiny", "arm_small")
+            f"Backbones on {own.episodes[0] or 'all'} episodes of {own.world}": _columns(family)[
+                :-1
+            ]
+            for family in ("fall_small", "fall_tiny", "arm")
             for own in [FAMILIES[family]]
         },
         "Objectives on the mixture": _columns("mixture"),
