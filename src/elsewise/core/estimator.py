@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 Paths = Iterator["Tensor"]
 Rows = Int[np.ndarray, " case"]
 Bounds = Int[np.ndarray, " episode_and_one"]
+# For normal noise, a 90% band reaches this many standard deviations to each side.
+NORMAL_90 = 1.645
 
 
 class Gaussian(NamedTuple):

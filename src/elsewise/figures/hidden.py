@@ -5,6 +5,7 @@ import polars as pl
 from matplotlib.figure import Figure
 
 from elsewise.core.errors import counted
+from elsewise.core.estimator import NORMAL_90
 from elsewise.figures.style import (
     ORANGE,
     PURPLE,
@@ -16,7 +17,6 @@ from elsewise.figures.style import (
     whole_steps,
 )
 
-_NORMAL_90 = 1.645
 _MOST_NAMED, _MOST_DRAWN, _MOST_STEPS = 12, 150, 2000
 
 
@@ -78,5 +78,5 @@ def _causes(table: pl.DataFrame) -> list[str]:
 
 
 def _ends(table: pl.DataFrame, name: str) -> tuple[pl.Series, pl.Series]:
-    reach = _NORMAL_90 * table[f"sd_{name}"]
+    reach = NORMAL_90 * table[f"sd_{name}"]
     return table[name] - reach, table[name] + reach

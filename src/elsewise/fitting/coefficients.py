@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from elsewise.core.graph import Graph
-from elsewise.core.hidden import Cause, HiddenSummary, hidden_names
+from elsewise.core.hidden import HiddenSummary
 from elsewise.core.system import System
 from elsewise.dynamics.equations import Equations
 from elsewise.fitting import equations
@@ -132,21 +132,10 @@ def _with_context(
     estimator = CoefficientEstimator(dynamics.sensors)
     posterior = estimator.infer(series, sample.bounds)
     graph, first = _graph(problem, dynamics, variation, posterior.context.std.numpy()), model.clock
-    beliefs, count = (posterior.parameters, posterior.context), posterior.parameters.mean.shape[1]
-    described = zip(
-        hidden_names(count, len(kept)),
-        (own for belief in beliefs for own in belief.mean.T),
-        (own for belief in beliefs for own in belief.std.T),
-        judge_causes(graph.used[None, first:], count),
-        strict=True,
-    )
     hidden = HiddenSummary(
         estimator="coefficients",
-        causes=tuple(
-            Cause(name=name, low=mean.min(), high=mean.max(), std=doubt.median(), **vars(verdict))
-            for name, mean, doubt, verdict in described
-        ),
-        n_parameters=count,
+        causes=judge_causes(graph.used[None, first:], posterior.parameters, posterior.context),
+        n_parameters=posterior.parameters.mean.shape[1],
         persistence=posterior.keep.max(initial=0),
         stride=1,
         objects=(),

@@ -177,11 +177,7 @@ def track_states(
             return None
         raise _nothing_found(recordings)
     while True:
-        origins = (own.warps[0] if own.scene else tracker.warp for own in tracked)
-        places = [
-            tracker.places(own.poses, origin, size)
-            for own, origin in zip(tracked, origins, strict=True)
-        ]
+        places = [tracker.places(own.poses, tracker.origin(own), size) for own in tracked]
         table = in_units(np.vstack(places), metres, size[0])
         pixel = (metres or 1) * size[1] / tracker.reference.shape[1]
         steps = np.ravel([(pixel, pixel, 1 / own.radii[0]) for own in tracker.sprites])

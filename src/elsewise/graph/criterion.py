@@ -15,6 +15,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from jaxtyping import Bool, Int
 
+from elsewise.core.estimator import Gaussian
+from elsewise.core.hidden import Cause, hidden_names
+
 # An edge is stray if it opens in no more than a handful of samples, or than this share of them.
 # A cause that acts in 2% of the rows keeps its edges, even if it takes turns among five states.
 _HANDFUL, _STRAY_SHARE = 5, 0.002
@@ -67,6 +70,24 @@ def apply_criterion(is_open: Bool[np.ndarray, "sample cause state"]) -> tuple[Id
 
 
 def judge_causes(
+    is_open: Bool[np.ndarray, "sample cause state"], parameters: Gaussian, context: Gaussian
+) -> tuple[Cause, ...]:
+    """Describe each hidden cause by its beliefs and its verdict."""
+    beliefs, n_parameters = (parameters, context), parameters.mean.shape[1]
+    described = zip(
+        hidden_names(n_parameters, context.mean.shape[1]),
+        (own for belief in beliefs for own in belief.mean.T),
+        (own for belief in beliefs for own in belief.std.T),
+        _by_kind(is_open, n_parameters),
+        strict=True,
+    )
+    return tuple(
+        Cause(name=name, low=mean.min(), high=mean.max(), std=doubt.median(), **vars(verdict))
+        for name, mean, doubt, verdict in described
+    )
+
+
+def _by_kind(
     is_open: Bool[np.ndarray, "sample cause state"], n_parameters: int
 ) -> list[Identifiability]:
     """Parameters stay and context drifts, which tells the two kinds apart whatever the graph."""

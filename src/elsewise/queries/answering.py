@@ -9,10 +9,11 @@ from torch import Tensor
 from elsewise.core.dynamics import Dynamics
 from elsewise.core.episodes import Episodes
 from elsewise.core.errors import listing
+from elsewise.core.estimator import NORMAL_90
 from elsewise.core.system import System
 from elsewise.inference.smoothing import Smoother
 from elsewise.queries.cases import batches
-from elsewise.queries.forecast import BATCH_CELLS, NORMAL_90, SAMPLES, sample_runs
+from elsewise.queries.forecast import BATCH_CELLS, SAMPLES, sample_runs
 from elsewise.queries.query import Query
 from elsewise.queries.reactions import Replayed, Sampled
 from elsewise.queries.request import Request

@@ -8,11 +8,11 @@ from scipy import special
 
 from elsewise.core.assessment import Assessment
 from elsewise.core.dynamics import Dynamics
-from elsewise.core.estimator import Posterior
+from elsewise.core.estimator import NORMAL_90, Posterior
 from elsewise.core.system import NoiseModel, System
 from elsewise.dynamics.rollout import recorded_noise
 from elsewise.queries.assessment import STRETCH, assess, mean_of_known, window_spread
-from elsewise.queries.forecast import NORMAL_90, Spread
+from elsewise.queries.forecast import Spread
 from elsewise.queries.hidden_changes import as_recorded
 from elsewise.training.windows import Split, Windows
 

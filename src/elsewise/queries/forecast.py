@@ -12,7 +12,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from elsewise.core.dynamics import Dynamics
-from elsewise.core.estimator import for_runs
+from elsewise.core.estimator import NORMAL_90, for_runs
 from elsewise.core.system import NoiseModel
 from elsewise.dynamics.rollout import PerStep, Reaction, Transition, unroll
 from elsewise.queries.changes import Changes
@@ -23,8 +23,7 @@ SAMPLES = 192
 _MISREAD = 16
 # Runs times states in one batch; more would only spill out of the processor's cache.
 BATCH_CELLS = 30_000
-# For normal noise, a 90% band reaches this many standard, and mean, deviations to each side.
-NORMAL_90 = 1.645
+# The reach of a normal 90% band, in mean deviations.
 _NORMAL_REACH = NORMAL_90 * (np.pi / 2) ** 0.5
 
 

@@ -7,8 +7,8 @@ import polars as pl
 
 from elsewise.core.channels import Series
 from elsewise.core.episodes import Episodes
+from elsewise.core.estimator import NORMAL_90
 from elsewise.inference.smoothing import Smoother
-from elsewise.queries.forecast import NORMAL_90
 from elsewise.statespace.faults import Fault
 from elsewise.statespace.findings import left_out
 

@@ -6,12 +6,13 @@ import numpy as np
 import polars as pl
 
 from elsewise.core.episodes import Episodes
+from elsewise.core.estimator import NORMAL_90
 
 if TYPE_CHECKING:
     from elsewise.observation.tracks.observation import TrackedThings
 
 # Places within a band at which the others are worked out, since they may peak inside it.
-_GRID, _NORMAL_90 = np.linspace(0, 1, 7), 1.645
+_GRID = np.linspace(0, 1, 7)
 
 
 def with_settled(
@@ -44,7 +45,7 @@ def with_settled(
         change = centre - tracks.settled(rows["recorded"].to_numpy().reshape(-1, count))
         centre = np.where(np.isnan(read + change), centre, read + change)
     else:
-        reach = np.hypot(reach, _NORMAL_90 * tracks.scatter)
+        reach = np.hypot(reach, NORMAL_90 * tracks.scatter)
     numbers |= {"mean": centre, "low": centre - reach[0], "high": centre + reach[1]}
     added = (
         keys.with_columns(

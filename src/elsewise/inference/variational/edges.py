@@ -6,8 +6,9 @@ from jaxtyping import Bool, Float, Int
 from scipy import special
 from torch import Tensor
 
+from elsewise.core.estimator import Gaussian
 from elsewise.core.graph import Graph, Kind
-from elsewise.core.hidden import Cause, hidden_names
+from elsewise.core.hidden import Cause
 from elsewise.dynamics.attention.model import SparseAttention
 from elsewise.graph.criterion import judge_causes
 from elsewise.graph.evidence import deviate, discoveries, p_value, winsorise
@@ -99,14 +100,8 @@ def describe_causes(
     ]
     shown = np.unique(posterior.episode[rows])
     beliefs = [(posterior.parameters, shown), (posterior.context, rows - 1)]
-    means = [x for belief, known in beliefs for x in belief.mean[known].T]
-    doubts = [x for belief, known in beliefs for x in belief.std[known].T]
-    names = hidden_names(posterior.prior.n_parameters, posterior.n_context)
-    verdicts = judge_causes(torch.cat(is_open).numpy(), posterior.prior.n_parameters)
-    return tuple(
-        Cause(name=name, low=mean.min(), high=mean.max(), std=doubt.median(), **vars(verdict))
-        for name, mean, doubt, verdict in zip(names, means, doubts, verdicts, strict=True)
-    )
+    known = (Gaussian(belief.mean[at], belief.root[at]) for belief, at in beliefs)
+    return judge_causes(torch.cat(is_open).numpy(), *known)
 
 
 def _mean_deviate(terms: Float[np.ndarray, "sample state"]) -> Float[np.ndarray, " state"]:

@@ -106,8 +106,7 @@ def discover(every: Sequence[Picture], scene: Scene, count: int) -> tuple[list[T
         found = [own for own in found if not any(map(own.rides_on, found))]
     found = _counted(found, pictures, scene)
     scores = [
-        usual(own.scores(pictures, _plates(scene, found[:k] + found[k + 1 :], len(pictures))))
-        for k, own in enumerate(found)
+        usual(own.scores(pictures, _plates_without(k, scene, found))) for k, own in enumerate(found)
     ]
     ranks = np.array([own.travel * score**2 for own, score in zip(found, scores, strict=True)])
     large = [own.sprite.area > 0.5 * found[ranks.argmax()].sprite.area for own in found]
@@ -123,9 +122,7 @@ def discover(every: Sequence[Picture], scene: Scene, count: int) -> tuple[list[T
 def _counted(found: list[Candidate], pictures: Sequence[Picture], scene: Scene) -> list[Candidate]:
     """Keep as many look-alikes as show at once. Others took turns with them."""
     while True:
-        plates = (
-            _plates(scene, found[:k] + found[k + 1 :], len(pictures)) for k in range(len(found))
-        )
+        plates = (_plates_without(k, scene, found) for k in range(len(found)))
         shown = (
             np.array([own.scores(pictures, rest) for own, rest in zip(found, plates, strict=True)])
             > _GOOD / 2
@@ -141,13 +138,15 @@ def _counted(found: list[Candidate], pictures: Sequence[Picture], scene: Scene) 
             return found
         found.pop(group.pop())
         for k in group:
-            found[k] = _sought_again(
-                found[k], pictures, _plates(scene, found[:k] + found[k + 1 :], len(pictures))
-            )
+            found[k] = _sought_again(found[k], pictures, _plates_without(k, scene, found))
 
 
 def _plates(scene: Scene, found: Sequence[Candidate], count: int) -> list[Picture]:
     return [drawn(scene.plate, [(own.sprite, own.poses[k]) for own in found]) for k in range(count)]
+
+
+def _plates_without(k: int, scene: Scene, found: list[Candidate]) -> list[Picture]:
+    return _plates(scene, found[:k] + found[k + 1 :], len(found[k].poses))
 
 
 def _regions(
@@ -249,7 +248,7 @@ def _trimmed(
 def _retrimmed(
     k: int, found: list[Candidate], pictures: Sequence[Picture], scene: Scene
 ) -> Candidate:
-    plates = _plates(scene, found[:k] + found[k + 1 :], len(pictures))
+    plates = _plates_without(k, scene, found)
     return _trimmed(found[k], found[k].scores(pictures, plates), pictures, plates) or found[k]
 
 
@@ -257,7 +256,7 @@ def _parted(
     k: int, found: list[Candidate], pictures: Sequence[Picture], scene: Scene
 ) -> list[Candidate]:
     """Return its two colours as things, if they fit better apart. Else return it alone."""
-    whole, plates = found[k], _plates(scene, found[:k] + found[k + 1 :], len(pictures))
+    whole, plates = found[k], _plates_without(k, scene, found)
     parts = []
     for sprite, pose in whole.sprite.halves():
         poses = np.column_stack([attached(whole.poses, pose[:2]), whole.poses[:, 2] + pose[2]])

@@ -45,7 +45,7 @@ class TrackedThings(Observation):
                 progress("tracks", count, len(recordings))
                 if footage.identity not in found:
                     own = self.tracker.track(footage)
-                    table = self._table(own.poses, own.warps[0] if own.scene else self.tracker.warp)
+                    table = self._table(own.poses, self.tracker.origin(own))
                     found[footage.identity] = np.hstack(
                         [table, self.rest.along(self.tracker, footage, own)]
                     )

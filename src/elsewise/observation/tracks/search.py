@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 from jaxtyping import Float
 
+from elsewise.observation.tracks.coordinates import near
 from elsewise.observation.tracks.scene import Picture, change, distance
 from elsewise.observation.tracks.sprites import USUAL_SPREAD, Pose, Poses, Samples, Sprite, attached
 
@@ -31,7 +32,7 @@ class Expected(NamedTuple):
 
     def cost(self, poses: Poses) -> Float[np.ndarray, " pose"]:
         apart = poses - self.pose
-        turn = (apart[:, 2] + np.pi) % (2 * np.pi) - np.pi
+        turn = near(apart[:, 2], 0)
         far = (apart[:, 0] ** 2 + apart[:, 1] ** 2) / self.reach**2
         return _SURPRISE * (np.log1p(far) + np.log1p((turn / self.swing) ** 2))
 

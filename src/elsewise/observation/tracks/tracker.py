@@ -85,6 +85,10 @@ class Tracker:
             )
         return Tracked(poses, clip.warps, None if same else scene)
 
+    def origin(self, tracked: Tracked) -> Warp:
+        """Clips of this scene share their coordinates. Any other has those of its first frame."""
+        return tracked.warps[0] if tracked.scene else self.warp
+
     def places(self, poses: Run, origin: Warp, size: tuple[int, int]) -> Run:
         """Return the reported points and angles in a frame of this size, which `origin` lays."""
         back = zoom(self.reference.shape, size) @ np.linalg.inv(origin)
@@ -224,6 +228,7 @@ def _followed(clip: Clip, scene: Scene, things: Sequence[Thing], anchors: Anchor
             placed |= {k: own for k, (at, own) in anchors.items() if at == step}
             poses[step, ~waiting] = follower.see(picture, placed)[~waiting]
 
+    staggered = np.ptp(steps) > 0
     follow(forward := range(steps.min(), len(clip)))
     if not anchors:
         # It takes more to find a thing than to keep it, so each is also traced back.
@@ -233,12 +238,9 @@ def _followed(clip: Clip, scene: Scene, things: Sequence[Thing], anchors: Anchor
             for k, at in enumerate(steps.tolist())
             if np.isfinite(poses[at, k, 0])
         }
-        if steps.any():
-            follow(range(steps.max(), -1, -1))
-        return poses
     if steps.any():
         follow(range(steps.max(), -1, -1))
-    if np.ptp(steps):
+    if staggered:
         follow(forward)
     return poses
 
