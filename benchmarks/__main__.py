@@ -43,7 +43,7 @@ def run(
     Parameters
     ----------
     suites
-        Any of graphs, null, systems, whatif, dirty, feedback, varied, machines,
+        Any of graphs, null, systems, whatif, dirty, feedback, varied, historian, machines,
         optimism, states, choices, points, tracks, real,
         hidden, counterfactual, planning and actions; or for speed, races, overheads, scale,
         refusals and teams.

@@ -8,6 +8,7 @@ from benchmarks.suites.dirty import DIRTY
 from benchmarks.suites.feedback import FEEDBACK
 from benchmarks.suites.graphs import GRAPHS, NULL
 from benchmarks.suites.hidden import HIDDEN
+from benchmarks.suites.historian import HISTORIAN
 from benchmarks.suites.machines import MACHINES_SUITE
 from benchmarks.suites.optimism import OPTIMISM
 from benchmarks.suites.overheads import OVERHEADS
@@ -32,6 +33,7 @@ SUITES: dict[str, Suite[Any]] = {
     "dirty": DIRTY,
     "feedback": FEEDBACK,
     "varied": VARIED,
+    "historian": HISTORIAN,
     "machines": MACHINES_SUITE,
     "optimism": OPTIMISM,
     "states": STATES,

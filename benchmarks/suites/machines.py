@@ -29,10 +29,14 @@ from elsewise.core.errors import ElsewiseError, ElsewiseWarning
 
 # The effect on the watched column of a later run, and any band. NaN where there is no value.
 Answering = Callable[[Question, pl.DataFrame], list[np.ndarray]]
-Contestant = Callable[[Machine, pl.DataFrame], tuple[Answering, Scores]]
+# With the plant's edges, if the method has a graph.
+Fit = tuple[Answering, Scores, set[tuple[str, str]] | None]
+Contestant = Callable[[Machine, pl.DataFrame], Fit]
+# An output has no effect if its own spread moves a column by under this share of that one's.
+_NO_EFFECT = 0.05
 
 
-def _ours(machine: Machine, log: pl.DataFrame) -> tuple[Answering, Scores]:
+def _ours(machine: Machine, log: pl.DataFrame) -> Fit:
     began = time.process_time()
     with warnings.catch_warnings(action="ignore", category=ElsewiseWarning):
         model = elsewise.fit(log, controls=[*machine.setpoints, *machine.reads])
@@ -55,14 +59,15 @@ def _ours(machine: Machine, log: pl.DataFrame) -> tuple[Answering, Scores]:
         rows = result.table.filter(variable=asked.watched)
         return [(rows[own] - rows["recorded"]).to_numpy() for own in ("mean", "low", "high")]
 
-    return answer, {name: own for name, own in scores.items() if np.isfinite(own)}
+    plant = set(edges.filter(pl.col("kind") != "controller")["cause", "effect"].rows())
+    return answer, {name: own for name, own in scores.items() if np.isfinite(own)}, plant
 
 
 def _peer(
     responses: Callable[[pl.DataFrame, Question, Sequence[str], Sequence[str]], list | None],
     machine: Machine,
     log: pl.DataFrame,
-) -> tuple[Answering, Scores]:
+) -> Fit:
     """From the setpoints, the closed loop is an open-loop problem."""
     inner = {name for causes in machine.reads.values() for name in causes}
     actuators, setpoints = [k for k in machine.reads if k not in inner], [*machine.setpoints]
@@ -77,7 +82,7 @@ def _peer(
             effect += np.convolve(moves, response)[: machine.horizon]
         return [effect if found else np.nan * effect]
 
-    return answer, {}
+    return answer, {}, None
 
 
 def _single(
@@ -120,7 +125,7 @@ def _runs(job: Job, bench: Bench) -> list[pl.DataFrame]:
 
 def _measure(fit: Contestant, job: Job, bench: Bench) -> list[Scores]:
     machine, (log, later, *replays) = MACHINES[job.family], _runs(job, bench)
-    (answer, scores), each = fit(machine, log), defaultdict(list)
+    (answer, scores, plant), each = fit(machine, log), defaultdict(list)
     for asked, replay in zip(machine.questions, replays, strict=True):
         true = (replay[asked.watched] - later[asked.watched])[machine.start :].to_numpy()
         mean, *band = answer(asked, later)
@@ -129,6 +134,12 @@ def _measure(fit: Contestant, job: Job, bench: Bench) -> list[Scores]:
         found["signs"] = float(np.nansum(mean * true) > 0) if found["answered"] else np.nan
         for name, own in found.items():
             each[name].append(own)
+        if plant is not None and asked.shift and (output := asked.changed[0]) in machine.reads:
+            moved = (replay - later) * (log[output].std() / asked.shift)
+            scores["reversed"] = scores.get("reversed", 0) + sum(
+                (output, read) in plant and moved[read].abs().max() < _NO_EFFECT * log[read].std()
+                for read in machine.reads[output]
+            )
     return [scores | means_of_known(each)]
 
 
@@ -146,6 +157,9 @@ _OURS = {
     "True effects within the 90% band": _columns("coverage", ".0%"),
     "Controller edges, precision": _columns("precision", ".2f"),
     "Controller edges, recall": _columns("recall", ".2f"),
+    "Plant edges from an output to what it reads, where its replay shows no effect": [
+        own for own in _columns("reversed", ".1f") if not own.family.startswith("rotorpy")
+    ],
     "CPU seconds to fit": _columns("fit_seconds", ".0f"),
 }
 

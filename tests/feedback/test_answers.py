@@ -9,6 +9,7 @@ import pytest
 
 import elsewise
 from benchmarks.loops import Change, Path, Pid
+from benchmarks.suites import historian
 from elsewise.cli import main
 from elsewise.control.ranking import Ranker
 from elsewise.core.errors import ElsewiseError
@@ -227,3 +228,15 @@ def test_a_planner_ranks_with_the_plant_and_not_with_its_controller(quick_fit, h
     plans[1, :, world.controls.index("op")] = plans[2, :, world.controls.index("sp")] = 51
     usual, opened, asked = ranker._outcomes(plans)[:, -1, 0].numpy() * frame["pv"].std()
     assert opened - usual == pytest.approx(1 - np.exp(-1), rel=0.1) and asked == usual
+
+
+def test_what_a_controller_does_between_rows_is_not_taken_for_the_plant(quick_fit):
+    frame, true = historian.logged("integrator", True, 0, 3000)
+    model, start, steps = quick_fit(frame, controls="sp,op"), historian.START, historian.STEPS
+    asked = {"from_": start, "steps": steps}
+    answer = model.whatif(frame, do="op+=1", **asked)
+    assert column(answer, "pv") - column(answer, "pv", "recorded") == pytest.approx(true, abs=0.04)
+    one, other = (column(model.forecast(frame, do=f"op={k}", **asked), "pv") for k in (50, 51))
+    assert other - one == pytest.approx(true, abs=0.04)
+    same = model.whatif(frame, do="op+=0", **asked)
+    assert np.array_equal(column(same, "pv"), column(same, "pv", "recorded"))

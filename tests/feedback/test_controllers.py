@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import elsewise
+from benchmarks.loops import Path, Pid
 from elsewise.core.settings import Settings
 from elsewise.fitting.loops import close_loops
 from elsewise.queries.caveats import loop_caveats
@@ -139,3 +140,18 @@ def test_an_effect_that_runs_away_does_not_excuse_the_wide_bands_before_it():
     effect, reach = np.array([[1, 2, 3, 100.0], [0.2, 0.9, 5, 200]])
     marked = too_wide(np.stack([effect, effect - reach, effect + reach])[..., None])
     assert marked[:, 0].tolist() == [False, False, True, True]
+
+
+@pytest.mark.parametrize("kind", ["lag", "integrator", "dithered"])
+@pytest.mark.parametrize("digits", [1, 5])
+def test_a_controller_acts_between_rows_only_if_its_integral_shows_that(kind, digits):
+    frame = logged(kind, rows=9000)[2]
+    rounded = frame[:3000].with_columns(pl.col("pv").round(digits))
+    assert not controllers(rounded, ["sp", "op"])["op"].between_rows
+    assert controllers(frame[::6], ["sp", "op"])["op"].between_rows == (kind != "dithered")
+
+
+def test_the_kicks_of_a_tight_controller_excite_its_plant():
+    tight = {"paths": (Path("op", "pv", 1, 0, (20.0,)),), "noise": 0.003, "horizon": 30}
+    frame = logged("lag", controllers=(Pid("op", "pv", "sp", 8, 10),), **tight)[2]
+    assert controllers(frame, ["sp", "op"])["op"].excitation.enough

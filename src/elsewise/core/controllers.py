@@ -96,6 +96,8 @@ class Controller(Record):
     listed: bool = True
     # It reads only earlier rows' states, so its output may act within its own row.
     prompt: bool = False
+    # It also acts between the rows of the log.
+    between_rows: bool = False
     excitation: Excitation = Excitation(instruments=(), evidence=0, size=0, hold=0)
     # It has no controller's usual form, so it only describes how the output follows its inputs.
     policy: bool = False

@@ -6,6 +6,7 @@ import numpy as np
 
 from elsewise.core.controllers import Controller, ControllerInput, InputRole, Unit
 from elsewise.feedback.excitation import excitation_of
+from elsewise.feedback.fast_loops import acts_between_rows
 from elsewise.feedback.laws import D, I, Law, P
 from elsewise.feedback.sample import Sample
 
@@ -91,6 +92,7 @@ def controller_of(
         memory=law.memory,
         explained=max(law.explained, 0),
         listed=law.output >= n_states,
+        between_rows=acts_between_rows(sample, law, roles),
         excitation=excitation_of(sample, law, roles, names),
         units=tuple(
             Unit(weights=tuple(weights / sample.scale[law.inputs]), bias=bias, size=size * unit)

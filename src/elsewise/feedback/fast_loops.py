@@ -1,21 +1,51 @@
-"""Finds the loops that have settled by the next row, whose laws the rows cannot show."""
+"""Finds the loops that are faster than their log."""
 
 from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
-from elsewise.core.controllers import FastLoop
+from elsewise.core.controllers import FastLoop, InputRole
+from elsewise.feedback.laws import I, Law, responses
 from elsewise.feedback.sample import Sample
 
 _LEAST_JUMPS, _SETTLED, _IN_STEP = 4, 0.2, 0.8
 # A loop can be ordered if its time constant spans this many rows.
 _ROWS_NEEDED = 5
+# A smooth signal's mean over a row differs from its ends' by a twelfth of its second difference.
+_UNSEEN, _UNDONE, _ALL = 1 / 30, -0.2, 0.999
+
+
+def acts_between_rows(sample: Sample, law: Law, roles: Sequence[InputRole]) -> bool:
+    """Its integral then sums what the measurement did there, which the law leaves for good.
+
+    What rounding, dither or a logger's own noise leaves is undone by the next row.
+    """
+    read = [k for k, role in enumerate(roles) if role == "measured"]
+    if not law.integrates or any(law.delays[k] for k in read):
+        return False
+    left = sample.values[law.output] - sum(
+        gains @ responses(sample, variable, delay, law.filter)
+        for variable, delay, gains in zip(law.inputs, law.delays, law.gains, strict=True)
+    )
+    ran = sample.free(law.output) & sample.complete([law.output, *law.inputs], 3)
+    ran &= ran[sample.back(1)]
+    steps = (left - left[sample.back(1)])[ran]
+    steps -= np.median(steps)
+    summed = law.gains[read, I] @ sample.changes[np.array(law.inputs)[read]]
+    size, bends = np.median(abs(steps)), np.median(abs(summed - summed[sample.back(1)])[ran])
+    steps = steps.clip(-3 * size, 3 * size)
+    lasting = steps[1:] @ steps[:-1] > _UNDONE * steps @ steps
+    # More than that may be a signal that nobody logged.
+    return bool(lasting and size > _UNSEEN * bends and (size < bends or law.explained > _ALL))
 
 
 def fast_loops(
     sample: Sample, names: Sequence[str], n_states: int, lawless: Collection[int]
 ) -> Iterator[FastLoop]:
-    """A setpoint's jump is all there in a measurement a row later, and a control jumped with it."""
+    """Yield those that have settled by the next row, whose laws the rows cannot show.
+
+    A setpoint's jump is all there in a measurement a row later, and a control jumped with it.
+    """
     moving = [own for own in lawless if not sample.stepped(own)]
     for setpoint in (own for own in range(len(names)) if moving and sample.stepped(own)):
         rows = np.flatnonzero((sample.changes[setpoint, :-1] != 0) & (sample.age[1:] > 1))

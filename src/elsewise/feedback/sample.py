@@ -13,7 +13,7 @@ from elsewise.statespace.log import ages_within
 _MOST_ROWS, _STRETCH = 20_000, 2500
 # An output that stands still for this many rows between its limits is set by hand.
 SPELL = 8
-_RESTING, _SPIKE, _ALIKE = 5, 6.0, 0.999
+_RESTING, _SPIKE, _GONE, _ALIKE = 5, 6.0, 2 / 3, 0.999
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +66,9 @@ class Sample:
         usual = np.quantile(abs(there), 0.9, axis=1, keepdims=True)
         # An empty cell after a spike holds it.
         back = np.where(np.roll(self.seen, -1, axis=1), back, there)
-        return (there * back > 0) & (np.minimum(abs(there), abs(back)) > _SPIKE * usual)
+        # A controller's kick at a new setpoint fades, where a spike is gone at once.
+        least = np.maximum(_SPIKE * usual, _GONE * np.maximum(abs(there), abs(back)))
+        return (there * back > 0) & (np.minimum(abs(there), abs(back)) > least)
 
     def saturated(self, variable: int) -> Bool[np.ndarray, " row"]:
         return np.isin(self.values[variable], self.limits[variable])

@@ -32,7 +32,8 @@ def forecast(system: System, episodes: Episodes, request: Request) -> Answer:
         for batch, history, future in batches(query.cases, _batch_size(system, SAMPLES)):
             last, misread = np.array([case.last for case in batch]), posterior.sensor_noise
             spread = sample_runs(
-                system.dynamics,
+                # Where outputs are as recorded, so is what moved them between rows.
+                query.plant(system.dynamics, changed_only=True),
                 noise.stretches,
                 posterior.history(last, history),
                 future[..., scaling.n_states :],
@@ -81,7 +82,8 @@ def _effect(query: Query, rows: list[Tensor], last: np.ndarray) -> tuple[Tensor,
     def run(dynamics: Dynamics, variants: int) -> tuple[Tensor, Tensor]:
         paths = hidden.apply(hidden.posterior.smoothed(last, variants), last, variants)
         loops = (Replayed(query.reactions, last, variants), readings) if query.reactions else None
-        return replay(dynamics, history, future, controls, query.changes, paths, variants, loops)
+        plant = query.plant(dynamics)
+        return replay(plant, history, future, controls, query.changes, paths, variants, loops)
 
     filled, effect = run(system.dynamics, system.dynamics.variants)
     rivals = system.rival.variants if system.scaling.switches else 1

@@ -2,8 +2,13 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from elsewise.core.dynamics import Dynamics
 from elsewise.core.episodes import Episodes
+from elsewise.core.graph import controllers_of
 from elsewise.core.system import System
+from elsewise.dynamics.opened import opened
 from elsewise.inference.smoothing import Smoother
 from elsewise.queries.cases import Case, cut_cases
 from elsewise.queries.changes import Changes
@@ -49,6 +54,14 @@ class Query:
     @property
     def filtered(self) -> bool:
         return isinstance(self.system.estimator, Smoother)
+
+    def plant(self, dynamics: Dynamics, changed_only: bool = False) -> Dynamics:
+        """Switch off the controllers whose outputs are set, or else held as recorded."""
+        names, changes = self.system.layout.variables, self.changes
+        off = (changes.active.any(dim=0) & ~changes.reacting).numpy()
+        off |= ~np.isin(np.arange(len(names)), self.shown) & (not changed_only)
+        laws = controllers_of(self.system.controls)
+        return opened(dynamics, [own for own in laws if off[names.index(own.output)]], names)
 
     @property
     def shown(self) -> list[int]:
