@@ -260,6 +260,17 @@ def cascade(rng: np.random.Generator) -> Loop:
     return Loop((inner, outer), (master, replace(_tuned(inner), setpoint="flow_sp")), horizon=150)
 
 
+def row_of_loops(rng: np.random.Generator) -> Loop:
+    """Seven loops, too many for a search. Each measurement spills into the next."""
+    paths, controllers = [], []
+    for k in range(7):
+        lags = (rng.uniform(8, 25),)
+        paths.append(Path(f"op{k}", f"pv{k}", rng.uniform(0.8, 1.5), int(rng.integers(4)), lags))
+        controllers.append(_tuned(paths[-1], str(k)))
+        paths += [Path(f"pv{k - 1}", f"pv{k}", rng.uniform(0.2, 0.5), 0, lags)] * (k > 0)
+    return Loop(tuple(paths), tuple(controllers), horizon=50)
+
+
 def relay(rng: np.random.Generator) -> Loop:
     loop = _single(rng, rng.uniform(30, 60), longest=10)
     pid = Pid("op", "pv", "sp", 1.0, limit=10 / loop.paths[0].gain, hysteresis=0.5)

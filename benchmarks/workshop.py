@@ -12,7 +12,14 @@ from benchmarks.problems import Observed, flat
 from elsewise.core.episodes import Episodes
 from elsewise.recordings import read_like
 from elsewise.sim import metrics
-from elsewise.sim.worlds import PAIRED_WORLDS, read_truth, write_experiments
+from elsewise.sim.worlds import (
+    PAIRED_WORLDS,
+    Balls,
+    Blocktower,
+    Collision,
+    read_truth,
+    write_experiments,
+)
 
 PARTS = ("train", "test")
 Table = Float[np.ndarray, "row feature"]
@@ -20,6 +27,21 @@ Table = Float[np.ndarray, "row feature"]
 _COMPONENTS = 64
 # Principal axes are found on this many frames, which bounds the memory.
 _SAMPLE = 4000
+
+
+class RedTower(Blocktower):
+    colours = ("red",) * 4
+
+
+class RedBalls(Balls):
+    colours = ("red",) * 4
+
+
+class RedCollision(Collision):
+    colours = ("red",) * 2
+
+
+_PAIRED = PAIRED_WORLDS | {f"red_{own.name}": own for own in (RedTower, RedBalls, RedCollision)}
 
 
 def once(path: Path, make: Callable[[Path], object]) -> Path:
@@ -56,7 +78,7 @@ def experiments(
 
     def simulate(folder: Path) -> None:
         options = {"resume": True, "filtered": filtered, "filmed": filtered}
-        write_experiments(PAIRED_WORLDS[world](), folder, count, seed, steps, size, **options)
+        write_experiments(_PAIRED[world](), folder, count, seed, steps, size, **options)
 
     name = f"{world}{'' if filtered else '-unfiltered'}-{count}x{steps}x{size}px-seed{seed}"
     return once(workshop / "experiments" / name, simulate)

@@ -19,13 +19,15 @@ from elsewise.dynamics.rollout import recorded_noise, rollout
 from elsewise.inference.smoothing import Smoother
 from elsewise.recordings import read_like
 from elsewise.training.windows import Windows
-from tests.model.questions import BALLS, LOOPED, MOVED, NOISY, TRACKED, VARIED, WORLDS
+from tests.model.questions import BALLS, LOOPED, MOVED, NOISY, TRACKED, VARIED, VARYING, WORLDS
 
 STEPS = 4
 
 
 @pytest.fixture(
-    scope="module", params=[*WORLDS, NOISY, LOOPED, VARIED, TRACKED], ids=lambda stored: stored.name
+    scope="module",
+    params=[*WORLDS, NOISY, LOOPED, VARIED, VARYING, TRACKED],
+    ids=lambda stored: stored.name,
 )
 def case(request):
     """A stored model, one episode of recordings, and two windows of its standardised states."""
@@ -46,9 +48,9 @@ def close(one, other):
 def test_every_implementation_is_covered():
     systems = [
         stored.load().fitted.system(hidden=True)
-        for stored in (*WORLDS, NOISY, LOOPED, VARIED, TRACKED)
+        for stored in (*WORLDS, NOISY, LOOPED, VARIED, VARYING, TRACKED)
     ]
-    for role, count in ("observation", 4), ("dynamics", 5), ("estimator", 5):
+    for role, count in ("observation", 4), ("dynamics", 5), ("estimator", 6):
         assert len({type(getattr(own, role)) for own in systems}) == count
 
 

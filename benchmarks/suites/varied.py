@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 import elsewise
-from benchmarks.loops import LOOPS, Change, Loop, Responses, Series
+from benchmarks.loops import LOOPS, Change, Loop, Responses, Series, row_of_loops
 from benchmarks.methods import closed_loop
 from benchmarks.suites.feedback import effect_scores
 from benchmarks.suites.suite import (
@@ -28,6 +28,7 @@ _KINDS = "lag", "two_lags", "integrator", "unstable", "saturating", "coupled", "
 _FITTED, _ASKED, _ROWS, _START = 20, 6, 800, 500
 # Of the logarithms of the first path's gain and of its first lag, to each side.
 _SPREADS = {"gain": (0.3, 0.0), "gain_and_lag": (0.3, 0.3), "alike": (0.0, 0.0)}
+_SPREADS |= {f"row_{name}": own for name, own in _SPREADS.items()}
 
 
 @dataclass(frozen=True)
@@ -95,18 +96,23 @@ def _each_alone(fitted: list[Run], asked: list[Run], scores: Scores) -> Iterator
 
 def _measure(answer: Contestant, job: Job, bench: Bench) -> list[Scores]:
     kind, _, seed = job.instance.rpartition("-")
-    loop, scores = LOOPS[kind](np.random.default_rng(int(seed))), Scores()
+    loop, scores = LOOPS.get(kind, row_of_loops)(np.random.default_rng(int(seed))), Scores()
     runs = runs_of(loop, _SPREADS[job.family], _FITTED + _ASKED, _ROWS, int(seed))
     answers = zip(runs[_FITTED:], answer(runs[:_FITTED], runs[_FITTED:], scores), strict=True)
     each = [effect_scores(run.effect(), mean, band) for run, (mean, *band) in answers]
     return [scores | means_of_known({name: [own[name] for own in each] for name in each[0]})]
 
 
+def _instances(family: str, data: object) -> list[str]:
+    kinds, seeds = (["row"], 3) if family.startswith("row") else (_KINDS, 1)
+    return [f"{kind}-{seed}" for kind in kinds for seed in system_seeds(seeds)]
+
+
 _FOUND = "True effects within the 90% band, and the parameters kept of three"
 
 VARIED: Suite[Contestant] = Suite(
     tuple(_SPREADS),
-    lambda family, data: [f"{kind}-{seed}" for kind in _KINDS for seed in system_seeds(1)],
+    _instances,
     {
         "elsewise": Method(("elsewise `--parameters 3`",), partial(_ours, parameters=3)),
         "average": Method(("elsewise",), _ours),

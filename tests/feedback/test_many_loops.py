@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 import elsewise
-from tests.model.questions import LOOPED
+from tests.model.questions import LOOPED, VARYING
 
 pytestmark = pytest.mark.slow
 
@@ -13,17 +13,18 @@ ROWS, STEPS, LOOPS = 2000, 30, 7
 CONTROLS = [f"{kind}{k}" for kind in ("sp", "op") for k in range(LOOPS)]
 
 
-def tanks(seed=0, idle=0, gain=0.1):
+def tanks(seed=0, idle=0, gain=0.1, third=(1,)):
     """A row of tanks under PI control. Each spills into the next, and has a hidden load."""
     rng = np.random.default_rng(seed)
     setpoints = rng.normal(size=(ROWS // 50, LOOPS)).repeat(50, axis=0)
     level, load, total, rows = np.zeros(LOOPS), np.zeros(LOOPS), np.zeros(LOOPS), []
-    for setpoint in setpoints:
+    for setpoint, factor in zip(setpoints, np.resize(third, ROWS), strict=True):
+        output_gain = np.where(np.arange(LOOPS) == 2, factor, 1)
         read = level + 0.03 * rng.standard_normal(LOOPS)
         total = total + setpoint - read
         rows.append(np.r_[read, setpoint, output := 2 * (setpoint - read) + 0.2 * total])
         load = 0.99 * load + 0.03 * rng.standard_normal(LOOPS)
-        level = 0.9 * level + gain * (output + load) + 0.05 * np.r_[0, level[:-1]]
+        level = 0.9 * level + gain * (output_gain * output + load) + 0.05 * np.r_[0, level[:-1]]
     frame = pl.DataFrame(np.array(rows), [f"pv{k}" for k in range(LOOPS)] + CONTROLS)
     return frame.with_columns(**{f"idle{k}": rng.standard_normal(ROWS) for k in range(idle)})
 
@@ -81,9 +82,10 @@ def test_the_model_is_saved_reported_and_fine_tuned(fitted, tmp_path, quick_fit)
     assert effect(tuned, weaker, "pv2", do="op2+=1")[-1] == pytest.approx(0.57, abs=0.08)
 
 
-def test_a_stored_plant_answers_as_it_did():
-    answer = LOOPED.load().whatif(LOOPED.data, LOOPED.start, steps=4, do=LOOPED.do)
-    assert answer["mean"][-1] == pytest.approx(-2.5052183, abs=LOOPED.tolerance)
+@pytest.mark.parametrize(("stored", "last"), [(LOOPED, -2.5052183), (VARYING, 54.9297545)])
+def test_a_stored_plant_answers_as_it_did(stored, last):
+    answer = stored.load().whatif(stored.data, stored.start, steps=4, do=stored.do)
+    assert answer["mean"][-1] == pytest.approx(last, abs=stored.tolerance)
 
 
 def test_of_two_actuators_that_move_as_one_neither_is_said_to_do_nothing(quick_fit):
@@ -94,3 +96,48 @@ def test_of_two_actuators_that_move_as_one_neither_is_said_to_do_nothing(quick_f
     row = model.whatif(frame, 1000, steps=STEPS, do="op2+=1").table.filter(variable="pv2")[-1]
     mean, low, high = ((row[own] - row["recorded"]).item() for own in ("mean", "low", "high"))
     assert mean is None and low < 0.95 < high
+
+
+def varying(gains, seed, idle=0):
+    """Each of the `gains` is that of the third tank in one episode."""
+    frames = (tanks(seed + k, idle, third=gain)[: len(gain)] for k, gain in enumerate(gains))
+    return pl.concat(own.with_columns(episode=k) for k, own in enumerate(frames))
+
+
+@pytest.mark.parametrize("idle", [0, 27], ids=["with sensors", "too wide for them"])
+def test_each_episode_is_answered_with_its_own_plant(quick_fit, tmp_path, idle):
+    gains = np.random.default_rng(0).uniform(0.6, 1.4, (14, 1)).repeat(500, axis=1)
+    quick_fit(varying(gains[:10], 0, idle), controls=CONTROLS, parameters=2, out=tmp_path)
+    model, log = elsewise.load(tmp_path), varying(gains[10:], 10, idle)
+    assert model.fitted.manifest.hidden.names == ("parameter_0",)
+    assert model.graph().table.filter(cause="parameter_0")["effect"].to_list() == ["pv2"]
+    rows = model.whatif(log, 400, steps=STEPS, do="op2+=1").table.filter(variable="pv2")
+    found = (rows["mean"] - rows["recorded"]).to_numpy().reshape(4, -1)
+    assert found == pytest.approx(gains[10:, :1] * (1 - 0.9 ** np.arange(STEPS)), abs=0.08)
+    one, other = (
+        model.forecast(log, 400, steps=STEPS, do=f"op2={k}").table.filter(variable="pv2")["mean"]
+        for k in (0, 1)
+    )
+    assert (other - one).to_numpy().reshape(4, -1) == pytest.approx(found, abs=0.03)
+    tuned = quick_fit(varying(gains[6:], 20, idle), init=model)
+    assert abs(np.corrcoef(tuned.parameters(log)["parameter_0"], gains[10:, 0])[0, 1]) > 0.99
+
+
+def test_a_gain_that_drifts_is_the_context(quick_fit):
+    gains = 1 + 0.4 * np.sin(np.arange(ROWS) / 150 + np.arange(3)[:, None] * 2)
+    model, log = (
+        quick_fit(varying(gains[:2], 0), controls=CONTROLS, context=2),
+        varying(gains[2:], 2),
+    )
+    assert model.fitted.manifest.hidden.names == ("context_0",)
+    for online, least in (False, 0.95), (True, 0.85):
+        found = model.context(log, online=online)["context_0"]
+        assert abs(np.corrcoef(found, gains[2])[0, 1]) > least
+    early = model.context(log[:700], online=True)["context_0"]
+    np.testing.assert_allclose(early, found[:700], atol=1e-6)
+
+
+def test_a_plant_that_never_changes_gets_no_hidden_cause(quick_fit):
+    model = quick_fit(varying(np.ones((8, 500)), 0), controls=CONTROLS, parameters=2, context=2)
+    assert not model.fitted.manifest.hidden.causes
+    assert model.fitted.dynamics.kind == "autoregression"

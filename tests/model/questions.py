@@ -40,6 +40,8 @@ NOISY = Stored("format-7-sensors", STORED / "noisy.csv", 20, ("u+=0.5",), 1e-6)
 LOOPED = Stored("format-7-autoregression", STORED / "data.csv", 20, ("u+=0.5",), 1e-6)
 # Hidden causes in a loop's plant.
 VARIED = Stored("format-7-coefficients", STORED / "varied.csv", 20, ("parameter_0+=1",), 1e-6)
+# The same in the plant of many loops.
+VARYING = Stored("format-7-varying", STORED / "varied.csv", 20, ("parameter_0+=1",), 1e-6)
 TRACKED = Stored("format-7-tracks", film(swing(40, 5)[0]), 20, ("object_0.x+=1",), 0.02)
 
 

@@ -76,6 +76,7 @@ EDITS = {
     "format-7": [*OF_COLUMNS, *OF_SCALING],
     "format-7-autoregression": [*OF_COLUMNS, *OF_SCALING],
     "format-7-coefficients": [("hidden", lambda _: None), ("hidden.n_parameters", lambda _: 2)],
+    "format-7-varying": [("hidden", lambda _: None), ("hidden.n_parameters", lambda _: 2)],
     "format-7-tracks": [
         ("observation.metres", lambda _: 0.01),
         ("observation.kept", lambda _: [1]),

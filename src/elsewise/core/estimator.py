@@ -33,6 +33,12 @@ class Gaussian(NamedTuple):
     def draws(self, items: np.ndarray | slice, white: Float[Tensor, "run white"]) -> Tensor:
         return self.mean[items, None] + white @ self.root[items].mT
 
+    def opposed(self, items: np.ndarray | slice, runs: int) -> Float[Tensor, "item run cause"]:
+        """Return the mean, and then opposite pairs of draws. They are the same in every call."""
+        white = np.random.default_rng(1).standard_normal((runs // 2, self.root.shape[2]))
+        white = np.vstack([np.zeros((1, white.shape[1])), white, -white])[:runs]
+        return self.draws(items, self.root.new_tensor(white))
+
 
 class Posterior:
     """The hidden causes and the states of some recordings. Rows count through all episodes.

@@ -31,7 +31,7 @@ class Cause(Record):
 class HiddenSummary(Record):
     """Parameters come first, then context. Those that were dropped are not listed."""
 
-    estimator: Literal["variational", "coefficients", "confounders"]
+    estimator: Literal["variational", "coefficients", "autoregression", "confounders"]
     causes: tuple[Cause, ...]
     n_parameters: int
     # The context's correlation between rows, and the rows in one step of its prior.
@@ -41,6 +41,11 @@ class HiddenSummary(Record):
     objects: tuple[tuple[int, ...], ...]
     # Held-out forecast error as a share of that without hidden causes. None after --graph-only.
     error_ratio: float | None = None
+
+    @property
+    def in_plant(self) -> bool:
+        """Whether they are part of the plant of a loop."""
+        return self.estimator in ("coefficients", "autoregression")
 
     @property
     def names(self) -> tuple[str, ...]:

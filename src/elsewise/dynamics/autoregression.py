@@ -30,6 +30,8 @@ class Autoregression:
     scaling: Scaling
     # Features are each block's channels, and then a constant.
     weights: Float[Tensor, "variant feature state"]
+    # What a unit of each hidden cause adds to them.
+    loadings: Float[Tensor, "cause feature state"] | None = None
 
     @cached_property
     def _ends(self) -> tuple[int, ...]:
@@ -89,11 +91,20 @@ class Autoregression:
     ) -> tuple[AutoregressionCarry, Float[Tensor, "batch state"]]:
         carry, features = self._features(carry, state, control)
         base, weights = state * state.new_tensor(self.scaling.carried), self.weights.to(state)
+        base = base + self._varied(features, hidden).sum(dim=1)
         if carry.variant is None or carry.turn is None:
             return carry, base + features @ weights[0]
         table = features.new_zeros(self.variants, int(carry.turn.max()) + 1, features.shape[1])
         places = carry.variant, carry.turn
         return carry, base + (table.index_put(places, features) @ weights)[places]
+
+    def _varied(
+        self, features: Tensor, hidden: Tensor | None
+    ) -> Float[Tensor, "batch cause state"]:
+        if self.loadings is None:
+            return features.new_zeros(len(features), 0, self.scaling.n_states)
+        along = (features @ self.loadings.to(features)).transpose(0, 1)
+        return along * (0 if hidden is None else hidden[..., None])
 
     def with_control(
         self, carry: AutoregressionCarry, control: Float[Tensor, "batch control"]
@@ -131,8 +142,9 @@ class Autoregression:
         state: Float[Tensor, "batch state"],
         control: Float[Tensor, "batch control"],
         hidden: Float[Tensor, "batch cause"] | None = None,
-    ) -> Float[Tensor, "batch variable state"]:
-        features, owner = self._features(carry, state, control)[1][:, :-1], self.scaling.owner
+    ) -> Float[Tensor, "batch variable_and_cause state"]:
+        features, owner = self._features(carry, state, control)[1], self.scaling.owner
         causes = torch.as_tensor(np.tile(owner, len(self._ends)))
         total = state.new_zeros(len(state), len(self.scaling.variables), state.shape[1])
-        return total.index_add(1, causes, features[..., None] * self.weights[0, :-1].to(state))
+        total.index_add_(1, causes, features[:, :-1, None] * self.weights[0, :-1].to(state))
+        return torch.cat([total, self._varied(features, hidden)], dim=1)

@@ -24,6 +24,23 @@ _ROUNDS, _FIRST_PRIOR, _PAIRS, _MOST_ROWS = 20, 0.01, 16, 60_000
 _IDLE, _ROUNDING = 1e-3, 1e-10
 
 
+def features(series: Series, rows: np.ndarray, blocks: int) -> Float[np.ndarray, "row feature"]:
+    """Return each block's channels, and then a constant. The `rows` are in order."""
+    ends = np.r_[-1, 0, ENDS[: blocks - 1]]
+    first = rows[0] - ends[-1]
+    channels = np.nan_to_num(series.channels[first : rows[-1] + 1])
+    totals = np.cumsum(np.pad(channels, ((1, 0), (0, 0))), axis=0)
+    means = -np.diff(totals[rows[:, None] - first - ends], axis=1) / np.diff(ends)[:, None]
+    return np.c_[means.reshape(len(rows), -1), np.ones(len(rows))]
+
+
+class Known(NamedTuple):
+    """What hidden causes add to some rows. No other rows are fitted."""
+
+    rows: Int[np.ndarray, " row"]
+    parts: Float[np.ndarray, "row state"]
+
+
 class Equation(NamedTuple):
     places: Int[np.ndarray, " weight"]
     weights: Float[np.ndarray, " weight"]
@@ -40,15 +57,12 @@ class Sums:
     squares: Float[np.ndarray, " state"]
 
     @classmethod
-    def of(cls, series: Series, rows: np.ndarray, blocks: int) -> "Sums":
-        rows = rows[:: -(-len(rows) // _MOST_ROWS)]
-        totals = np.cumsum(np.pad(np.nan_to_num(series.channels), ((1, 0), (0, 0))), axis=0)
-        ends = np.r_[-1, 0, ENDS[: blocks - 1]]
-        parts = []
+    def of(cls, series: Series, rows: np.ndarray, blocks: int, known: Known | None) -> "Sums":
+        rows, parts = rows[:: -(-len(rows) // _MOST_ROWS)], []
         for own in np.array_split(rows, -(-len(rows) // 4000)):
-            means = -np.diff(totals[own[:, None] - ends], axis=1) / np.diff(ends)[:, None]
-            table = np.c_[means.reshape(len(own), -1), np.ones(len(own))]
-            responses = series.responses(own)
+            table, responses = features(series, own, blocks), series.responses(own)
+            if known:
+                responses = responses - known.parts[np.searchsorted(known.rows, own)]
             parts.append((table.T @ table, table.T @ responses, np.sum(responses**2, axis=0)))
         return cls(*map(sum, zip(*parts, strict=True)))  # type: ignore[arg-type]
 
@@ -84,6 +98,9 @@ class Regression:
     earlier: Float[np.ndarray, "feature state"]
     equations: list[Equation]
     noise: list[float]
+    allowed: Bool[np.ndarray, "variable state"]
+    at_once: Bool[np.ndarray, " variable"]
+    known: Known | None
 
     @classmethod
     def of(
@@ -93,13 +110,15 @@ class Regression:
         at_once: Bool[np.ndarray, " variable"],
         most_lag: int,
         earlier: np.ndarray | None = None,
+        known: Known | None = None,
     ) -> "Regression":
         owner, n_states = series.scaling.owner, series.scaling.n_states
         reach = min(most_lag, np.median(series.run_lengths[series.run_lengths > 0]) / 2)
         blocks = 1 + max(1, np.searchsorted(ENDS, reach, side="right"))
         blocks = int(blocks if earlier is None else len(earlier) // len(owner))
         earlier = np.zeros((blocks * len(owner) + 1, n_states)) if earlier is None else earlier
-        sums = Sums.of(series, series.rows_after(ENDS[blocks - 2]), blocks).beyond(earlier)
+        rows = known.rows if known else series.rows_after(ENDS[blocks - 2])
+        sums = Sums.of(series, rows, blocks, known).beyond(earlier)
         cause, block = np.tile(owner, blocks), np.arange(blocks).repeat(len(owner))
         fading, found = _FADING ** (block - 1).clip(0), []
         for state in range(n_states):
@@ -110,17 +129,30 @@ class Regression:
                 prior = np.r_[sizes[cause[kept]] * fading[kept], 1.0]
                 own, noise = sums.solve(state, np.r_[kept, len(cause)], prior, noise)
                 # MacKay's update: the weights' squares, over how many of them the data determine.
-                squares, known = (
+                squares, settled = (
                     np.bincount(cause[kept], each, len(sizes))
                     for each in (
                         own.weights[:-1] ** 2 / fading[kept],
                         (1 - own.covariance.diagonal() / prior)[:-1],
                     )
                 )
-                sizes = (known > _IDLE) * squares / known.clip(_IDLE)
+                sizes = (settled > _IDLE) * squares / settled.clip(_IDLE)
                 sizes[n_states:] = np.maximum(sizes, _ROUNDING * allowed[:, state])[n_states:]
             found.append((own, noise))
-        return cls(series, blocks, sums, earlier, *map(list, zip(*found, strict=True)))
+        equations, noises = map(list, zip(*found, strict=True))
+        return cls(series, blocks, sums, earlier, equations, noises, allowed, at_once, known)
+
+    def less(self, rows: np.ndarray, parts: Float[np.ndarray, "row state"]) -> "Regression":
+        """Fit what these `parts` leave of some rows."""
+        given = self.series, self.allowed, self.at_once, self.max_lag, self.earlier
+        return self.of(*given, Known(rows, parts))
+
+    @property
+    def weights(self) -> Float[np.ndarray, "feature state"]:
+        weights = self.earlier.copy()
+        for state, own in enumerate(self.equations):
+            weights[own.places, state] += own.weights
+        return weights
 
     @property
     def max_lag(self) -> int:
@@ -132,8 +164,11 @@ class Regression:
         Under feedback, a state's past or another control can stand in for one. Where only the
         prior chose between them, this fit answers otherwise.
         """
-        scaling, rows = self.series.scaling, self.series.rows_after(self.max_lag)
-        sums = Sums.of(self.series, rows[within[rows]], self.blocks).beyond(self.earlier)
+        scaling = self.series.scaling
+        rows = self.known.rows if self.known else self.series.rows_after(self.max_lag)
+        sums = Sums.of(self.series, rows[within[rows]], self.blocks, self.known).beyond(
+            self.earlier
+        )
         controls, equations = (
             np.r_[np.tile(scaling.owner >= scaling.n_states, self.blocks), False],
             [],
@@ -149,11 +184,11 @@ class Regression:
     def variants(self, seed: int) -> Float[np.ndarray, "variant feature state"]:
         """Return the best weights, then opposite pairs of draws."""
         rng = np.random.default_rng(seed)
-        weights = np.tile(self.earlier, (1 + 2 * _PAIRS, 1, 1))
+        weights = np.tile(self.weights, (1 + 2 * _PAIRS, 1, 1))
         for state, own in enumerate(self.equations):
             sizes, axes = np.linalg.eigh(own.covariance)
             draws = rng.standard_normal((_PAIRS, len(sizes))) * sizes.clip(0) ** 0.5 @ axes.T
-            weights[:, own.places, state] += own.weights + np.vstack([0 * sizes, draws, -draws])
+            weights[:, own.places, state] += np.vstack([0 * sizes, draws, -draws])
         return weights
 
     def evidence(self) -> Evidence:

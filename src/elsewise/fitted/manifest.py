@@ -21,7 +21,13 @@ from elsewise.observation.backbones.spec import BackboneSpec
 from elsewise.observation.learned.identification import Perception
 
 Family = Literal[
-    "equations", "autoregression", "mechanisms", "attention", "coefficients", "objects"
+    "equations",
+    "autoregression",
+    "varying_autoregression",
+    "mechanisms",
+    "attention",
+    "coefficients",
+    "objects",
 ]
 
 
@@ -43,11 +49,15 @@ class DynamicsSummary(Record):
 
     @property
     def reads_hidden(self) -> bool:
-        return self.kind in ("attention", "coefficients", "objects")
+        return self.kind in ("attention", "coefficients", "varying_autoregression", "objects")
+
+    @property
+    def regressed(self) -> bool:
+        return self.kind in ("autoregression", "varying_autoregression")
 
     @property
     def models_disturbances(self) -> bool:
-        return self.kind in ("equations", "coefficients", "autoregression")
+        return self.regressed or self.kind in ("equations", "coefficients")
 
     @property
     def description(self) -> str:

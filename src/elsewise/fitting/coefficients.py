@@ -168,12 +168,7 @@ def _graph(
     evidence = Evidence(first + count + len(terms.drives), dynamics.scaling.n_states)
     effects = np.array([model.owner(own.effect) for own in model.weights])[varying(model)]
     if variation:
-        loadings, errors = variation.factors.loadings, variation.factors.errors
-        for cause, place in np.argwhere(loadings).tolist():
-            own = (loadings[cause] != 0) & (effects == effects[place])
-            gain = np.max((loadings[cause, own] / errors[cause, own]) ** 2)
-            size = float(np.linalg.norm(loadings[cause, own]))
-            evidence.present((first + cause, effects[place]), gain, own.sum(), 1, size)
+        evidence.of_factors(variation.factors, first, effects)
     for k, drive in enumerate(terms.drives.tolist()):
         # Each stretch as long as its memory shows it once.
         shown = len(doubt) * model.process[model.place[drive]] / (2 * terms.scale[k] ** 2)

@@ -22,7 +22,7 @@ def is_crowded(
     episodes: Episodes, controllers: Sequence[Controller], init: FittedWorld | None
 ) -> bool:
     if init:
-        return bool(init.manifest.dynamics and init.dynamics.kind == "autoregression")
+        return bool(init.manifest.dynamics and init.dynamics.regressed)
     looped = {name for own in controllers for name in (own.output, *own.measured)}
     many = len(looped) > _MOST_LOOPED or len(episodes.layout.states) > MAX_SMOOTHED_STATES
     return many and not all(own.policy for own in controllers)

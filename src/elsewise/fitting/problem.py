@@ -51,7 +51,8 @@ class Problem:
             return [] if self.settings.graph_only else ["objects"]
         latent: list[Family] = ["attention"] if self.settings.hidden else []
         if latent and self._in_loop:
-            return ["coefficients", *self._plain]
+            regressed = self._plain == ["autoregression"]
+            return ["varying_autoregression" if regressed else "coefficients", *self._plain]
         if self.settings.graph_only or (self.init and self.init.dynamics.kind == "attention"):
             return latent
         return latent + self._plain
@@ -61,8 +62,9 @@ class Problem:
         """Whether hidden causes belong in the plant's own equations."""
         if self.init:
             hidden = self.init.manifest.hidden
-            return hidden is not None and hidden.estimator == "coefficients"
+            return hidden is not None and hidden.in_plant
         found = self.examined is not None and self.examined.identified.optimum is not None
+        found |= self.regression is not None
         looped = any(own.regulated for own in self.controls)
         return found and looped and not (self.settings.graph_only or self.settings.objects)
 
@@ -90,7 +92,7 @@ class Problem:
         """Networks are for what closed forms leave, which feedback can hide from one step."""
         reacts = any(control.reacts for control in self.controls)
         wanted = self.examined is None or self.examined.incomplete or reacts
-        return wanted and bool({*self.families} - {"equations", "coefficients", "autoregression"})
+        return wanted and bool({*self.families} & {"mechanisms", "attention", "objects"})
 
     def select(self, tests: EdgeTests) -> Selection:
         return select(tests, self.observation, self.settings)

@@ -29,7 +29,7 @@ def choose(problem: Problem, fits: Sequence[FamilyFit], seen: FittedRows, run: R
         ratio = latent.held_out.error_beside(plain.held_out)
         hidden = hidden.model_copy(update={"error_ratio": ratio})
         system = replace(system, hidden=hidden)
-        if hidden.estimator == "coefficients":
+        if hidden.in_plant:
             # These causes have paid for their place in the plant.
             plain = None if hidden.causes else plain
         # Attention has no model of the disturbances, which a loop's plant needs.

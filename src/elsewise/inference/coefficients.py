@@ -108,21 +108,16 @@ class CoefficientPosterior(StatePosterior):
         root = torch.as_tensor(variance**0.5 / self.terms.scale).diag_embed()
         return Gaussian(torch.as_tensor((mean - self.terms.centre) / self.terms.scale), root)
 
-    def _drawn(self, belief: Gaussian, runs: int) -> torch.Tensor:
-        white = np.random.default_rng(1).standard_normal((runs // 2, belief.mean.shape[1]))
-        white = np.vstack([np.zeros((1, white.shape[1])), white, -white])[:runs]
-        return belief.draws(slice(None), torch.as_tensor(white))
-
     def smoothed(self, last: Rows, runs: int) -> Paths:
         ends = self.spans[self.episode[last], 1] - 1
-        parameters = self._drawn(self._until(ends), runs)
+        parameters = self._until(ends).opposed(slice(None), runs)
         for step in count():
             context = self.context.mean[np.minimum(last + step, ends), None]
             yield torch.cat([parameters, context.expand(-1, runs, -1)], dim=2)
 
     def predicted(self, last: Rows, runs: int) -> Paths:
         """The drives' own noise follows the causes."""
-        parameters, terms = self._drawn(self._until(last), runs), self.terms
+        parameters, terms = self._until(last).opposed(slice(None), runs), self.terms
         drives, own = parameters[..., :0], terms.drives - self.sensors.model.drives.start
         if self.places:
             # These are the draws that the runs start from.

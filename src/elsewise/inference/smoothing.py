@@ -9,7 +9,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from elsewise.core.channels import Series
-from elsewise.core.estimator import Bounds, Paths, Posterior, Rows
+from elsewise.core.estimator import Bounds, Estimator, Gaussian, Paths, Posterior, Rows
 from elsewise.statespace.faults import Faults
 from elsewise.statespace.sensors import Estimates, Raw, Sensors
 
@@ -154,3 +154,45 @@ class StatePosterior(Posterior):
             ::-1
         ]
         return max(oldest, last + 1 - max(length, int(seen.argmax(axis=0).max())) - margin)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SmootherWithCauses(Smoother):
+    """Another estimator reads the hidden causes off the sound readings."""
+
+    causes: Estimator
+
+    def infer(self, series: Series, bounds: Bounds) -> "CausePosterior":
+        return CausePosterior(self, series, bounds)
+
+
+class CausePosterior(StatePosterior):
+    def __init__(self, smoother: SmootherWithCauses, series: Series, bounds: Bounds) -> None:
+        super().__init__(smoother, series, bounds)
+        # A planner's rows are no recordings, and are not checked.
+        sound = series if series.episodes is None else self.readings(series)
+        self.causes = smoother.causes.infer(sound, bounds)
+
+    @property
+    def parameters(self) -> Gaussian:
+        return self.causes.parameters
+
+    @property
+    def context(self) -> Gaussian:
+        return self.causes.context
+
+    @property
+    def filtered_context(self) -> Gaussian:
+        return self.causes.filtered_context
+
+    def smoothed(self, last: Rows, runs: int) -> Paths:
+        return self.causes.smoothed(last, runs)
+
+    def predicted(self, last: Rows, runs: int) -> Paths:
+        return self.causes.predicted(last, runs)
+
+
+def with_causes(states: Estimator, causes: Estimator) -> Estimator:
+    if not isinstance(states, Smoother):
+        return causes
+    return SmootherWithCauses(states.sensors, states.trusting, causes=causes)

@@ -133,7 +133,7 @@ def _on_graph(manifest: WorldManifest, graph: Graph) -> Finding:
     found = counted(across.sum(), "edge") + f", {from_hidden} from hidden causes" * bool(
         from_hidden
     )
-    regressed = manifest.dynamics is not None and manifest.dynamics.kind == "autoregression"
+    regressed = manifest.dynamics is not None and manifest.dynamics.regressed
     chance = "" if regressed else f"; about {rate * 100:g}% may be chance"
     text = (
         f"The test selects {found}{chance}. "

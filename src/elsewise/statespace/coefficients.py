@@ -105,11 +105,9 @@ class Variation(NamedTuple):
         return _axes(self.model).T @ self.factors.doubt() @ _axes(self.model)
 
     def on(self, episodes: np.ndarray) -> "Variation":
-        """Fit the loadings to some episodes alone, and keep what the parameters mean."""
-        own = replace(self.factors, shown=self.factors.shown.take(episodes))
-        table = own.regression[0]
-        moved = shifted(self.model, (table[0] - own.table[0]) @ _axes(self.model))
-        return Variation(moved, replace(self.factors, table=table))
+        own = self.factors.on(episodes)
+        moved = shifted(self.model, (own.table[0] - self.factors.table[0]) @ _axes(self.model))
+        return Variation(moved, own)
 
 
 def _axes(model: StateSpace) -> Loadings:

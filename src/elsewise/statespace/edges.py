@@ -9,6 +9,7 @@ from jaxtyping import Float
 
 from elsewise.core.graph import Graph, Kind
 from elsewise.graph.evidence import deviate, log_tail, p_value
+from elsewise.statespace.factors import Factors
 from elsewise.statespace.information import End, Frequency, Knob, Quadratic, block_scores
 from elsewise.statespace.model import Link
 from elsewise.statespace.newton import Optimum
@@ -121,6 +122,15 @@ class Evidence:
                 if own in place
             },
         )
+
+    def of_factors(self, factors: Factors, first: int, effects: np.ndarray) -> None:
+        """Note hidden causes from row `first` on. `effects` has the state of each weight."""
+        loadings, errors = factors.loadings, factors.errors
+        for cause, place in np.argwhere(loadings).tolist():
+            own = (loadings[cause] != 0) & (effects == effects[place])
+            gain = np.max((loadings[cause, own] / errors[cause, own]) ** 2)
+            size = float(np.linalg.norm(loadings[cause, own]))
+            self.present((first + cause, effects[place]), gain, own.sum(), 1, size)
 
     def _of_links(self, optimum: Optimum, gains: Mapping[Link, float]) -> None:
         """A lone pair may be cause and effect. A cluster or a shared gap points to a third."""

@@ -14,7 +14,7 @@ from jaxtyping import Bool, Float
 
 _RIDGE, _STEPS, _SETTLED, _TURNS = 1e-10, 60, 0.05, 50
 # A loading under this share of its weight's largest may be what a turn of the axes left.
-_FAINT = 0.15
+_FAINT, _MANY = 0.15, 16
 
 
 class Quadratics(NamedTuple):
@@ -60,15 +60,16 @@ class Factors:
 
     @property
     def price(self) -> float:
-        """That of one loading, in deviance."""
-        return float(np.log(len(self.shown.score)) + 2)
+        """That of one loading, in deviance. Among many weights, it is what chance reaches."""
+        episodes, weights = np.log(self.shown.score.shape)
+        return float(max(episodes + 2, 2 * weights))
 
     @cached_property
     def penalty(self) -> float:
         """What the parameters and the loadings add to the deviance of each episode's weights."""
         mean, covariance = self.posterior
-        # Even chance has a best direction among the weights.
-        paid = self.price * self.free[1:].sum() + 2 * self.loadings.size
+        # Even chance has a best direction among the weights. Among many, the price covers that.
+        paid = self.price * self.free[1:].sum() + 2 * self.loadings[:, :_MANY].size
         return float(np.sum(mean**2) - np.linalg.slogdet(covariance)[1].sum() + paid)
 
     @property
@@ -105,6 +106,10 @@ class Factors:
             own.loadings.T @ own.posterior[1].mean(axis=0) @ own.loadings for own in (fuller, self)
         )
         return np.einsum("aiaj->ij", blocks) + apart.T @ apart / len(apart) + wide - narrow
+
+    def on(self, episodes: np.ndarray) -> "Factors":
+        """Fit the table to some episodes alone, and keep what the parameters mean."""
+        return replace(self, table=replace(self, shown=self.shown.take(episodes)).regression[0])
 
     def fitted(self) -> "Factors":
         """Expectation and maximisation, with the parameters standardised after each step."""

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from elsewise.core.estimator import FullyObserved
 from elsewise.core.graph import Graph
 from elsewise.core.observation import Observation
 from elsewise.core.storage import under
@@ -17,9 +18,10 @@ from elsewise.dynamics.objects.model import KeypointScaling, ObjectDynamics
 from elsewise.dynamics.objects.network import Cody
 from elsewise.dynamics.objects.static import StaticObjectClassifier
 from elsewise.fitted.manifest import WorldManifest
+from elsewise.inference.autoregression import WeightEstimator
 from elsewise.inference.coefficients import CoefficientEstimator
 from elsewise.inference.confounders import ConfounderEstimator, with_parameters
-from elsewise.inference.smoothing import Smoother
+from elsewise.inference.smoothing import Smoother, with_causes
 from elsewise.inference.variational.drift import new_drift
 from elsewise.inference.variational.estimator import VariationalEstimator
 from elsewise.inference.variational.transitions import Prior
@@ -83,6 +85,20 @@ def _encode_on_readings(own: Any) -> Arrays:
 
 def _decode_autoregression(manifest: WorldManifest, arrays: Arrays, graph: Graph) -> Fields:
     return _on_readings(manifest, arrays, graph, partial(Autoregression, manifest.scaling))
+
+
+def _encode_varying(own: Any) -> Arrays:
+    causes = getattr(own.estimator, "causes", own.estimator)
+    return _encode_on_readings(own) | pack(causes=causes, graph=own.graph)
+
+
+def _decode_varying(manifest: WorldManifest, arrays: Arrays, graph: Graph) -> Fields:
+    fields = _decode_autoregression(manifest, arrays, Graph(**under("graph.", arrays)))
+    states = fields.get("estimator", FullyObserved())
+    for part, dynamics in ("estimator", "dynamics"), ("rival_estimator", "rival"):
+        causes = WeightEstimator(fields[dynamics], **under("causes.", arrays))
+        fields[part] = with_causes(states, causes)
+    return fields | {"hidden": manifest.hidden}
 
 
 def _decode_mechanisms(manifest: WorldManifest, arrays: Arrays, graph: Graph) -> Fields:
@@ -156,6 +172,7 @@ def _decode_objects(manifest: WorldManifest, arrays: Arrays, graph: Graph) -> Fi
 CODECS: dict[str, tuple[Callable[[System], Arrays], Callable[..., Fields]]] = {
     "equations": (_encode_equations, _decode_equations),
     "autoregression": (_encode_on_readings, _decode_autoregression),
+    "varying_autoregression": (_encode_varying, _decode_varying),
     "mechanisms": (_encode_on_readings, _decode_mechanisms),
     "attention": (_encode_attention, _decode_attention),
     "coefficients": (

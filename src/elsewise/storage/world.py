@@ -9,7 +9,12 @@ from elsewise.fitted.manifest import WorldManifest
 from elsewise.fitted.models import WorldParts
 from elsewise.storage.arrays import Arrays, pack
 
-_LATENT = {"variational": "attention", "coefficients": "coefficients", "confounders": "objects"}
+_LATENT = {
+    "variational": "attention",
+    "coefficients": "coefficients",
+    "autoregression": "varying_autoregression",
+    "confounders": "objects",
+}
 
 
 def encode(manifest: WorldManifest, parts: WorldParts) -> Arrays:

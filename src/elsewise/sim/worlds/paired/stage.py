@@ -23,7 +23,7 @@ _LOOKS = f"""
 
 def build(world: PairedWorld, masses: Mapping[int, float], extras: str = "") -> Any:
     """Return a model of the objects that `masses` numbers."""
-    colours = list(COLOURS.values())
+    colours = [COLOURS[name] for name in world.colours]
     bodies = "".join(
         f'<body><freejoint/><geom {world.shapes[index]} mass="{mass}" rgba="{colours[index]} 1"/>'
         "</body>"

@@ -68,8 +68,9 @@ class PairedWorld(ABC):
     """Rigid objects, about one unit across, whose masses cannot be seen."""
 
     name: ClassVar[str]
-    # Each object's noun and the attributes of its MuJoCo geom. Its colour goes by its place.
+    # Each object's noun, colour, and the attributes of its MuJoCo geom.
     nouns: ClassVar[tuple[str, ...]]
+    colours: ClassVar[tuple[str, ...]] = tuple(COLOURS)
     shapes: ClassVar[tuple[str, ...]]
     counts: ClassVar[tuple[int, ...]]
     variants: ClassVar[tuple[str, ...]] = ("",)
@@ -101,7 +102,7 @@ class PairedWorld(ABC):
         return Wish(masses, kind, _deal(self.variants, turn, seed, 3, hand))
 
     def called(self, index: int) -> str:
-        return f"the {list(COLOURS)[index]} {self.nouns[index]}"
+        return f"the {self.colours[index]} {self.nouns[index]}"
 
     def remove(self, start: FirstFrame, index: int) -> Change:
         states = start.states.copy()

@@ -1,0 +1,138 @@
+"""Hidden causes in the plant of many loops: its edges grow and shrink, and its levels shift.
+
+Parameters do so from episode to episode, and a context from stretch to stretch. A drifting load
+needs no cause of its own, since the long past already follows it.
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from elsewise.core.settings import Settings
+from elsewise.feedback.autoregression import Regression, features
+from elsewise.statespace.factors import Factors, Quadratics, find_factors
+
+STRETCH = 100
+_ROUNDS, _MOST_EDGES, _MOST_ROWS, _ROUNDING = 4, 96, 60_000, 1e-8
+# The context's correlation between stretches is taken to lie within these.
+_KEPT = 0.3, 0.995
+
+
+class Directions(NamedTuple):
+    """The ways in which the weights may vary. Each is within one state's equation."""
+
+    weights: Float[np.ndarray, "direction feature"]
+    state: Int[np.ndarray, " direction"]
+
+    @classmethod
+    def of(cls, regression: Regression, score: Float[np.ndarray, "variable state"]) -> "Directions":
+        """Return the strongest edges, and each state's lag and constant."""
+        weights = regression.weights
+        strongest = np.argsort(-score, axis=None)[:_MOST_EDGES]
+        causes, states = np.unravel_index(strongest, score.shape)
+        causes, states = (own[score[causes, states] > 0] for own in (causes, states))
+        owner = np.r_[np.tile(regression.series.scaling.owner, regression.blocks), -1]
+        edges = weights[:, states].T * (owner == causes[:, None])
+        levels = np.tile(owner < 0, (weights.shape[1], 1))
+        # The weights hold the filter that whitens a state's noise. So another lag is not a scale on
+        # its own weights: it feeds the state back through those of its strongest cause.
+        lags, single = [], np.bincount(owner[:-1], minlength=len(score)) == regression.blocks
+        usable = single[causes] & single[states] & (causes != states)
+        lagged, strongest = np.unique(states[usable], return_index=True)
+        for state, cause in zip(lagged, causes[usable][strongest], strict=True):
+            lags.append(np.zeros(len(owner)))
+            at_once, *later = weights[owner == cause, state]
+            lags[-1][owner == state] = 0, at_once + later[0], *later[1:]
+        return cls(np.vstack([edges, *lags, levels]), np.r_[states, lagged, np.arange(len(levels))])
+
+    def laid_out(
+        self, sizes: Float[np.ndarray, "item direction"]
+    ) -> Float[np.ndarray, "item feature state"]:
+        return (sizes[:, None] * self.weights.T) @ self.into
+
+    @property
+    def into(self) -> Float[np.ndarray, "direction state"]:
+        return np.eye(self.state.max() + 1)[self.state]
+
+
+@dataclass(frozen=True, eq=False)
+class Variation:
+    # Of the average episode.
+    regression: Regression
+    directions: Directions
+    # Those of the parameters and of the context, with the first row of each episode or stretch.
+    factors: list[tuple[Factors, Int[np.ndarray, " group"]]]
+    precision: Float[np.ndarray, "state state"]
+    # The share of each context that is kept from row to row.
+    keep: Float[np.ndarray, " context"]
+
+    def loadings(
+        self, within: Bool[np.ndarray, " row"]
+    ) -> Float[np.ndarray, "cause feature state"]:
+        """Fit them to the groups that begin `within`, and keep what the causes mean."""
+        tables = [own.on(np.flatnonzero(within[first])).loadings for own, first in self.factors]
+        return self.directions.laid_out(np.vstack(tables))
+
+
+def find_variation(
+    regression: Regression, score: np.ndarray, bounds: np.ndarray, settings: Settings
+) -> Variation:
+    """Alternate between the causes, and the average weights that had made up for their lack."""
+    parameters, context = settings.parameters, settings.context
+    series, rows = regression.series, regression.series.rows_after(regression.max_lag)
+    episode = np.searchsorted(bounds, rows, "right") - 1
+    lengths = np.bincount(episode)
+    # Long recordings give the first rows of some episodes.
+    most = max(_MOST_ROWS // len(lengths), _MOST_ROWS // (20 if parameters else len(lengths)))
+    order = np.random.default_rng(settings.seed).permutation(len(lengths))
+    chosen = order[lengths.clip(max=most)[order].cumsum() <= _MOST_ROWS]
+    age = np.arange(len(rows)) - (lengths.cumsum() - lengths)[episode]
+    kept = np.isin(episode, chosen) & (age < most)
+    rows, age = rows[kept], age[kept]
+    table, explained = features(series, rows, regression.blocks), 0.0 * series.responses(rows)
+    for _ in range(_ROUNDS):
+        directions = Directions.of(regression, score)
+        left, terms = (
+            series.responses(rows) - table @ regression.weights,
+            table @ directions.weights.T,
+        )
+        precision, found = _precision(left - explained), []
+        explained = 0 * explained
+        for opens, count in (age == 0, parameters), (age % STRETCH == 0, context):
+            edges = np.r_[np.flatnonzero(opens), len(rows)]
+            shown = _quadratics(terms, left, precision, directions.state, edges)
+            factors = find_factors(shown, count)
+            sizes = (factors.posterior[0] @ factors.loadings).repeat(np.diff(edges), axis=0)
+            left = left - (terms * (sizes + factors.table[0])) @ directions.into
+            explained += (terms * sizes) @ directions.into
+            found.append((factors, rows[opens]))
+        if not explained.any():
+            break
+        regression = regression.less(rows, explained)
+    follows = age[age % STRETCH == 0][1:] > 0
+    context_means = found[1][0].posterior[0]
+    products = (context_means[1:] * context_means[:-1])[follows].sum(axis=0)
+    squares = (context_means**2).mean(axis=0) ** 2 * max(follows.sum(), 1)
+    keep = np.clip(products / squares, *_KEPT) ** (1 / STRETCH)
+    return Variation(regression, directions, found, precision, keep)
+
+
+def _precision(noise: Float[np.ndarray, "row state"]) -> Float[np.ndarray, "state state"]:
+    """Noise that states share would otherwise pass for a cause that they share."""
+    covariance = noise.T @ noise / len(noise)
+    return np.linalg.inv(covariance + np.diag(1e-3 * covariance.diagonal() + _ROUNDING))
+
+
+def _quadratics(
+    terms: Float[np.ndarray, "row direction"],
+    left: Float[np.ndarray, "row state"],
+    precision: Float[np.ndarray, "state state"],
+    state: Int[np.ndarray, " direction"],
+    edges: Int[np.ndarray, " group_and_one"],
+) -> Quadratics:
+    grams = np.array([terms[a:b].T @ terms[a:b] for a, b in pairwise(edges.tolist())])
+    scores = np.add.reduceat(terms * (left @ precision)[:, state], edges[:-1])
+    return Quadratics(scores, grams * precision[np.ix_(state, state)])
