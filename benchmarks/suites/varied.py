@@ -85,11 +85,13 @@ def _ours(
 def _each_alone(fitted: list[Run], asked: list[Run], scores: Scores) -> Iterator[list[Series]]:
     for run in asked:
         loop, name = run.loop, run.loop.controllers[0].measured
-        inputs, setpoints = ([run.log[k] for k in own] for own in (loop.actuators, loop.setpoints))
+        # Of more than two actuators, it is given only the one that is changed.
+        actuators = loop.actuators[: 2 if len(loop.actuators) < 3 else 1]
+        inputs, setpoints = ([run.log[k] for k in own] for own in (actuators, loop.setpoints))
         responses = closed_loop.box_jenkins(run.log[name], inputs, setpoints)
         yield [
             run.effect(
-                {(cause, name): own for cause, own in zip(loop.actuators, responses, strict=True)}
+                {(cause, name): own for cause, own in zip(actuators, responses, strict=True)}
             )
         ]
 

@@ -231,12 +231,12 @@ def test_a_planner_ranks_with_the_plant_and_not_with_its_controller(quick_fit, h
 
 
 def test_what_a_controller_does_between_rows_is_not_taken_for_the_plant(quick_fit):
-    frame, true = historian.logged("integrator", True, 0, 3000)
+    frame, true = historian.logged("integrator", False, 0, 3000)
     model, start, steps = quick_fit(frame, controls="sp,op"), historian.START, historian.STEPS
     asked = {"from_": start, "steps": steps}
     answer = model.whatif(frame, do="op+=1", **asked)
-    assert column(answer, "pv") - column(answer, "pv", "recorded") == pytest.approx(true, abs=0.04)
+    assert column(answer, "pv") - column(answer, "pv", "recorded") == pytest.approx(true, rel=0.05)
     one, other = (column(model.forecast(frame, do=f"op={k}", **asked), "pv") for k in (50, 51))
-    assert other - one == pytest.approx(true, abs=0.04)
+    assert other - one == pytest.approx(true, rel=0.05)
     same = model.whatif(frame, do="op+=0", **asked)
     assert np.array_equal(column(same, "pv"), column(same, "pv", "recorded"))

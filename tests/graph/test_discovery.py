@@ -188,3 +188,12 @@ def test_forbidding_one_way_orients_a_link_the_other():
 def test_mistaken_edges_are_named(options, message):
     with pytest.raises(elsewise.ElsewiseError, match=message):
         found(chain(), controls="u,v", **options)
+
+
+def test_an_edge_that_only_undoes_a_paths_noise_ranks_below_the_true_ones():
+    """Each column passes on only its own surprise, so nothing of `a` reaches `c`."""
+    a, b, c, d, e = np.random.default_rng(0).standard_normal((5, 4000))
+    late = {"b": b + np.roll(a, 1), "c": c + np.roll(b, 1), "e": e + 0.35 * np.roll(d, 1)}
+    edges = elsewise.fit(pl.DataFrame({"a": a, "d": d, **late}), graph_only=True).graph().table
+    ranked = edges.filter(pl.col("cause") != pl.col("effect")).sort("score", descending=True)
+    assert set(ranked[:3]["cause", "effect"].rows()) == {("a", "b"), ("b", "c"), ("d", "e")}

@@ -114,3 +114,23 @@ def test_the_band_of_a_slow_system_holds_in_a_run_far_past_the_tested_horizon(qu
     actual = new.filter(pl.int_range(pl.len()).over("episode") >= 300)["x"]
     assert len(model.fitted.system().noise.widening) > 200
     assert ((late["low"] <= actual) & (actual <= late["high"])).mean() > 0.75
+
+
+@pytest.mark.slow
+def test_where_errors_grow_with_the_motion_a_calm_run_gets_a_narrower_band(quick_fit):
+    def swings(sizes, seed):
+        rng, time = np.random.default_rng(seed), np.arange(200)
+        for episode, size in enumerate(sizes):
+            u, x = size * np.sin(time / 4 + episode), [0.0]
+            for push in u[:-1] + 0.1 * size * rng.standard_normal(199):
+                x.append(0.7 * x[-1] + push)
+            yield pl.DataFrame({"episode": episode, "x": x, "u": u})
+
+    model = quick_fit(pl.concat(swings(np.geomspace(0.2, 2, 40), 0)), controls="u")
+    for size in 0.3, 1.5:
+        new = pl.concat(swings([size] * 20, 1))
+        answer = model.forecast(new, 170).table
+        actual = new.filter(pl.int_range(pl.len()).over("episode") >= 170)["x"]
+        assert 0.8 < ((answer["low"] <= actual) & (actual <= answer["high"])).mean() < 0.98
+    first = model.forecast(new, 170, steps=1).table
+    assert first.equals(answer.filter(step=170))

@@ -3,8 +3,6 @@
 A row shows where an output began. A faster controller then moves it on with its measurement, and
 the fit takes that for the plant. Over a row of n such moves, the output is on average the share
 (n - 1) / 2n of the way to its next value. Taking that much away again leaves the plant alone.
-
-If setpoints too move between rows, the plant seems to answer up to half a row early.
 """
 
 from collections.abc import Sequence
@@ -19,18 +17,15 @@ from torch import Tensor
 from elsewise.core.controllers import Controller
 from elsewise.core.dynamics import Dynamics
 
-# A log shows neither, so variants try a range of both. The best estimate takes the middle.
+# A log does not show n, so variants try a range. The best estimate takes the middle.
 _MOVES = np.geomspace(2, 100, 9)[[4, 0, 8, 2, 6, 1, 7, 3, 5]]
-_EARLY = np.linspace(0, 0.5, 5)[[2, 0, 4, 1, 3]]
 _ROUNDS = 3
 
 
 class OpenedCarry(NamedTuple):
     inner: Any
     control: Float[Tensor, "batch control"]
-    before: Float[Tensor, "batch control"]
     share: Float[Tensor, "batch 1"]
-    delay: Float[Tensor, "batch control"]
     # The latest step of the states, as a first guess of the next.
     change: Float[Tensor, "batch state"]
 
@@ -50,19 +45,10 @@ class Opened:
         rows: Float[Tensor, "batch history variable"],
         variant: Int[Tensor, " batch"] | None = None,
     ) -> OpenedCarry:
-        share, early = (
-            rows.new_tensor(own)[0 if variant is None else variant % len(own)].view(-1, 1)
-            for own in ((1 - 1 / _MOVES) / 2, _EARLY)
-        )
-        states, controls = rows[..., : sum(self.gains.shape)].split(self.gains.shape, dim=2)
-        return OpenedCarry(
-            self.inner.start(rows, variant),
-            controls[:, -1],
-            controls[:, -2:][:, 0],
-            share,
-            early * self.gains.any(dim=0),
-            torch.zeros_like(states[:, -1]),
-        )
+        shares = rows.new_tensor((1 - 1 / _MOVES) / 2)
+        share = shares[0 if variant is None else variant % len(shares)].view(-1, 1)
+        state, control = rows[:, -1, : sum(self.gains.shape)].split(self.gains.shape, dim=1)
+        return OpenedCarry(self.inner.start(rows, variant), control, share, 0 * state)
 
     def step(
         self,
@@ -72,14 +58,13 @@ class Opened:
         hidden: Float[Tensor, "batch cause"] | None = None,
     ) -> tuple[OpenedCarry, Any]:
         """The step depends on what is taken away, and that on the step."""
-        change, late = carry.change, carry.control.lerp(carry.before, carry.delay)
+        change = carry.change
         for _ in range(_ROUNDS):
-            held = late - carry.share * change @ self.gains.to(state)
+            held = carry.control - carry.share * change @ self.gains.to(state)
             inner = self.inner.with_control(carry.inner, held)
             inner, prediction = self.inner.step(inner, state, control, hidden)
             change = self.inner.settle(prediction) - state
-        carry = carry._replace(inner=inner, control=control, before=carry.control, change=change)
-        return carry, prediction
+        return OpenedCarry(inner, control, carry.share, change), prediction
 
     def with_control(
         self, carry: OpenedCarry, control: Float[Tensor, "batch control"]

@@ -23,6 +23,8 @@ from elsewise.queries.caveats import LITTLE_VARIATION, control_caveats, loop_cav
 
 # An effect of this size beside its state's noise leaves little room for a disturbance to feign it.
 _STRONG, _ROUNDING = 1.0, 1e-5
+# A setpoint that moves in more of the rows follows a path.
+_RARE = 0.05
 
 
 def close_loops(
@@ -46,6 +48,17 @@ def close_loops(
     return recordings, [
         anew.get(own.output, own).model_copy(update={"listed": own.listed}) for own in earlier
     ]
+
+
+def without_unseen_kicks(episodes: Episodes, controllers: Sequence[Controller]) -> Episodes:
+    """Empty an output in each row in which it may have jumped unseen with its setpoint."""
+    names, unknown = episodes.layout.variables, np.zeros(episodes.variables.shape, bool)
+    for own in (own for own in controllers if own.between_rows):
+        setpoints = [names.index(one.name) for one in own.inputs if one.role != "measured"]
+        jumps = abs(np.diff(episodes.variables[:, setpoints], axis=0)) > 0
+        rare = jumps[:, jumps.mean(axis=0) < _RARE].any(axis=1)
+        unknown[:-1, names.index(own.output)] = rare & ~episodes.starts[1:]
+    return episodes.without(unknown) if unknown.any() else episodes
 
 
 def with_controllers(problem: Problem, controllers: Sequence[Controller]) -> Problem:

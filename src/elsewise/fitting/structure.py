@@ -17,6 +17,7 @@ from elsewise.core.split import Mask
 from elsewise.fitted.models import FittedWorld
 from elsewise.fitting.crowded import is_crowded, regress_plant
 from elsewise.fitting.kinematics import LEAST_SEARCHED, steady_acceleration
+from elsewise.fitting.loops import without_unseen_kicks
 from elsewise.fitting.problem import Problem, select
 from elsewise.fitting.readings import Readings, require_change
 from elsewise.fitting.sensors import Examination, earlier_sensors, examine, has_sensors, retuned
@@ -51,6 +52,7 @@ def find_structure(
     """Test the edges, or keep those of `init`. Fine-tuned keypoints are tested anew."""
     progress("graph", 0, 1)
     keypoints, readings = observation.spec.kind == "keypoints", None
+    crowded = is_crowded(episodes, controllers, init)
     if settings.hidden and not keypoints:
         from elsewise.fitting.attention import check_recordings
 
@@ -58,15 +60,19 @@ def find_structure(
         check_recordings(episodes, Series.of(episodes, scaling), settings)
     if observation.spec.kind in ("columns", "tracks") and has_sensors(episodes, settings, init):
         excited = [own for own in controllers if own.excitation.enough and not own.policy]
+        # A regression would lose all the rows after a gap, which are the ones that show the plant.
         readings = Readings.of(
-            episodes, settings, earlier_sensors(init)[0] if init else None, excited
+            episodes if crowded else without_unseen_kicks(episodes, excited),
+            settings,
+            earlier_sensors(init)[0] if init else None,
+            excited,
         )
     if readings and observation.spec.kind == "tracks":
         if (episodes.ages > 1).sum() < LEAST_SEARCHED:
             return steady_acceleration(observation, held, init, readings)
         # A thing that swings keeps its own time, which a what-if must be free to shift.
         readings = replace(readings, timed=False)
-    if is_crowded(episodes, controllers, init) and (init or not (readings and readings.gappy)):
+    if crowded and (init or not (readings and readings.gappy)):
         return _in_many_loops(observation, episodes, held, settings, init, readings, controllers)
     if readings:
         return _behind_sensors(observation, held, init, progress, readings)
@@ -183,6 +189,7 @@ def _behind_sensors(
     warnings += left_out(examined.faults, episodes) + hints
     # Sparse equations may miss much of a real machine, and its controller hides that from them.
     doubted, plant = examined.incomplete or examined.identified.model.curved, None
+    doubted &= not any(own.between_rows for own in controllers)
     if controllers and doubted and not (init or readings.gappy or settings.graph_only):
         plant = regress_plant(series, episodes.layout, controls, controllers, settings, None)[0]
     return Problem(

@@ -78,7 +78,8 @@ def select_edges(
     def widen(among_states: np.ndarray) -> np.ndarray:
         return np.pad(among_states, ((0, n_variables - n_states), (0, 0)))
 
-    link_score = widen(link_deviate * special.expit(1.5 * direction))
+    # The shape of the noise splits a link's evidence more surely than the past does.
+    link_score = widen(link_deviate * special.expit(3 * (direction + same.contrast)))
     links = widen(oriented | unoriented) & allowed
     lagged |= knowledge.required & ~links
     shared = widen(dependent & (same.through_factor | linked) & ~either_way) & ~lagged
@@ -93,7 +94,8 @@ def select_edges(
     graph = Graph(
         lag=np.where(within, 0, plain.lag),
         kind=kind,
-        score=np.hypot(deviate, link_score) * ~knowledge.forbidden,
+        score=np.hypot(deviate * np.where(_shortcuts(deviate * lagged), 0.5, 1), link_score)
+        * ~knowledge.forbidden,
         strength=np.where(within, widen(slope), plain.strength),
         p_value=p_value(np.where(within, widen(link_deviate), deviate)),
         selected=lagged | links,
@@ -132,6 +134,16 @@ def _select(deviates: np.ndarray, family: np.ndarray, rate: float) -> np.ndarray
     if few_strong or many_weak:
         selected[family] = discoveries(p_value(tested), rate)
     return selected
+
+
+def _shortcuts(scores: Float[np.ndarray, "cause effect"]) -> Bool[np.ndarray, "cause effect"]:
+    """Mark the edges beside a path of two stronger ones, whose noise they may only make up for."""
+    n_states, found = scores.shape[1], np.zeros(scores.shape, bool)
+    scores = scores * ~np.eye(*scores.shape, dtype=bool)
+    for cause, effect in np.argwhere(scores).tolist():
+        weaker = np.minimum(scores[cause], scores[:n_states, effect])
+        found[cause, effect] = weaker.max() > scores[cause, effect]
+    return found
 
 
 def _direction(evidence: EdgeTests) -> Float[np.ndarray, "cause effect"]:

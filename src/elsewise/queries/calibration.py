@@ -17,12 +17,14 @@ from elsewise.queries.hidden_changes import as_recorded
 from elsewise.training.windows import Split, Windows
 
 _MOST_STRETCHES = 512
+# The squared t statistic from which a band follows the pace.
+_PACE_SHOWS = 9
 # A band moves halfway to what this many independent held-out windows suggest. They also chose
 # the model, so it takes more of them to narrow it.
 _TO_WIDEN, _TO_NARROW = 3, 12
 # A band that grows by this factor in the second half of the horizon has not found its width.
 _GROWING, _MUCH_LONGER, _LONGEST, _LONG_RUNS, _KNOTS = 1.2, 4, 1000, 12, 7
-_FITTED_LEVEL, _SLOW, _FEWEST_RUNS = 0.95, 64, 5
+_FITTED_LEVEL, _SLOW, _FEWEST_RUNS, _MOST_RUNS = 0.95, 64, 5, 36
 
 
 def calibrate(
@@ -66,30 +68,34 @@ def _prolonged(
 ) -> NoiseModel:
     """A slow system shows its misfit only in runs longer than any held-out stretch.
 
-    These run over fitted rows too, so they can only widen the band.
+    These run over fitted rows too. So they only widen the band, unless they are too many to have
+    been learned by heart.
     """
     steps = min(_LONGEST, int(0.9 * rows.longest()))
-    spread, actual = window_spread(dynamics, posterior, noise.stretches, rows, steps, _LONG_RUNS)
+    runs = np.clip(len(rows.rows) // steps, _FEWEST_RUNS, _MOST_RUNS)
+    count, few = max(runs, _LONG_RUNS), min(1, _LONG_RUNS / runs)
+    spread, actual = window_spread(dynamics, posterior, noise.stretches, rows, steps, count)
     # Some plausible weights are unstable, and in a long run they drag the mean along.
     plain, mean = (mean_of_known((own.numpy() - actual[:, 1:]) ** 2) for own in spread[:2])
     noise = replace(noise, averaged=noise.averaged & (mean < plain))
-    needed, known = _needed(spread, actual[:, 1:], noise.averaged), len(noise.widening)
+    needed, known = _needed(spread, actual[:, 1:], noise), len(noise.widening)
     widening = np.pad(noise.widening, ((0, steps - known), (0, 0)), "edge")
     knots = np.geomspace(known, steps, _KNOTS).astype(int)
     # Student's interval for one more run, beside a normal one of the few runs' own spread.
-    runs = np.clip(len(rows.rows) // steps, _FEWEST_RUNS, _LONG_RUNS)
     doubt = special.stdtrit(runs - 1, 0.95) / NORMAL_90 * np.sqrt((runs + 1) / (runs - 1))
+    level = 0.9 + few * (_FITTED_LEVEL - 0.9)
     for state in np.setdiff1d(range(widening.shape[1]), switches):
         nearby = (needed[:, knot * 2 // 3 : knot * 3 // 2, state] for knot in knots[1:])
-        factors = [np.quantile(np.r_[0, own[np.isfinite(own)]], _FITTED_LEVEL) for own in nearby]
-        factors = np.clip(doubt * np.r_[0, factors], widening[known - 1, state], 20)
+        factors = [np.quantile(np.r_[0, own[np.isfinite(own)]], level) for own in nearby]
+        last = widening[known - 1, state]
+        factors = np.r_[last, np.clip(doubt * np.array(factors), few * last, 20)]
         widening[known:, state] = np.interp(np.arange(known, steps), knots, factors)
     return replace(noise, widening=widening)
 
 
-def _needed(spread: Spread, actual: np.ndarray, averaged: np.ndarray) -> np.ndarray:
-    """Return the factor by which the band would just hold each value."""
-    centre, low, high = spread.band(NoiseModel(actual[:0], np.ones(actual.shape[1:]), averaged))
+def _needed(spread: Spread, actual: np.ndarray, noise: NoiseModel) -> np.ndarray:
+    """Return the widening with which the band would just hold each value."""
+    centre, low, high = spread.band(replace(noise, widening=np.ones(actual.shape[1:])))
     return np.abs(actual - centre) / (
         np.where(actual > centre, high - centre, centre - low) + 1e-12
     )
@@ -105,8 +111,10 @@ def _noise_model(
     """Choose each state's centre, and widen its band until it holds 90% of held-out values."""
     actual = actual[:, 1:]
     errors = [mean_of_known((run.numpy() - actual) ** 2) for run in spread[:2]]
-    averaged = errors[1] < errors[0]
-    widening, needed = np.ones(actual.shape[1:]), _needed(spread, actual, averaged)
+    widening = np.ones(actual.shape[1:])
+    noise = NoiseModel(stretches, widening, errors[1] < errors[0])
+    noise = _paced(noise, spread, actual, min(len(actual), held_out_rows / len(widening)), switches)
+    needed = _needed(spread, actual, noise)
     for step in range(len(widening)):
         nearby = needed[:, step * 2 // 3 : step * 3 // 2 + 1]
         independent = min(len(actual), held_out_rows / (step + 1))
@@ -119,4 +127,22 @@ def _noise_model(
                 factor = np.quantile(known, level).clip(0.02, 20)
                 trust = count / (count + (_TO_WIDEN if factor > 1 else _TO_NARROW))
                 widening[step, state] = factor**trust
-    return NoiseModel(stretches, widening, averaged)
+    return replace(noise, widening=widening)
+
+
+def _paced(
+    noise: NoiseModel, spread: Spread, actual: np.ndarray, independent: float, switches: list[int]
+) -> NoiseModel:
+    """A machine's misfit often grows with its motion, and recorded noise does not."""
+    moving = ~np.isin(np.arange(actual.shape[2]), switches)
+    needed = _needed(spread, actual, noise)[..., moving].reshape(len(actual), -1).clip(0.02, 20)
+    sizes = mean_of_known(needed.T[None])
+    if independent <= 2 or actual.shape[1] < 2 or np.count_nonzero(sizes) < 3:
+        return noise
+    paces = np.log(spread.pace(len(moving))[sizes > 0, 1:]).mean(axis=1)
+    (across, shared), (_, along) = np.cov(paces, np.log(sizes[sizes > 0]))
+    evidence = (independent - 2) * shared**2 / (across * along - shared**2 + 1e-300)
+    if shared <= 0 or evidence < _PACE_SHOWS:
+        return noise
+    power = min(shared / across, 1) * moving
+    return replace(noise, power=power, usual_pace=np.exp(paces.mean(keepdims=True)))

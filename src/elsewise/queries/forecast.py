@@ -18,9 +18,12 @@ from elsewise.dynamics.rollout import PerStep, Reaction, Transition, unroll
 from elsewise.queries.changes import Changes
 from elsewise.queries.hidden_changes import HiddenPaths
 from elsewise.queries.reactions import Sampled
+from elsewise.statespace.filters import leaky_sums
 
 SAMPLES = 192
 _MISREAD = 16
+# The share of the pace that is kept from step to step, and the most that it does to a band.
+_RECENT, _PACED = 0.98, (0.25, 4.0)
 # Runs times states in one batch; more would only spill out of the processor's cache.
 BATCH_CELLS = 30_000
 # The reach of a normal 90% band, in mean deviations.
@@ -38,6 +41,13 @@ class Spread(NamedTuple):
     def take(self, cases: np.ndarray) -> "Spread":
         return Spread(*(part[cases] for part in self))
 
+    def pace(self, n_states: int) -> Float[np.ndarray, "case step"]:
+        """Return the size of the states' recent steps without noise. The first row has none."""
+        squares = self.noiseless[..., :n_states].diff(dim=1).square().mean(dim=2).numpy()
+        if squares.size:
+            squares = (1 - _RECENT) * leaky_sums(squares, _RECENT, np.arange(squares.shape[1]))
+        return np.pad(squares**0.5 + 1e-9, ((0, 0), (1, 0)), constant_values=np.nan)
+
     def band(self, noise: NoiseModel) -> Float[np.ndarray, "3 case step state"]:
         """Return the centre, and the lower and upper end of the 90% band."""
         # Outputs of controllers follow the states.
@@ -45,7 +55,10 @@ class Spread(NamedTuple):
         averaged = np.pad(noise.averaged, more, constant_values=True)
         centre = np.where(averaged, self.mean.numpy(), self.noiseless.numpy())
         widening = noise.widening[np.arange(centre.shape[1]).clip(max=len(noise.widening) - 1)]
-        widening = np.pad(widening, ((0, 0), more), constant_values=1)
+        if noise.power.any():
+            pace = self.pace(len(noise.averaged)) / noise.usual_pace
+            widening = widening * np.nan_to_num(pace[..., None] ** noise.power, nan=1).clip(*_PACED)
+        widening = np.pad(widening, [*[(0, 0)] * (widening.ndim - 1), more], constant_values=1)
         below, above = widening * self.below.numpy(), widening * self.above.numpy()
         return np.stack([centre, centre - below, centre + above])
 
