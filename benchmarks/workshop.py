@@ -41,7 +41,7 @@ class RedCollision(Collision):
     colours = ("red",) * 2
 
 
-_PAIRED = PAIRED_WORLDS | {f"red_{own.name}": own for own in (RedTower, RedBalls, RedCollision)}
+PAIRED = PAIRED_WORLDS | {f"red_{own.name}": own for own in (RedTower, RedBalls, RedCollision)}
 
 
 def once(path: Path, make: Callable[[Path], object]) -> Path:
@@ -78,7 +78,7 @@ def experiments(
 
     def simulate(folder: Path) -> None:
         options = {"resume": True, "filtered": filtered, "filmed": filtered}
-        write_experiments(_PAIRED[world](), folder, count, seed, steps, size, **options)
+        write_experiments(PAIRED[world](), folder, count, seed, steps, size, **options)
 
     name = f"{world}{'' if filtered else '-unfiltered'}-{count}x{steps}x{size}px-seed{seed}"
     return once(workshop / "experiments" / name, simulate)

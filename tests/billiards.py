@@ -20,7 +20,8 @@ BRIEF = Recipe(
     units=32,
     confounders=1,
     motion_steps=(150, 20, 10),
-    rest_steps=30,
+    votes=True,
+    masses=True,
 )
 
 

@@ -63,7 +63,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 def test_a_tutorial_runs(title, closed_form_only, request):
     if title in ("Another first frame", "What was done"):
         request.getfixturevalue("opengl")
-    few = {"picture_steps": 4, "motion_steps": (2, 1, 1), "rest_steps": 2}
+    few = {"picture_steps": 4, "motion_steps": (2, 1, 1)}
     with (
         shortened(SHARES.get(title, 0.03)),
         brief_keypoints(**few),

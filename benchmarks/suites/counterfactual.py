@@ -9,6 +9,7 @@ from benchmarks.suites.restaging import Attempt
 from benchmarks.suites.suite import COUNTERFACTUAL_CAP, Heading, Method, Suite, by_family
 
 WORLDS = ("blocktower", "balls", "collision")
+RED = tuple(f"red_{world}" for world in WORLDS)
 KINDS = {
     "blocktower": ("remove", "rotate", "shift"),
     "balls": ("remove", "shift"),
@@ -110,6 +111,21 @@ _TABLES: dict[str, tuple[Sequence[str], list[Heading]]] = {
         _OURS,
         by_family(WORLDS, "mass_probe"),
     ),
+    "The heavier of two by the model's own masses, where the observed run shows it (chance: 50%)": (
+        _OURS,
+        by_family((*WORLDS, *RED), "heavier", ".0%"),
+    ),
+    "With all objects of one colour": (
+        _OURS,
+        [
+            Heading(f"{world}, {title}", f"red_{world}", metric, form)
+            for title, metric, form in (
+                ("L-PSNR margin", "l_psnr_margin", "+.2f"),
+                ("reconstruction MOTA", "reconstruction_mota", ".2f"),
+            )
+            for world in WORLDS
+        ],
+    ),
     "Pixels from the true centres, by intervention": (_PLACES, _by_kind("centre_distance", ".2f")),
     "L-PSNR in dB, by intervention": (_PICTURES, _by_kind("l_psnr", ".2f")),
     "Ablations on blocktower": (
@@ -143,10 +159,10 @@ _TABLES: dict[str, tuple[Sequence[str], list[Heading]]] = {
 }
 
 COUNTERFACTUAL = Suite(
-    (*WORLDS, "tower_masses", "real_towers"),
+    (*WORLDS, *RED, "tower_masses", "real_towers"),
     _instances,
     {
-        "elsewise": _method("elsewise", restaging.ours),
+        "elsewise": _method("elsewise", restaging.ours, (*WORLDS, *RED)),
         "no_confounders": _method(
             "elsewise without confounders",
             partial(restaging.varied, variant="no_confounders"),

@@ -11,6 +11,7 @@ import polars as pl
 
 import elsewise
 from benchmarks import workshop
+from benchmarks.suites.masses import heavier
 from benchmarks.suites.suite import Bench, Job, Scores
 from elsewise.core.footage import Frames
 from elsewise.queries.keypoint_runs import KeypointPredictor
@@ -42,7 +43,7 @@ def experiments(bench: Bench, world: str, part: str, filtered: bool = True) -> P
     """Return the folder of a world's `train` or `test` experiments, which all seeds share."""
     seed = workshop.PARTS.index(part)
     if bench.paper_scale:
-        scale = PAPER_EXPERIMENTS[seed], seed, PAPER_FRAMES[world], PAPER_SIZE
+        scale = PAPER_EXPERIMENTS[seed], seed, PAPER_FRAMES[world.removeprefix("red_")], PAPER_SIZE
     else:
         scale = EXPERIMENTS[seed], seed, FRAMES, SIZE
     return workshop.experiments(bench.workshop, world, *scale, filtered=filtered)
@@ -55,6 +56,7 @@ def ours(job: Job, bench: Bench) -> Scores:
     model, cost = keypoints.fitted(train, job.seed, bench.paper_scale)
     model.save(_model_folder(bench, job.family, job.seed), overwrite=True)
     with warnings.catch_warnings(action="ignore", category=elsewise.ElsewiseWarning):
+        cost["heavier"] = heavier(model, workshop.PAIRED[job.family](), test)
         return _flat(elsewise.score(model, test).table) | _timed_whatif(model, test) | cost
 
 

@@ -88,7 +88,7 @@ def test_a_variant_without_confounders_keeps_the_keypoints_and_nothing_else(tmp_
     whole = elsewise.load(
         Path(__file__).parents[1] / "model/stored/format-4"
     ).fitted.parts.observation
-    recipe = whole.spec.recipe.model_copy(update={"motion_steps": (1, 1, 1), "rest_steps": 1})
+    recipe = whole.spec.recipe.model_copy(update={"motion_steps": (1, 1, 1)})
     whole = replace(whole, spec=whole.spec.model_copy(update={"recipe": recipe}))
     (varied, predictor), frames = (
         keypoints.varied(tmp_path, 0, "no_confounders", whole),

@@ -4,11 +4,12 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from elsewise.dynamics.objects.fitting import learn_static, measure
+from elsewise.dynamics.objects.fitting import measure
+from elsewise.dynamics.objects.messages import MessagePassing
 from elsewise.dynamics.objects.network import Cody
 from elsewise.dynamics.objects.runs import Runs
-from elsewise.dynamics.objects.static import StaticObjectClassifier
-from elsewise.training.loop import Trainer, seeded
+from elsewise.dynamics.objects.static import at_rest
+from elsewise.training.loop import seeded
 from tests.billiards import BRIEF
 
 STEPS = 12
@@ -87,24 +88,19 @@ def test_a_plain_clip_is_asked_only_about_rows_that_it_has_not_shown(horizon):
         assert (questions.guided < 0).all()
 
 
-def test_a_block_that_is_moved_back_from_the_edge_is_held_still():
-    rng, tracks = np.random.default_rng(0), []
-    for side in rng.choice([-1, 1], 120):
-        for overhang in (0.08, rng.choice([0.02, 0.07])):
-            speed = 0.02 * (overhang > 0.05)
-            tracks.append(
-                gliding([[0, 0], [side * overhang, -0.1]], [[0, 0], [side * speed, speed]])
-            )
-    first = STEPS * np.arange(len(tracks))
-    spans, pairs = np.stack([first, first + STEPS], 1), first.reshape(-1, 2).tolist()
-    runs = Runs.of(torch.cat(tracks), torch.zeros(len(tracks) * STEPS, 0), spans, pairs)
-    with seeded(0):
-        rest = StaticObjectClassifier([0, 1])
-    brief = BRIEF.model_copy(update={"rest_steps": 200})
-    learn_static(rest, torch.full((2,), 0.05), runs, runs, brief, Trainer())
-    observed, true = torch.stack(tracks[::2]), torch.stack(tracks[1::2])
-    sagging = true + 0.01
-    held = rest.hold(sagging, true[:, 0], observed)
-    stands = (true[:, -1] == true[:, 0]).all(dim=2)[:, None, :, None]
-    assert torch.equal(held, torch.where(stands, true, sagging))
-    assert torch.equal(rest.hold(sagging, observed[:, 0], observed), sagging)
+def test_what_only_drifts_is_held_still_and_what_moves_or_turns_is_not():
+    run = gliding([[0, 0], [0.3, 0], [0.6, 0]], [[0.001, 0], [0.01, 0], [0, 0]])[None]
+    run[0, 1:, 2, 3] = 0.2
+    radius, start = torch.full((2,), 0.05), run[:, 0]
+    held = at_rest(run, start, run + 0.1, radius)
+    assert (held[0, :, 0] == start[0, 0]).all() and torch.equal(held[:, :, 1:], run[:, :, 1:])
+    assert torch.equal(at_rest(run, start, run, radius), run)
+
+
+def test_of_two_that_push_each_other_the_heavier_gives_way_less():
+    messages = MessagePassing(2, 1, 1, 4).requires_grad_(False)
+    messages.last.bias[1] = 1
+    place, mass = torch.tensor([[[0.0, 0], [2, 0]]]), torch.tensor([[[3.0], [1]]])
+    given = torch.zeros(1, 2, 1), place, torch.zeros(1, 2, 1, 2), torch.ones(1, 2, 1)
+    push = messages(*given, mass.log()).push
+    assert push[0, 1, 0] > 0 and (mass * push).sum().abs() < 1e-6

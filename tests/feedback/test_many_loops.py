@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
+from scipy import signal
 
 import elsewise
 from tests.model.questions import LOOPED, VARYING
@@ -141,3 +142,13 @@ def test_a_plant_that_never_changes_gets_no_hidden_cause(quick_fit):
     model = quick_fit(varying(np.ones((8, 500)), 0), controls=CONTROLS, parameters=2, context=2)
     assert not model.fitted.manifest.hidden.causes
     assert model.fitted.dynamics.kind == "autoregression"
+
+
+def test_what_answers_an_analyser_is_not_its_cause(quick_fit):
+    """The trim's fading kick tells when the next sample is due, and how far off the last was."""
+    rng = np.random.default_rng(1)
+    analyser = rng.standard_normal(ROWS // 10).repeat(10)
+    trim = signal.lfilter([1], [1, -0.8], analyser) + 0.01 * rng.standard_normal(ROWS)
+    frame = tanks(idle=27).with_columns(analyser=analyser, trim=trim)
+    edges = quick_fit(frame, controls=[*CONTROLS, "trim"]).graph().table
+    assert edges.filter(cause="trim", effect="analyser").is_empty()

@@ -130,7 +130,7 @@ def test_states_from_video(tmp_path, closed_form_only):
 
 def test_keypoints_need_no_doubles(tmp_path):
     film_experiments(tmp_path, 5)
-    brief = brief_keypoints(picture_steps=2, motion_steps=(1, 1, 1), rest_steps=1)
+    brief = brief_keypoints(picture_steps=2, motion_steps=(1, 1, 1))
     with brief, pretend_gpu(doubles=False) as operations:
         model = elsewise.fit(tmp_path)
     assert operations.count and model.parameters(tmp_path)["parameter_0"].is_finite().all()

@@ -19,7 +19,7 @@ from tests.billiards import RATE, RED, SIZE, STEPS, brief_keypoints, draw, roll
 pytestmark = pytest.mark.slow
 
 NUMBERS = 5
-BRIEFEST = {"picture_steps": 8, "motion_steps": (3, 2, 2), "rest_steps": 2}
+BRIEFEST = {"picture_steps": 8, "motion_steps": (3, 2, 2)}
 
 
 def order(model):

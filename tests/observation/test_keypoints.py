@@ -4,10 +4,13 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import elsewise
 from elsewise.core.keypoints import Keypoints, ObjectKind
+from elsewise.fitting.keypoints import learn_objects
 from elsewise.observation.keypoints.drawing import oriented_filters
 from elsewise.observation.keypoints.kinds import guess_kinds
 from elsewise.observation.keypoints.network import DeRenderer, _held, _named
+from elsewise.training.loop import Trainer
 from tests.billiards import BLUE, BRIEF, RADIUS, RED, SIZE, draw
 
 BALL = ObjectKind(colour=RED, count=1, area=np.pi * RADIUS**2, reach=RADIUS)
@@ -73,3 +76,27 @@ def test_states_are_pixels_of_the_fitted_frames():
     states = keypoints.as_states(points)
     assert states.tolist() == [[0, 100, 1, 0.2, 0.3, 100, 25, 0, 0.4, 0.5]]
     assert np.array_equal(keypoints.as_points(states), points)
+
+
+def mostly_touching(count, seed):
+    """Three balls in a row, of which the last comes off in a tenth of the frames."""
+    rng = np.random.default_rng(seed)
+    way = np.exp(1j * rng.normal(0, 0.5, (count, 3))) * 1.9 * RADIUS
+    way[::10, 2] *= 1.7
+    places = way.cumsum(axis=1) + rng.uniform(2, 18, (count, 1)) + 12j
+    return np.stack([places.real, places.imag.clip(4, 20)], axis=2)
+
+
+def test_like_objects_that_mostly_touch_are_counted_by_the_one_that_comes_off():
+    (kind,) = guess_kinds(draw(mostly_touching(200, 0), [RED] * 3), np.random.default_rng(0)).kinds
+    assert kind.count == 3 and kind.area == pytest.approx(BALL.area, rel=0.3)
+
+
+@pytest.mark.slow
+def test_like_objects_that_touch_are_each_found_at_their_middle():
+    clips = np.split(draw(mostly_touching(400, 0), [RED] * 3), 10)
+    recordings, recipe = elsewise.read(clips), BRIEF.model_copy(update={"picture_steps": 200})
+    observation = learn_objects(recordings, np.arange(400) >= 360, recipe, None, Trainer())
+    true = mostly_touching(40, 1)
+    found = (observation.track(draw(true, [RED] * 3))[..., :2] + 1) / 2 * SIZE[::-1]
+    assert np.linalg.norm(true[:, :, None] - found[:, None], axis=3).min(axis=2).mean() < 0.4

@@ -1,10 +1,10 @@
 """What a model says of its keypoints, and the sizes of the networks behind them."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from jaxtyping import Float
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from elsewise.core.episodes import Layout
 from elsewise.core.limits import MAX_KEYPOINTS
@@ -20,7 +20,7 @@ LEAST_ROWS = LEAST_OBSERVED + 2
 
 
 class Recipe(Record):
-    """Sizes and budgets. The switches serve the benchmark's ablations."""
+    """Sizes and budgets. The defaults are those of stored models that name no others."""
 
     # Frames are brought to about this many pixels squared.
     side: int = Field(default=64, ge=8, le=512)
@@ -33,15 +33,29 @@ class Recipe(Record):
     confounders: int = Field(default=2, ge=0, le=64)
     # Steps of training on short runs, on longer ones, and on whole ones.
     motion_steps: tuple[int, int, int] = (600, 300, 250)
-    rest_steps: int = 1500
     longest_run: int = 64
+    # Whether pixels say where their object's middle is. Otherwise it is the middle of a colour.
+    votes: bool = False
+    # Whether each keypoint's first confounder is its mass, by which two share a push.
+    masses: bool = False
+    # These serve the benchmark's ablations.
     sprites: bool = True
     learned_filters: bool = False
     state_encoder: bool = True
 
+    @model_validator(mode="before")
+    @classmethod
+    def _upgraded(cls, stored: Any) -> Any:
+        """Stored models may name the budget of a stage that is no longer trained."""
+        if not isinstance(stored, dict):
+            return stored
+        return {name: value for name, value in stored.items() if name != "rest_steps"}
 
-SMALL = Recipe()
+
+SMALL = Recipe(votes=True, masses=True, motion_steps=(1200, 600, 400))
 LARGE = Recipe(
+    votes=True,
+    masses=True,
     side=112,
     width=64,
     sampled_frames=60_000,
@@ -49,7 +63,6 @@ LARGE = Recipe(
     units=256,
     confounders=4,
     motion_steps=(40_000, 20_000, 10_000),
-    rest_steps=20_000,
     longest_run=150,
 )
 

@@ -22,6 +22,7 @@ _FADING = 0.7
 _ROUNDS, _FIRST_PRIOR, _PAIRS, _MOST_ROWS = 20, 0.01, 16, 60_000
 # A state is dropped as a cause once the data determine less than this many of its weights.
 _IDLE, _ROUNDING = 1e-3, 1e-10
+_FEWEST_BEATS, _REGULAR = 10, 0.8
 
 
 def features(series: Series, rows: np.ndarray, blocks: int) -> Float[np.ndarray, "row feature"]:
@@ -32,6 +33,13 @@ def features(series: Series, rows: np.ndarray, blocks: int) -> Float[np.ndarray,
     totals = np.cumsum(np.pad(channels, ((1, 0), (0, 0))), axis=0)
     means = -np.diff(totals[rows[:, None] - first - ends], axis=1) / np.diff(ends)[:, None]
     return np.c_[means.reshape(len(rows), -1), np.ones(len(rows))]
+
+
+def _holds(series: Float[np.ndarray, " row"]) -> int:
+    """Return the rows for which a sensor holds each reading, or 0 if it has no such beat."""
+    gaps = np.diff(np.flatnonzero(abs(np.diff(series)) > 0))
+    beat = int(np.median(gaps)) if len(gaps) >= _FEWEST_BEATS else 0
+    return beat if beat > 2 and np.mean(abs(gaps - beat) <= 1) > _REGULAR else 0
 
 
 class Known(NamedTuple):
@@ -124,8 +132,11 @@ class Regression:
         for state in range(n_states):
             sizes = allowed[:, state] * np.where(np.arange(len(allowed)) == state, 1, _FIRST_PRIOR)
             noise = max(0.01 * sums.squares[state] / sums.gram[-1, -1], _ROUNDING)
+            # Within a held reading, what answered it only tells when the next is due.
+            held = min(_holds(series.values[:, state]), ENDS[blocks - 2])
+            timely = (np.r_[0, ENDS][block] >= held) | (cause == state)
             for _ in range(_ROUNDS):
-                kept = np.flatnonzero((sizes[cause] > 0) & (at_once[cause] | (block > 0)))
+                kept = np.flatnonzero((sizes[cause] > 0) & (at_once[cause] | (block > 0)) & timely)
                 prior = np.r_[sizes[cause[kept]] * fading[kept], 1.0]
                 own, noise = sums.solve(state, np.r_[kept, len(cause)], prior, noise)
                 # MacKay's update: the weights' squares, over how many of them the data determine.

@@ -64,7 +64,7 @@ def learn_objects(
         source=recordings.layout,
         frame_size=frame_size,
         size=size,
-        recipe=recipe,
+        recipe=learned.recipe,
         kinds=learned.kinds,
         psnr=learned.psnr,
         empty_psnr=learned.empty_psnr,

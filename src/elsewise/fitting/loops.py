@@ -23,8 +23,8 @@ from elsewise.queries.caveats import LITTLE_VARIATION, control_caveats, loop_cav
 
 # An effect of this size beside its state's noise leaves little room for a disturbance to feign it.
 _STRONG, _ROUNDING = 1.0, 1e-5
-# A setpoint that moves in more of the rows follows a path.
-_RARE = 0.05
+# A setpoint that moves in more of the rows follows a path. A sign test's standard errors.
+_RARE, _TURNED = 0.05, 2.5
 
 
 def close_loops(
@@ -51,13 +51,20 @@ def close_loops(
 
 
 def without_unseen_kicks(episodes: Episodes, controllers: Sequence[Controller]) -> Episodes:
-    """Empty an output in each row in which it may have jumped unseen with its setpoint."""
+    """Empty an output in each row in which it jumped unseen with its setpoint.
+
+    That happens where setpoints move between rows, so that the next reading has already turned.
+    """
     names, unknown = episodes.layout.variables, np.zeros(episodes.variables.shape, bool)
     for own in (own for own in controllers if own.between_rows):
-        setpoints = [names.index(one.name) for one in own.inputs if one.role != "measured"]
-        jumps = abs(np.diff(episodes.variables[:, setpoints], axis=0)) > 0
-        rare = jumps[:, jumps.mean(axis=0) < _RARE].any(axis=1)
-        unknown[:-1, names.index(own.output)] = rare & ~episodes.starts[1:]
+        for setpoint in (one for one in own.inputs if one.of):
+            wanted, read = (
+                episodes.variables[:, names.index(k)] for k in (setpoint.name, setpoint.of)
+            )
+            turns = np.sign(np.diff(wanted)[1:] * np.diff(read, 2))
+            jumps = np.flatnonzero((abs(turns) > 0) & (episodes.ages[2:] > 1))
+            if len(jumps) < _RARE * len(turns) and turns[jumps].sum() > _TURNED * len(jumps) ** 0.5:
+                unknown[jumps + 1, names.index(own.output)] = True
     return episodes.without(unknown) if unknown.any() else episodes
 
 

@@ -12,11 +12,10 @@ from elsewise.core.episodes import Episodes
 from elsewise.core.hidden import Cause, HiddenSummary, hidden_names
 from elsewise.core.keypoints import RECENT, Keypoints
 from elsewise.core.system import System
-from elsewise.dynamics.objects.fitting import learn_cody, learn_static, measure, outcomes
+from elsewise.dynamics.objects.fitting import learn_cody, measure, outcomes
 from elsewise.dynamics.objects.model import KeypointScaling, ObjectDynamics, flattened
 from elsewise.dynamics.objects.network import Cody
 from elsewise.dynamics.objects.runs import Runs, stretches
-from elsewise.dynamics.objects.static import StaticObjectClassifier
 from elsewise.fitting.problem import FamilyFit, Problem
 from elsewise.inference.confounders import ConfounderEstimator, infer_confounders, with_parameters
 from elsewise.queries.keypoint_runs import KeypointPredictor
@@ -33,12 +32,7 @@ def fit(problem: Problem, trainer: Trainer) -> FamilyFit:
     trainer = trainer.onward()
     on_device = training.to(trainer.device), held_out.to(trainer.device)
     network, rival = _train(keypoints, *on_device, trainer, start)
-    static, longest = None, keypoints.recipe.longest_run
-    if training.paired:
-        with seeded(trainer.seed):
-            static = StaticObjectClassifier(keypoints.kind_of)
-        learn_static(static, network.radius, training, held_out, keypoints.recipe, trainer)
-        static = frozen(static)
+    longest = keypoints.recipe.longest_run
     values = flattened(infer_confounders(network, training, training.spans, longest)).double()
     centre, spread = values.mean(dim=0), values.std(dim=0, correction=0)
     scale = torch.where(spread > 1e-4, spread, 1)
@@ -50,7 +44,7 @@ def fit(problem: Problem, trainer: Trainer) -> FamilyFit:
         problem.observation,
         with_parameters(graph, hidden),
         problem.controls,
-        ObjectDynamics(network, units, static),
+        ObjectDynamics(network, units),
         ObjectDynamics(rival, units),
         estimator=ConfounderEstimator(network, units),
         hidden=hidden,
@@ -58,7 +52,7 @@ def fit(problem: Problem, trainer: Trainer) -> FamilyFit:
     # Training also asks for the observed run from the changed one, which no user does.
     changed = episodes.bounds[[other for _, other in episodes.pairs]]
     twin = np.where(np.isin(held_out.spans[:, 0], changed), held_out.twin, -1)
-    errors = outcomes(network, static, replace(held_out, twin=twin), longest)
+    errors = outcomes(network, replace(held_out, twin=twin), longest)
     parts = ("a recurrent graph network over the keypoints",)
     return FamilyFit("objects", system, RECENT, parts, outcomes=errors)
 

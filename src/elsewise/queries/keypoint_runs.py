@@ -12,6 +12,7 @@ from elsewise.core.keypoints import RECENT
 from elsewise.core.system import System
 from elsewise.dynamics.objects.model import ObjectDynamics
 from elsewise.dynamics.objects.runs import Runs, as_recent
+from elsewise.dynamics.objects.static import at_rest
 from elsewise.inference.confounders import infer_confounders
 from elsewise.observation.keypoints.network import Track
 from elsewise.training.devices import one_thread
@@ -57,11 +58,10 @@ class KeypointPredictor:
     ) -> Float[np.ndarray, "clip step keypoint number"]:
         """Row 0 is the start. `guides` are the observed runs, which what is undisturbed follows."""
         network, points = self.dynamics.network, torch.as_tensor(starts).float()
-        static = self.dynamics.static
         if steps < 2:
             return points[:, None].numpy()
         steady, launch = torch.as_tensor(confounders).float().split([self.steady, 2], dim=2)
-        released, guide = points.new_full((len(points),), static is not None), None
+        released, guide = points.new_full((len(points),), float(network.paired)), None
         with one_thread():
             if guides is not None:
                 rows = np.arange(-1, steps)
@@ -71,9 +71,9 @@ class KeypointPredictor:
             run = network.run(
                 carry, steady, self._controls(controls, len(points), steps)[:, :-1], guide
             )
-            if guides is not None and static is not None:
-                usual = np.arange(int(static.length))
-                run = static.hold(run, points, _stacked(guides, usual))
+            if guides is not None and network.paired:
+                observed = _stacked(guides, np.arange(max(map(len, guides))))
+                run = at_rest(run, points, observed, network.radius, self.dynamics.static)
         return torch.cat([points[:, None], run], dim=1).numpy()
 
     def continued(self, seen: Track, steps: int, controls: Controls | None = None) -> Track:

@@ -11,7 +11,7 @@ from torch import Tensor
 from elsewise.core.keypoints import PRESENCE, OutcomeErrors, Recipe
 from elsewise.dynamics.objects.network import Cody, Tracks
 from elsewise.dynamics.objects.runs import Questions, Runs
-from elsewise.dynamics.objects.static import StaticObjectClassifier, StaticObjectStage
+from elsewise.dynamics.objects.static import at_rest
 from elsewise.training.loop import Trainer
 from elsewise.training.process_group import process_group
 from elsewise.training.soap import LayerSoap
@@ -19,7 +19,8 @@ from elsewise.training.soap import LayerSoap
 _JUDGED = 200
 # Noise on the confounders, and their price, keep them from naming a run to recall its outcome.
 _SHAKE, _PRICE = 0.2, 0.003
-# Errors count in object radii: squared up to this many, and then only by their size.
+# Errors count in object radii: squared up to this many, and then by their logarithm. So a run
+# that may go either way is predicted to go one, and not between them.
 _BEND = 0.1
 _STEPS_PER_ROW = 1.0
 
@@ -56,28 +57,12 @@ def learn_cody(
     return earlier
 
 
-def learn_static(
-    rest: StaticObjectClassifier,
-    radius: Tensor,
-    training: Runs,
-    held_out: Runs,
-    recipe: Recipe,
-    trainer: Trainer,
-) -> None:
-    rest.radius.copy_(radius)
-    rest.length.fill_(_usual_length(training, recipe))
-    stage = StaticObjectStage(recipe.rest_steps, rest, training, held_out)
-    trainer.train(stage, LayerSoap, give_up=lambda _, best: bool(best < 1e-3))
-
-
 def _usual_length(runs: Runs, recipe: Recipe) -> int:
     return min(recipe.longest_run, int(np.median(np.diff(runs.spans))))
 
 
 @torch.no_grad()
-def outcomes(
-    network: Cody, rest: StaticObjectClassifier | None, runs: Runs, longest: int
-) -> OutcomeErrors:
+def outcomes(network: Cody, runs: Runs, longest: int) -> OutcomeErrors:
     """Set predictions beside copies, and beside those with other runs' confounders."""
     questions = runs.whole(_JUDGED, longest)
     steady = runs.infer(network, questions.observed)
@@ -91,8 +76,10 @@ def outcomes(
         runs.cut(questions.observed, true.shape[1] + 1)[0],
         runs.points[questions.start],
     )
-    if rest is not None and runs.paired:
-        predicted, swapped = (rest.hold(own, start[:, 0], observed) for own in (predicted, swapped))
+    if runs.paired:
+        predicted, swapped = (
+            at_rest(own, start[:, 0], observed, network.radius) for own in (predicted, swapped)
+        )
     return OutcomeErrors(
         runs=len(true),
         steps=true.shape[1],
@@ -139,4 +126,5 @@ class _RunStage:
         squares = ((predicted - true) / self.network.radius.mean()).square()
         parts = squares[..., :PRESENCE].sum(dim=3), squares[..., PRESENCE:].sum(dim=3) / 16
         sizes = sum((part + _BEND**2).sqrt() - _BEND for part in parts)
+        sizes = _BEND * torch.log1p(sizes / _BEND)
         return (sizes * known[..., None]).sum() / known.sum() / true.shape[2] + 1e-4

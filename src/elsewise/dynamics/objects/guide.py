@@ -15,7 +15,7 @@ from elsewise.core.keypoints import PRESENCE, SHAPE
 
 # In object radii: centres this near may touch, and places this far apart differ.
 _TOUCHING, _DIFFERENT = 2.9, 0.15
-_OTHER_SHAPE = 0.4
+OTHER_SHAPE = 0.4
 FEATURES = 12
 
 
@@ -55,7 +55,7 @@ def compare(guide: FactualTrack, points: Tensor, velocity: Tensor, radius: Tenso
     offset, haste = (place - seen) * there * was, (velocity - guide.before) * there * was
     turned = (points - guide.points)[..., SHAPE:] * there * was
     apart = offset.norm(dim=2, keepdim=True) / _DIFFERENT / 4 + (there - was).abs()
-    own = torch.tanh(apart + (turned.norm(dim=2, keepdim=True) / _OTHER_SHAPE).square())
+    own = torch.tanh(apart + (turned.norm(dim=2, keepdim=True) / OTHER_SHAPE).square())
     others = 1 - torch.eye(place.shape[1], device=place.device)
     now, then = (
         torch.sigmoid(6 * (_TOUCHING - (at[:, :, None] - at[:, None]).norm(dim=3)))

@@ -38,8 +38,9 @@ class MessagePassing(nn.Module):
         place: Vectors,
         motion: Float[Tensor, "batch keypoint vector 2"],
         presence: Float[Tensor, "batch keypoint 1"],
+        mass: Float[Tensor, "batch keypoint 1"] | None = None,
     ) -> Received:
-        """`place` is in object radii, and `motion` in usual speeds."""
+        """`place` is in object radii, `motion` in usual speeds, and `mass` a logarithm."""
         apart = place[:, :, None] - place[:, None]
         distance = (apart.square().sum(dim=3, keepdim=True) + 0.01).sqrt()
         along = apart / distance
@@ -56,5 +57,8 @@ class MessagePassing(nn.Module):
         logit, push = self.last(hidden).split([1, 2], dim=3)
         weight = torch.sigmoid(2 * (logit + _NEAR - distance.clamp(max=_NEAR + 2)))
         weight = weight * (presence[:, None] * self.others)
+        if mass is not None:
+            # Momentum is kept, so each of two gives way by the other's share of their mass.
+            push = push * 2 * torch.sigmoid(mass[:, None] - mass[:, :, None])
         pushes = (axes * (weight * push)[..., None, :]).sum(dim=(2, 4))
         return Received((weight * hidden).sum(dim=2), pushes, weight)

@@ -77,7 +77,7 @@ class ObjectDynamics:
 
     network: Cody
     units: KeypointScaling
-    # Learned from paired runs, for the what-if from another first frame.
+    # Only in some stored models.
     static: StaticObjectClassifier | None = None
 
     warmup = history = RECENT + 1

@@ -52,6 +52,7 @@ class Cody(nn.Module):
         self.register_buffer("radius", torch.ones(2))
         self.register_buffer("speed", torch.ones(()))
         self.register_buffer("paired", torch.zeros(()))
+        self.weighs = recipe.masses and self.n_steady > 0
         plain, half = numbers + self.kinds.shape[1], units // 2
         self.estimator = self.n_steady > 0 and _Estimator(
             count, plain + n_controls, half, self.n_steady
@@ -138,8 +139,9 @@ class Cody(nn.Module):
         hinted = (
             hint.features * self.paired if hint else points.new_zeros(*points.shape[:2], FEATURES)
         )
+        mass = 2 * steady[..., :1] if self.weighs else None
         features = self._features(points, velocity, lifted, steady, _each(control, points), hinted)
-        received = self.messages(features, *self._pose(points, velocity))
+        received = self.messages(features, *self._pose(points, velocity), mass)
         one, other = self.first(torch.cat([features, received.message], dim=2)).chunk(2, dim=2)
         hidden = silu(one) * other
         memory = self.recurrent(hidden.flatten(0, 1), memory.flatten(0, 1)).view_as(memory)

@@ -13,6 +13,7 @@ from elsewise.core.episodes import Episodes
 from elsewise.core.footage import Frames, Size
 from elsewise.core.keypoints import PRESENCE, SHAPE, ObjectKind, Recipe
 from elsewise.observation.frames import Picks, SampleStage, pick_rows, read_frames
+from elsewise.observation.keypoints.heaps import Heaps, make_heaps
 from elsewise.observation.keypoints.kinds import UNLIKE, Guess, guess_kinds
 from elsewise.observation.keypoints.network import DeRenderer, Pictures, as_pictures
 from elsewise.training.loop import Trainer, seeded
@@ -21,6 +22,8 @@ from elsewise.training.soap import LayerSoap
 
 _BATCH, _GUESSED_FRAMES, _JUDGED_FRAMES = 16, 400, 256
 _LABEL_SHARE, _LEAST_LABEL_STEPS, _LABEL_WEIGHT = 0.15, 50, 20.0
+# The pasted pictures that votes are first learned from, and their weight beside reconstruction.
+_HEAPS, _HEAP_SHARE, _HEAP_WEIGHT = 2000, 0.5, 3.0
 _LEARNING_RATE, _GRADIENT_WEIGHT = 0.008, 0.3
 # Coefficients are shaken and drawn to the middle, so they carry only what is worth a picture's
 # while, and carry it smoothly. The dynamics must predict all that they hold.
@@ -32,6 +35,7 @@ _STEPS_PER_FRAME = 4
 @dataclass(frozen=True)
 class LearnedKeypoints:
     network: DeRenderer
+    recipe: Recipe
     kinds: tuple[ObjectKind, ...]
     psnr: float
     empty_psnr: float
@@ -58,6 +62,9 @@ def learn_keypoints(
     if earlier is not None:
         guess = guess.like(earlier[1])
     elif count is not None:
+        if count > sum(kind.count for kind in guess.kinds):
+            # Votes would all go to an object's middle, and leave none for its other keypoints.
+            recipe = recipe.model_copy(update={"votes": False})
         guess = guess.with_count(count)
     with seeded(trainer.seed):
         network = DeRenderer(size, guess.kinds, recipe)
@@ -65,12 +72,17 @@ def learn_keypoints(
         network.load_state_dict(earlier[0].state_dict() | {"scene": network.scene})
     network.scene.data = torch.tensor(guess.scene).permute(2, 0, 1).contiguous()
     sample = _Sample(network.to(trainer.device), frames, episodes.episode_of(rows), guess)
+    if recipe.votes:
+        count = min(_HEAPS, 4 * len(training))
+        sample.heaps = make_heaps(frames[training], sample.labels[training], guess, count, rng)
     steps = min(recipe.picture_steps, _STEPS_PER_FRAME * len(frames))
     detector = dict(network.detector.named_parameters())
+    voter = {name: p for name, p in network.named_parameters() if name.startswith("voter")}
     everything = {name: p for name, p in network.named_parameters() if name != "scene"}
     label_steps = max(_LEAST_LABEL_STEPS, round(_LABEL_SHARE * steps))
     for name, budget, rate, parameters, error in (
         ("objects", label_steps, 0.01, detector, sample.label_error),
+        *[("middles", round(_HEAP_SHARE * steps), 0.01, voter, sample.vote_error)] * recipe.votes,
         ("keypoints", steps, _LEARNING_RATE, everything, sample.error),
     ):
         stage = SampleStage(name, budget, rate, parameters, error, _BATCH, training, held_out)
@@ -78,7 +90,7 @@ def learn_keypoints(
         patient = replace(trainer, deadline=max(trainer.deadline, time.monotonic() + 60))
         (trainer if name == "keypoints" else patient).train(stage, LayerSoap)
     judged = rng.permutation(held_out if len(held_out) else training)[:_JUDGED_FRAMES]
-    return LearnedKeypoints(network, guess.kinds, *sample.psnrs(judged, rng))
+    return LearnedKeypoints(network, recipe, guess.kinds, *sample.psnrs(judged, rng))
 
 
 class _Sample:
@@ -86,10 +98,23 @@ class _Sample:
         self.network, self.frames, self.clip = network, frames, clip
         chunks = np.array_split(frames, len(frames) // _GUESSED_FRAMES + 1)
         self.labels = np.concatenate([guess.labels(chunk) for chunk in chunks])
+        self.heaps: Heaps | None = None
 
     def label_error(self, picks: Picks, rng: np.random.Generator) -> Tensor:
         pictures = as_pictures(self.frames[picks], self.network)
         return self._against_labels(self.network.logits(pictures), pictures, picks)
+
+    def vote_error(self, picks: Picks, rng: np.random.Generator) -> Tensor:
+        """Return how far the votes in pasted pictures are from their objects, in reaches."""
+        assert self.heaps is not None
+        network, picks = self.network, picks % len(self.heaps.frames)
+        votes = network.votes(as_pictures(self.heaps.frames[picks], network))
+        frame, row, column = np.nonzero(cover := self.heaps.cover[picks])
+        kind = self.heaps.kind[picks][frame, row, column].astype(int)
+        middle = torch.as_tensor(self.heaps.middle[picks][frame, :, row, column]).to(votes)
+        miss = (votes[frame, kind, :, row // 2, column // 2] - middle) / network.reach[kind, None]
+        weights = torch.as_tensor(cover[frame, row, column]).to(votes)
+        return (miss.square().sum(dim=1) + 1e-3).sqrt() @ weights / (weights.sum() + 1e-6)
 
     def error(self, picks: Picks, rng: np.random.Generator) -> Tensor:
         network = self.network
@@ -104,6 +129,7 @@ class _Sample:
             process_group().log_of_mean(miss.square().mean() + _GRADIENT_WEIGHT * edges + 1e-5)
             + _PULL * (present * (shape - 0.5).square()).sum(dim=2).mean()
             + _LABEL_WEIGHT * self._against_labels(logits, pictures, picks)
+            + (_HEAP_WEIGHT * self.vote_error(picks[::2], rng) if self.heaps else 0)
         )
 
     @torch.no_grad()

@@ -6,7 +6,7 @@ out takes long. So the detector starts from these labels.
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -33,6 +33,8 @@ _MOVES, _OTHER_HUE, _LEAST_PATCH = 0.01, 0.25, 0.001
 # like hue, and for another.
 _ATTACHED = 0.5, 0.95
 _LEAST_SHARE, _FRAGMENT = 0.03, 0.35
+# An object is at least this share of a heap, and comes off in this share of the frames.
+_PIECE, _COMES_OFF = 0.15, 0.02
 _IN_FRAME = np.pad(ndimage.generate_binary_structure(2, 1)[None], [(1, 1), (0, 0), (0, 0)])
 
 Masks = Bool[np.ndarray, "frame height width"]
@@ -45,6 +47,8 @@ class Guess:
     palette: Float[np.ndarray, "colour 4"]
     # The position of each colour's kind, or -1.
     owner: Int[np.ndarray, " colour"]
+    # The least and the most pixels of a single object.
+    areas: Float[np.ndarray, "kind 2"]
 
     def labels(self, frames: Frames) -> Int[np.ndarray, "frame height width"]:
         """Number the pixels inside objects by their kind, from 1. The others are 0."""
@@ -64,17 +68,18 @@ class Guess:
             for kind, n, share in zip(self.kinds, counts.tolist(), shares, strict=False)
         )
         owner = np.where(self.owner < len(kinds), self.owner, -1)
-        return Guess(self.scene, kinds, self.palette, owner)
+        return replace(self, kinds=kinds, owner=owner)
 
     def like(self, earlier: Sequence[ObjectKind]) -> "Guess":
         """Give each kind the place of an `earlier` one, so that its keypoints keep their names."""
         now, before = (_hues(np.array([k.colour for k in ks])) for ks in (self.kinds, earlier))
         distance = np.square(now[:, None] - before).sum(axis=2)
         place, kinds = np.full(len(now) + 1, -1), list(earlier)
+        areas = np.zeros((len(kinds), 2))
         for new, old in zip(*linear_sum_assignment(distance), strict=True):
-            place[new] = old
+            place[new], areas[old] = old, self.areas[new]
             kinds[old] = self.kinds[new].model_copy(update={"count": earlier[old].count})
-        return Guess(self.scene, tuple(kinds), self.palette, place[self.owner])
+        return replace(self, kinds=tuple(kinds), owner=place[self.owner], areas=areas)
 
 
 def guess_kinds(frames: Frames, rng: np.random.Generator) -> Guess:
@@ -100,8 +105,9 @@ def guess_kinds(frames: Frames, rng: np.random.Generator) -> Guess:
     owner = np.full(_COLOURS, -1)
     for position, group in enumerate(groups):
         owner[group] = position
-    kinds = tuple(_measured(np.isin(colour, group), frames) for group in groups)
-    guess = Guess(scene, kinds, palette, owner)
+    masks = (np.isin(colour, group) for group in groups)
+    kinds, areas = zip(*(_measured(own, inside & ~own, frames) for own in masks), strict=True)
+    guess = Guess(scene, kinds, palette, owner, np.array(areas))
     return guess.with_count(min(MAX_KEYPOINTS, sum(kind.count for kind in kinds)))
 
 
@@ -199,22 +205,35 @@ def _grouped(colour: Int[np.ndarray, "frame height width"], palette: np.ndarray)
     return [groups[k] for k in kept]
 
 
-def _measured(mask: Masks, frames: Frames) -> ObjectKind:
-    areas, extents, frame = _parts(ndimage.binary_dilation(mask, _IN_FRAME))
-    return ObjectKind(
+def _measured(mask: Masks, others: Masks, frames: Frames) -> tuple[ObjectKind, np.ndarray]:
+    """Return a kind, and the range of its objects' areas."""
+    whole = ndimage.binary_dilation(mask, _IN_FRAME)
+    areas, extents, frame = _parts(whole)
+    seen = np.bincount(frame, minlength=len(frames))
+    count = max(1, int(np.quantile(seen[: frame.max() + 1], 0.8, method="higher")))
+    single = seen[frame] >= count
+    if count == 1:
+        # Objects that mostly touch show their size when one comes off. What is hidden does not.
+        clear = ~(ndimage.binary_dilation(whole, _IN_FRAME, 2) & others).any(axis=(1, 2))
+        sizes, spans, where = _parts(whole & (clear | ~clear.any())[:, None, None], _PIECE)
+        pieces = [sizes[where == k].min() for k in np.flatnonzero(np.bincount(where) > 1)]
+        if len(pieces) > max(2, _COMES_OFF * len(frames)):
+            unit = np.median(pieces)
+            count = round(np.quantile(np.bincount(frame, areas), 0.95) / unit)
+            areas, extents, single = sizes, spans, sizes < 1.3 * unit
+    kind = ObjectKind(
         colour=np.median(frames[mask], axis=0).astype(int).tolist(),
-        count=min(
-            MAX_KEYPOINTS, max(1, int(np.quantile(np.bincount(frame), 0.8, method="higher")))
-        ),
-        area=np.median(areas),
-        reach=np.quantile(extents, 0.75) / 2,
+        count=min(MAX_KEYPOINTS, max(1, count)),
+        area=np.median(areas[single]),
+        reach=np.quantile(extents[single], 0.75) / 2,
     )
+    return kind, np.quantile(areas[single], [0.02, 0.98])
 
 
-def _parts(mask: Masks) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _parts(mask: Masks, least: float = _FRAGMENT) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the area, longest side and frame of each connected part, fragments left out."""
     labels = ndimage.label(mask, _IN_FRAME)[0]
     areas = np.bincount(labels.ravel())[1:]
     boxes = np.array([[(s.start, s.stop) for s in box] for box in ndimage.find_objects(labels)])
-    whole = areas >= _FRAGMENT * np.quantile(areas, 0.5, weights=areas, method="inverted_cdf")
+    whole = areas >= least * np.quantile(areas, 0.5, weights=areas, method="inverted_cdf")
     return areas[whole], np.diff(boxes[whole, 1:]).max(axis=(1, 2)), boxes[whole, 0, 0]

@@ -21,11 +21,14 @@ Pictures = Float[Tensor, "batch 3 height width"]
 Points = Float[Tensor, "batch keypoint number"]
 # At half the picture's size.
 Heat = Float[Tensor, "batch kind row column"]
+# For each cell of that, the x and y in pixels at which it takes its object's middle to be.
+Votes = Float[Tensor, "batch kind 2 row column"]
 
 # An object is absent below the first share of its usual area, and present above the second.
 _ABSENT, _PRESENT = 0.08, 0.22
-# The window in which an object is sought, in units of its reach: alone, and among its like.
-_WINDOWS = 2.0, 1.25
+# The window in which an object is sought, in units of its reach: alone, among its like, and
+# among their votes.
+_WINDOWS = 2.0, 1.25, 0.6
 _CROP, _CROP_REACH = 12, 1.5
 _SHIFTS = 2
 Track = Float[np.ndarray, "time keypoint number"]
@@ -51,7 +54,9 @@ class DeRenderer(nn.Module):
             "kind": [k for k, _ in self.places],
             "reach": [kind.reach for kind in kinds],
             "area": [kind.area for kind in kinds],
-            "window": [kind.reach * _WINDOWS[kind.count > 1] for kind in kinds],
+            "window": [
+                kind.reach * _WINDOWS[(kind.count > 1) * (1 + recipe.votes)] for kind in kinds
+            ],
         }
         for name, values in constants.items():
             self.register_buffer(name, torch.tensor(values), persistent=False)
@@ -61,6 +66,18 @@ class DeRenderer(nn.Module):
             nn.Conv2d(width, width, 3, padding=1),
             nn.ReLU(),
             nn.Conv2d(width, len(kinds), 1),
+        )
+        # It must see past an object, to tell where that ends and the next begins.
+        spacing = max(1, round(max(constants["reach"]) / 6))
+        self.voter = recipe.votes and nn.Sequential(
+            nn.Conv2d(6, width, 4, stride=2, padding=1),
+            *(
+                layer
+                for gap in (spacing, 2 * spacing, spacing)
+                for layer in (nn.ReLU(), nn.Conv2d(width, width, 3, padding=gap, dilation=gap))
+            ),
+            nn.ReLU(),
+            nn.Conv2d(width, 2 * len(kinds), 1),
         )
         self.describer = recipe.coefficients > 0 and nn.Sequential(
             nn.Linear(3 * _CROP**2, 6 * width),
@@ -74,18 +91,30 @@ class DeRenderer(nn.Module):
 
     def logits(self, pictures: Pictures) -> Heat:
         """Say which kind of object, if any, each cell shows."""
+        return 2 * self.detector(self._seen(pictures)) - 5
+
+    def votes(self, pictures: Pictures) -> Votes:
+        """Without a voter, each cell votes for itself."""
+        down, across = (cell_centres(side // 2, pictures) * 2 for side in self.size)
+        cells = torch.stack(torch.meshgrid(across, down, indexing="xy"))
+        if not self.voter:
+            return cells.expand(len(pictures), len(self.reach), -1, -1, -1)
+        offsets = self.voter(self._seen(pictures)).unflatten(1, (-1, 2))
+        return (cells + offsets * self.reach[:, None, None, None]).contiguous()
+
+    def _seen(self, pictures: Pictures) -> Tensor:
         seen = torch.cat([pictures - 0.5, pictures - self.scene.detach()], dim=1)
-        return 2 * self.detector(3 * seen.contiguous(memory_format=torch.channels_last)) - 5
+        return 3 * seen.contiguous(memory_format=torch.channels_last)
 
     def locate(self, pictures: Pictures, heat: Heat) -> Points:
         """Place the keypoints. Those of one kind come in no fixed order."""
-        found = []
+        found, votes = [], self.votes(pictures)
         for _ in range(1 + max(n for _, n in self.places)):
-            centre, window = self._densest(heat.detach())
+            centre, window = self._densest(heat.detach(), votes.detach())
             weights, heat = heat * window, heat * (1 - window)
             area = 4 * weights.sum(dim=(2, 3)) / self.area
             presence = ((area - _ABSENT) / (_PRESENT - _ABSENT)).clamp(0, 1)
-            found.append(torch.cat([self._centre(weights, centre), presence[..., None]], dim=2))
+            found.append(torch.cat([_centre(weights, votes, centre), presence[..., None]], dim=2))
         points = torch.stack([found[n][:, k] for k, n in self.places], dim=1)
         place = 2 * points[..., :PRESENCE] / points.new_tensor(self.size[::-1]) - 1
         return torch.cat([place, points[..., PRESENCE:], self._describe(pictures, place)], dim=2)
@@ -112,22 +141,20 @@ class DeRenderer(nn.Module):
             :, :3
         ] / 4, cover
 
-    def _densest(self, heat: Heat) -> tuple[Float[Tensor, "batch kind 2"], Heat]:
-        """Return the middle of each kind's largest patch, in pixels, and a window around it."""
+    def _densest(self, heat: Heat, votes: Votes) -> tuple[Float[Tensor, "batch kind 2"], Heat]:
+        """Return where most of each kind's votes fall, and a window on the cells that cast them."""
         down, across = (cell_centres(side // 2, heat) * 2 for side in self.size)
-        peak = blurred(heat, float(self.reach.mean()) / 4).flatten(2).argmax(dim=2)
+        x, y = (votes / 2).long().clamp(min=0).flatten(3).unbind(2)
+        cells = y.clamp(max=len(down) - 1) * len(across) + x.clamp(max=len(across) - 1)
+        tally = torch.zeros_like(cells).to(heat).scatter_add(2, cells, heat.flatten(2))
+        deviation = float(self.reach.mean()) / (8 if self.voter else 4)
+        peak = blurred(tally.view(heat.shape), deviation).flatten(2).argmax(dim=2)
         centre = torch.stack([across[peak % len(across)], down[peak // len(across)]], dim=2)
         for _ in range(_SHIFTS + 1):
-            x, y = centre[..., None, None].unbind(2)
-            distance = ((across - x).square() + (down[:, None] - y).square()).sqrt()
+            distance = torch.hypot(*(votes - centre[..., None, None]).unbind(2))
             window = ((self.window[:, None, None] - distance) / 2 + 0.5).clamp(0, 1)
-            centre = self._centre(heat * window, centre)
+            centre = _centre(heat * window, votes, centre)
         return centre, window
-
-    def _centre(self, weights: Heat, otherwise: Tensor) -> Float[Tensor, "batch kind 2"]:
-        down, across = (cell_centres(side // 2, weights) * 2 for side in self.size)
-        sums = torch.stack([weights.sum(dim=2) @ across, weights.sum(dim=3) @ down], dim=2)
-        return (sums + 0.01 * otherwise) / (weights.sum(dim=(2, 3))[..., None] + 0.01)
 
     def _describe(self, pictures: Pictures, place: Tensor) -> Float[Tensor, "batch keypoint shape"]:
         """Read the coefficients off a crop around each keypoint."""
@@ -140,6 +167,11 @@ class DeRenderer(nn.Module):
         crops = torch.einsum("bkyi,bcyx,bkxj->bkcij", rows, pictures - self.scene.detach(), columns)
         by_kind = self.describer(3 * crops.flatten(2)).unflatten(2, (len(self.reach), -1))
         return by_kind[:, torch.arange(len(self.kind)), self.kind].sigmoid()
+
+
+def _centre(weights: Heat, votes: Votes, otherwise: Tensor) -> Float[Tensor, "batch kind 2"]:
+    sums = (weights[:, :, None] * votes).sum(dim=(3, 4))
+    return (sums + 0.01 * otherwise) / (weights.sum(dim=(2, 3))[..., None] + 0.01)
 
 
 def as_pictures(frames: Frames, network: DeRenderer) -> Float[Tensor, "frame 3 height width"]:
@@ -172,6 +204,8 @@ def _named(track: Track, kind_of: Sequence[int], before: np.ndarray | None) -> T
             there = row[alike, PRESENCE] >= 0.5
             apart = np.square((place + step)[:, None] - row[alike, :PRESENCE]).sum(axis=2)
             cost = there * np.where(known[:, None], apart, _APPEARING)
+            # A changed start moves one object far, and not each a little.
+            cost **= 1 if time else 0.25
             row[alike] = row[alike][order := linear_sum_assignment(cost)[1]]
             there, moved = there[order], row[alike, :PRESENCE] - place
             # What lies between `before` and the first frame is no motion.

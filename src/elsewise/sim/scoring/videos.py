@@ -64,7 +64,7 @@ def score_experiments(model: Tracker, predictor: Predictor | None, folder: PathL
             observed = model.track(frames_of(case.observed))
             changed = model.track(frames_of(case.changed), observed[0])
             tracked.append(_Tracked(case, observed, changed))
-        partners = _match(tracked)
+        partners = [match_objects(own.case, own.observed) for own in tracked]
         confounders = None
         outcomes: Iterator[dict[str, Points]] = iter(())
         if predictor:
@@ -74,13 +74,13 @@ def score_experiments(model: Tracker, predictor: Predictor | None, folder: PathL
             progress("scoring", done, len(cases))
             frames = frames_of(own.case.changed)
             masks = metrics.foreground(frames, scenes)
-            redrawn.append(_reconstruction(model, own, partners, frames, masks))
+            redrawn.append(_reconstruction(model, own, partners[done], frames, masks))
             if (guesses := next(outcomes, None)) is not None:
-                predicted.append(_prediction(model, own, partners, frames, masks, guesses))
+                predicted.append(_prediction(model, own, partners[done], frames, masks, guesses))
     rows = mean_rows(redrawn) + prediction_rows(predicted, [case.truth.kind for case in cases])
     if confounders is not None and predictor and predictor.steady:
         rows.append(_probe(cases, confounders[..., : predictor.steady], partners))
-    return Result(as_table(rows), notes=_notes(predictor is not None, cases, partners))
+    return Result(as_table(rows), notes=_notes(predictor is not None, cases, partners[0]))
 
 
 def _pixels(points: Points, case: VideoCase) -> Places:
@@ -91,16 +91,13 @@ def _present(points: Points, case: VideoCase) -> Places:
     return np.where(points[..., 2:3] > 0.5, _pixels(points, case), np.nan)
 
 
-def _match(tracked: Sequence[_Tracked]) -> Partners:
-    """Match once for all experiments, on what the encoder makes of the observed runs."""
-    objects = max(len(own.case.truth.masses) for own in tracked)
-    apart = np.zeros((objects, tracked[0].observed.shape[1]))
-    for case, observed, _ in tracked:
-        if case.truth.centres is None:
-            return None
-        distances = metrics.distances(case.truth.centres["ab"], _pixels(observed, case))
-        apart[: distances.shape[1]] += np.nansum(distances, axis=0)
-    return metrics.match_keypoints(apart)
+def match_objects(case: VideoCase, observed: Points) -> Partners:
+    """Match on what the encoder makes of the observed run. Like objects change names by run."""
+    if (centres := case.truth.centres) is None:
+        return None
+    distances = metrics.distances(centres["ab"], _pixels(observed, case))
+    absent = observed[:, None, :, 2] < 0.5
+    return metrics.match_keypoints(np.nansum(distances + absent * case.reach, axis=0))
 
 
 def _confounders(model: Predictor, tracked: Sequence[_Tracked]) -> PerClip:
@@ -173,14 +170,15 @@ def _placing(case: VideoCase, points: Points, partners: Partners) -> Scores:
     return video_cases.centre_scores(case, matched, _present(points, case))
 
 
-def _probe(cases: Sequence[VideoCase], steady: PerClip, partners: Partners) -> Row:
+def _probe(cases: Sequence[VideoCase], steady: PerClip, partners: Sequence[Partners]) -> Row:
     masses = np.full((len(cases), max(len(case.truth.masses) for case in cases)), np.nan)
     for row, case in zip(masses, cases, strict=True):
         row[: len(case.truth.masses)] = case.truth.masses
-    if partners is None:
+    if any(own is None for own in partners):
         features = steady.reshape(len(cases), 1, -1).repeat(masses.shape[1], axis=1)
     else:
-        features = steady[:, partners]
+        chosen = np.stack([np.resize(np.asarray(own), masses.shape[1]) for own in partners])
+        features = np.take_along_axis(steady, chosen[..., None], axis=1)
     return Row("mass_probe", *metrics.mass_probe(features, masses))
 
 
