@@ -44,7 +44,7 @@ def run(
     ----------
     suites
         Any of graphs, null, systems, whatif, dirty, feedback, varied, historian, machines,
-        optimism, states, choices, points, tracks, real,
+        optimism, states, choices, surfaces, points, tracks, real,
         hidden, counterfactual, planning and actions; or for speed, races, overheads, scale,
         refusals and teams.
         The default is all.

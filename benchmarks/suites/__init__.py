@@ -19,6 +19,7 @@ from benchmarks.suites.refusals import REFUSALS
 from benchmarks.suites.scale import SCALE
 from benchmarks.suites.states import CHOICES, STATES
 from benchmarks.suites.suite import Suite
+from benchmarks.suites.surfaces import SURFACES_SUITE
 from benchmarks.suites.systems import SYSTEMS
 from benchmarks.suites.teams import TEAMS
 from benchmarks.suites.tracks import POINTS, TRACKS
@@ -38,6 +39,7 @@ SUITES: dict[str, Suite[Any]] = {
     "optimism": OPTIMISM,
     "states": STATES,
     "choices": CHOICES,
+    "surfaces": SURFACES_SUITE,
     "points": POINTS,
     "tracks": TRACKS,
     "real": REAL,

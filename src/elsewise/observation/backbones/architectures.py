@@ -27,9 +27,9 @@ def recognise(weights: Pretrained, tap: Tap | None) -> Architecture:
     if "model_type" in (config := weights.config()):
         if config["model_type"] not in _VITS:
             raise _unsupported(weights, f"it is a '{config['model_type']}' model")
-        if tap:
+        if tap not in (None, "texture"):
             raise refusal(weights.source, f"only diffusion models have ':{tap}'. Leave that off.")
-        return Architecture("vit", None, {"vit": ""})
+        return Architecture("vit", tap, {"vit": ""})
     parts = _diffusers_parts(weights)
     if not parts:
         found = config.get("_class_name")

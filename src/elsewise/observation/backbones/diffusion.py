@@ -1,4 +1,4 @@
-"""Four places to read a frozen diffusion model. None of them draws noise."""
+"""Places to read a frozen diffusion model. None of them draws noise."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,6 +14,7 @@ from torch.nn.functional import adaptive_avg_pool2d, pad
 
 from elsewise.core.footage import Frames, fitted_size
 from elsewise.observation.backbones.spec import Arrays, Backbone, BackboneSpec, Rows
+from elsewise.observation.backbones.textures import textures
 
 Pictures = Float[Tensor, "frame channel height width"]
 
@@ -47,6 +48,8 @@ class Diffusion(Backbone):
 
     @torch.inference_mode()
     def features(self, frames: Frames) -> Rows:
+        if self.spec.tap == "texture":
+            return textures(self.early(frames))
         tapped = self.encode(as_pictures(frames, self.device))
         if self.spec.tap == "denoiser":
             tapped = self._activations(tapped)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from elsewise.core.footage import Frames
 from elsewise.observation.backbones.spec import Arrays, Backbone, BackboneSpec, Rows, digest_of
+from elsewise.observation.backbones.textures import textures
 from elsewise.training.devices import has_bfloat16
 
 _FEATURES = 4096
@@ -50,7 +51,11 @@ class Vit(Backbone):
         options = patch_options(self.network, len(frames), self.patches)
         tokens = self.network(pictures.to(self.network.device), **options).last_hidden_state
         # Class and register tokens come first.
-        return (tokens[:, -self.patches :].cpu().numpy() @ self.projection).reshape(len(frames), -1)
+        tokens = tokens[:, -self.patches :].cpu().numpy()
+        if self.spec.tap == "texture":
+            rows = self.size[0] // self.network.config.patch_size
+            return textures(tokens.reshape(len(frames), rows, -1, tokens.shape[2]))
+        return (tokens @ self.projection).reshape(len(frames), -1)
 
 
 def depth_read(blocks: int) -> int:

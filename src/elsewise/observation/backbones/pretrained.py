@@ -34,7 +34,7 @@ def input_size(weights: Pretrained, architecture: Architecture, episodes: Episod
         own = int(np.min(configs.get("unet", {}).get("sample_size") or _LARGEST_SIDE))
         side = _LATENTS_A_SIDE * shrink["vae"] if "vae" in configs else min(own, 64)
         # One layer is cheap, and places things more finely at twice the size.
-        side *= 1 + (architecture.tap == "layout")
+        side *= 1 + (architecture.tap in ("layout", "texture"))
         return frame_size(episodes, max(min(side, _LARGEST_SIDE), multiple), multiple)
 
 

@@ -173,8 +173,8 @@ def _parse(name: str) -> tuple[str, Tap | None]:
         source, tap = name, ""
     if source in _PLAIN and tap:
         raise refusal(source, f"only diffusion models have ':{tap}'. Leave that off.")
-    if (source, tap) == ("diffusion", "layout"):
-        raise refusal(source, "only pretrained models have ':layout'. Use google/ddpm-cifar10-32.")
+    if source == "diffusion" and tap in ("layout", "texture"):
+        raise refusal(source, f"only pretrained models have ':{tap}'. Use google/ddpm-cifar10-32.")
     if source in (*_PLAIN, "diffusion", *_SHORT_NAMES):
         source = _SHORT_NAMES.get(source, source)
     elif source and os.path.isdir(folder := os.path.expanduser(source)):  # noqa: PTH111, PTH112

@@ -15,7 +15,7 @@ from elsewise.core.record import Record
 
 Arrays = dict[str, np.ndarray]
 Rows = Float32[np.ndarray, "frame feature"]
-Tap = Literal["latents", "denoiser", "inversion", "layout"]
+Tap = Literal["latents", "denoiser", "inversion", "layout", "texture"]
 
 _MOST_CAMERAS = 3
 
@@ -30,7 +30,7 @@ class BackboneSpec(Record):
     size: tuple[PositiveInt, PositiveInt]
     # A hub name or a folder.
     source: str = ""
-    # Where a diffusion model is read.
+    # Where a diffusion model is read, or that any pretrained one is pooled into textures.
     tap: Tap | None = None
     # The hub's commit, so that a later upload does not change the model.
     revision: str | None = None
