@@ -19,7 +19,7 @@ _BACKBONES = ("colours", "pixels", "dinov2", "dinov2:texture", "google/ddpm-cifa
 Contestant = Callable[[list[np.ndarray], list[np.ndarray]], np.ndarray]
 
 
-def _ours(backbone: str, fitted: list[np.ndarray], asked: list[np.ndarray]) -> np.ndarray:
+def _ours(backbone: str | None, fitted: list[np.ndarray], asked: list[np.ndarray]) -> np.ndarray:
     with warnings.catch_warnings(action="ignore", category=ElsewiseWarning):
         model = elsewise.fit(fitted, backbone=backbone, states=2, graph_only=True)
         return model.encode(asked).table.select(model.states).to_numpy()
@@ -65,6 +65,7 @@ SURFACES_SUITE: Suite[Contestant] = Suite(
     tuple(SURFACES),
     lambda family, data: system_seeds(2),
     {
+        "elsewise": Method(("elsewise",), partial(_ours, None)),
         **{name: Method((f"elsewise, `{name}`",), partial(_ours, name)) for name in _BACKBONES},
         "spectra": Method(("slow features of the power spectrum",), _spectra),
     },

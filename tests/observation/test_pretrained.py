@@ -75,6 +75,7 @@ def as_tensor(frames):
     [
         ("plain:denoiser", "denoiser"),
         ("plain:inversion", "inversion"),
+        ("plain:texture", "texture"),
         ("plain/unet:denoiser", "denoiser"),
         ("latent", "latents"),
         ("latent:denoiser", "denoiser"),
@@ -115,6 +116,8 @@ def test_a_vit_keeps_its_patches_in_their_places(kind, tmp_path, capfd):
     frames[1, 8:16, 32:40] = 255
     before, after = backbone.features(frames).reshape(2, 5 * 7, -1)
     assert np.abs(after - before).sum(axis=1).argmax() == 1 * 7 + 4
+    before, after = create(f"{tmp_path}:texture").features(frames).reshape(2, 4, -1)
+    assert np.abs(after - before).sum(axis=1).argmax() == 1
 
 
 def test_dinov2_sees_where_a_ball_is():

@@ -78,7 +78,7 @@ class StateSettings(TrackSettings):
     perception: Literal["auto", "none", "channels", "video", "tracks", "keypoints"] = "auto"
     """The states' source: auto, tracks, video, keypoints, channels or none (the columns)."""
     backbone: str | None = None
-    """For frames: colours, flow, pixels, diffusion, dinov2, a hub name or a folder."""
+    """For frames: colours, flow, textures, pixels, diffusion, dinov2, a hub name or a folder."""
     objective: Objective = "gcl"
     """The contrast that aligns learned states: gcl, tcl or infonce."""
     plain: bool = False

@@ -9,7 +9,7 @@ from elsewise.core.split import Mask
 from elsewise.fitting.run import Run
 from elsewise.fitting.source import Source
 from elsewise.observation.backbones.cache import extract
-from elsewise.observation.backbones.flow import camera_moves
+from elsewise.observation.backbones.flow import camera_moves, is_restless
 from elsewise.observation.backbones.registry import create_backbone
 from elsewise.observation.backbones.spec import usual_size
 from elsewise.observation.learned.channels import ChannelScale
@@ -19,6 +19,12 @@ from elsewise.observation.learned.identification import Perception
 from elsewise.observation.learned.observation import LearnedStates
 from elsewise.observation.learned.sample import FeatureRows, draw_sample
 from elsewise.training.devices import one_thread
+
+_CHOSEN = {
+    "flow": "Most of the picture moves, so the states are learned from its motion. "
+    "`backbone='colours'` would learn them from what it shows.",
+    "textures": "Most of the picture changes in place, so the states are learned from its texture.",
+}
 
 
 def learn_states(
@@ -31,11 +37,8 @@ def learn_states(
     if recordings.footage:
         name = settings.backbone
         if name is None and camera_moves(recordings):
-            name = "flow"
-            notes.append(
-                "Most of the picture moves, so the states are learned from its motion. "
-                "`backbone='colours'` would learn them from what it shows."
-            )
+            name = "textures" if is_restless(recordings) else "flow"
+            notes.append(_CHOSEN[name])
         backbone = create_backbone(name or "colours", recordings, trainer, run.device, held)
         features = extract(backbone, recordings.footage, trainer.progress)
         spec, size, weights = backbone.spec, usual_size(recordings), backbone.arrays

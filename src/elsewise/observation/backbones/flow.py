@@ -1,5 +1,6 @@
 """Image motion since the previous frame, by coarse-to-fine iterated Lucas-Kanade."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
@@ -28,6 +29,8 @@ _FAINT = (0.5 / 255) ** 2
 # A camera moves if the median cell shifts by more than this many pixels a frame, and the
 # median pixel changes by more than this many levels in this many frames.
 _MOVING, _CHANGED, _SPAN = 0.25, 3, 3
+# A surface is restless if following its motion leaves this share of its squared changes.
+_RESTLESS = 0.35
 _JUDGED_CLIPS, _JUDGED_FRAMES = 10, 300
 
 
@@ -112,9 +115,7 @@ def _meet_halfway(pairs: Pairs, dense: Pairs) -> tuple[Tensor, Tensor, Tensor]:
 def camera_moves(episodes: Episodes) -> bool:
     """Say whether most of the picture usually moves, judging by a few stretches of frames."""
     flow, shifts = Flow(BackboneSpec(kind="flow", size=frame_size(episodes, 64))), []
-    judged = episodes.footage[:: -(-len(episodes) // _JUDGED_CLIPS)]
-    for footage in judged:
-        frames = np.stack([*islice(footage.frames(flow.size), _JUDGED_FRAMES // len(judged))])
+    for frames in _stretches(episodes, flow.size):
         motion = flow.features(frames).reshape(len(frames), 2, -1)[1:]
         # Motion spreads into a blank background, so most pixels must really change too.
         earlier = frames[(np.arange(1, len(frames)) - _SPAN).clip(0)]
@@ -122,3 +123,27 @@ def camera_moves(episodes: Episodes) -> bool:
         changed = np.median(change, axis=(1, 2)) > _CHANGED if len(change) else 0
         shifts += (changed * np.median(np.linalg.norm(motion, axis=1), axis=1)).tolist()
     return bool(shifts) and np.median(shifts).item() > _MOVING
+
+
+def is_restless(episodes: Episodes) -> bool:
+    """Say whether the picture changes in place, as foam or ripples do, more than it moves."""
+    flow, shares = Flow(BackboneSpec(kind="flow", size=frame_size(episodes, 64))), []
+    down, across = (_stretching(*own) for own in zip(flow.cells, flow.size, strict=True))
+    for frames in _stretches(episodes, flow.size):
+        motion = torch.from_numpy(flow.features(frames)).view(len(frames), 2, *flow.cells)
+        grey = torch.from_numpy(frames.mean(axis=3, dtype=np.float32))
+        grey -= grey.mean(dim=(1, 2), keepdim=True)
+        pairs = torch.stack([grey[:-1], grey[1:]], dim=1)
+        earlier, later, seen = _meet_halfway(pairs, down.T @ motion[1:] @ across)
+        left, whole = (
+            (seen * own.square()).sum(dim=(1, 2)) for own in (earlier - later, grey.diff(dim=0))
+        )
+        shares += (left / (whole + 1e-6)).tolist()
+
+    return bool(shares) and np.median(shares).item() > _RESTLESS
+
+
+def _stretches(episodes: Episodes, size: Size) -> Iterator[Frames]:
+    judged = episodes.footage[:: -(-len(episodes) // _JUDGED_CLIPS)]
+    for footage in judged:
+        yield np.stack([*islice(footage.frames(size), _JUDGED_FRAMES // len(judged))])

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from elsewise.observation.backbones.patches import PatchBackbone
     from elsewise.training.loop import Trainer
 
-_PLAIN = ("colours", "pixels", "flow")
+_PLAIN = ("colours", "pixels", "flow", "textures")
 _SHORT_NAMES = {
     "dinov2": "facebook/dinov2-small",
     "mae": "facebook/vit-mae-base",
@@ -112,6 +112,10 @@ def restore_backbone(spec: BackboneSpec, arrays: Arrays, device: str = "cpu") ->
         from elsewise.observation.backbones.patches import PixelPatches
 
         return PixelPatches(spec)
+    if spec.kind == "textures":
+        from elsewise.observation.backbones.textures import Textures
+
+        return Textures(spec)
     if spec.kind == "flow":
         from elsewise.observation.backbones.flow import Flow
 
@@ -181,8 +185,8 @@ def _parse(name: str) -> tuple[str, Tap | None]:
         source = str(Path(folder).resolve())
     elif not re.fullmatch(r"\w[\w.-]*/[\w.-]+", source):
         raise ElsewiseError(
-            f"`backbone='{name}'` is not a known name or a folder. Use colours, flow, pixels, "
-            "diffusion, dinov2, mae, clip, a hub name such as google/ddpm-cifar10-32, or a "
+            f"`backbone='{name}'` is not a known name or a folder. Use colours, flow, textures, "
+            "pixels, diffusion, dinov2, mae, clip, a hub name such as google/ddpm-cifar10-32, or a "
             f"model's folder. A diffusion model may end in one of "
             f"{listing(f':{t}' for t in get_args(Tap))}."
         )

@@ -25,7 +25,9 @@ class BackboneSpec(Record):
 
     # `diffusion` is trained on the user's clips; `diffusers` and `vit` are pretrained.
     # `patches` are those of a pretrained `source`, or without one of the pixels.
-    kind: Literal["colours", "pixels", "flow", "diffusion", "diffusers", "vit", "patches"]
+    kind: Literal[
+        "colours", "pixels", "flow", "textures", "diffusion", "diffusers", "vit", "patches"
+    ]
     # The height and width that frames are brought to.
     size: tuple[PositiveInt, PositiveInt]
     # A hub name or a folder.
