@@ -152,3 +152,11 @@ def test_what_answers_an_analyser_is_not_its_cause(quick_fit):
     frame = tanks(idle=27).with_columns(analyser=analyser, trim=trim)
     edges = quick_fit(frame, controls=[*CONTROLS, "trim"]).graph().table
     assert edges.filter(cause="trim", effect="analyser").is_empty()
+
+
+def test_a_gain_that_both_differs_and_drifts_is_one_parameter_and_one_context(quick_fit):
+    rng = np.random.default_rng(3)
+    drift = 0.25 * np.sin(np.arange(900) / 120 + rng.uniform(0, 6, (12, 1)))
+    log = varying(rng.uniform(0.6, 1.4, (12, 1)) + drift, 40)
+    model = quick_fit(log, controls=CONTROLS, parameters=2, context=2)
+    assert model.fitted.manifest.hidden.names == ("parameter_0", "context_0")

@@ -143,6 +143,7 @@ class Controller(Record):
         others = [own.name for own in self.inputs if own.role != "measured" and not own.of]
         text = f"{self.law} control of {' and '.join(parts)}"
         text += f", with feedforward of {listing(others)}" * bool(others)
+        text += ", which also acts between rows" * self.between_rows
         if self.law == "policy":
             read = listing(own.name for own in self.inputs)
             if not self.known:

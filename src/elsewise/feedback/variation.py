@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from elsewise.core.hidden import ENOUGH_EPISODES_EACH
 from elsewise.core.settings import Settings
 from elsewise.feedback.autoregression import Regression, features
 from elsewise.statespace.factors import Factors, Quadratics, find_factors
@@ -81,43 +82,43 @@ def find_variation(
     regression: Regression, score: np.ndarray, bounds: np.ndarray, settings: Settings
 ) -> Variation:
     """Alternate between the causes, and the average weights that had made up for their lack."""
-    parameters, context = settings.parameters, settings.context
     series, rows = regression.series, regression.series.rows_after(regression.max_lag)
     episode = np.searchsorted(bounds, rows, "right") - 1
     lengths = np.bincount(episode)
     # Long recordings give the first rows of some episodes.
-    most = max(_MOST_ROWS // len(lengths), _MOST_ROWS // (20 if parameters else len(lengths)))
+    most = _MOST_ROWS // min(len(lengths), ENOUGH_EPISODES_EACH)
     order = np.random.default_rng(settings.seed).permutation(len(lengths))
     chosen = order[lengths.clip(max=most)[order].cumsum() <= _MOST_ROWS]
     age = np.arange(len(rows)) - (lengths.cumsum() - lengths)[episode]
     kept = np.isin(episode, chosen) & (age < most)
     rows, age = rows[kept], age[kept]
-    table, explained = features(series, rows, regression.blocks), 0.0 * series.responses(rows)
+    table, responses = features(series, rows, regression.blocks), series.responses(rows)
+    edges = np.r_[np.flatnonzero(age % STRETCH == 0), len(rows)]
+    opens = age[edges[:-1]] == 0
+    explained, drift = 0.0 * responses, None
     for _ in range(_ROUNDS):
         directions = Directions.of(regression, score)
-        left, terms = (
-            series.responses(rows) - table @ regression.weights,
-            table @ directions.weights.T,
-        )
-        precision, found = _precision(left - explained), []
-        explained = 0 * explained
-        for opens, count in (age == 0, parameters), (age % STRETCH == 0, context):
-            edges = np.r_[np.flatnonzero(opens), len(rows)]
-            shown = _quadratics(terms, left, precision, directions.state, edges)
-            factors = find_factors(shown, count)
-            sizes = (factors.posterior[0] @ factors.loadings).repeat(np.diff(edges), axis=0)
-            left = left - (terms * (sizes + factors.table[0])) @ directions.into
-            explained += (terms * sizes) @ directions.into
-            found.append((factors, rows[opens]))
+        left, terms = responses - table @ regression.weights, table @ directions.weights.T
+        precision = _precision(left - explained)
+        shown = _quadratics(terms, left, precision, directions.state, edges)
+        # What drifts would otherwise differ between episodes too, and pass for a parameter.
+        steady = shown if drift is None else shown.beside(drift.loadings)
+        whole = Quadratics(*(np.add.reduceat(own, np.flatnonzero(opens)) for own in steady))
+        fixed = find_factors(whole, settings.parameters)
+        weights = fixed.weights[opens.cumsum() - 1]
+        drift = find_factors(shown.at(weights), settings.context)
+        sizes = weights - fixed.table[0] + drift.weights - drift.table[0]
+        explained = (terms * sizes.repeat(np.diff(edges), axis=0)) @ directions.into
         if not explained.any():
             break
         regression = regression.less(rows, explained)
-    follows = age[age % STRETCH == 0][1:] > 0
-    context_means = found[1][0].posterior[0]
-    products = (context_means[1:] * context_means[:-1])[follows].sum(axis=0)
-    squares = (context_means**2).mean(axis=0) ** 2 * max(follows.sum(), 1)
+    assert drift is not None
+    means, firsts = drift.posterior[0], rows[edges[:-1]]
+    products = (means[1:] * means[:-1])[~opens[1:]].sum(axis=0)
+    squares = (means**2).mean(axis=0) ** 2 * max(np.sum(~opens), 1)
     keep = np.clip(products / squares, *_KEPT) ** (1 / STRETCH)
-    return Variation(regression, directions, found, precision, keep)
+    factors = [(fixed, firsts[opens]), (drift, firsts)]
+    return Variation(regression, directions, factors, precision, keep)
 
 
 def _precision(noise: Float[np.ndarray, "row state"]) -> Float[np.ndarray, "state state"]:

@@ -25,6 +25,13 @@ class Quadratics(NamedTuple):
         """Return the same functions, measured from other weights."""
         return self._replace(score=self.score - (self.information @ weights[..., None])[..., 0])
 
+    def beside(self, loadings: Float[np.ndarray, "cause weight"]) -> "Quadratics":
+        """Return what is left if standard normal causes also move each episode's weights."""
+        shared = self.information @ loadings.T
+        gain = shared @ np.linalg.inv(np.eye(len(loadings)) + loadings @ shared)
+        score = self.score - (gain @ (self.score @ loadings.T)[..., None])[..., 0]
+        return Quadratics(score, self.information - gain @ shared.mT)
+
     def take(self, episodes: np.ndarray) -> "Quadratics":
         return Quadratics(self.score[episodes], self.information[episodes])
 
