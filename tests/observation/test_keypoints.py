@@ -36,6 +36,14 @@ def test_an_object_that_mostly_stands_in_one_place_is_no_scenery():
     assert {kind.colour for kind in guess.kinds} == {RED, BLUE}
 
 
+def test_an_object_that_is_never_seen_alone_is_still_counted():
+    centres = scattered(2)
+    centres[:, 1] = centres[:, 0] + [5, 0]
+    centres[::3, 1] = np.nan
+    guess = guess_kinds(draw(centres), np.random.default_rng(0))
+    assert {kind.colour: kind.count for kind in guess.kinds} == {RED: 1, BLUE: 1}
+
+
 def test_the_filters_are_lines_at_even_angles():
     across, rising, down, falling = oriented_filters(4)[:, 0] > 0
     assert across[2].all() and down[:, 2].all() and across.sum() == down.sum() == 5

@@ -212,10 +212,10 @@ def _measured(mask: Masks, others: Masks, frames: Frames) -> tuple[ObjectKind, n
     seen = np.bincount(frame, minlength=len(frames))
     count = max(1, int(np.quantile(seen[: frame.max() + 1], 0.8, method="higher")))
     single = seen[frame] >= count
-    if count == 1:
-        # Objects that mostly touch show their size when one comes off. What is hidden does not.
-        clear = ~(ndimage.binary_dilation(whole, _IN_FRAME, 2) & others).any(axis=(1, 2))
-        sizes, spans, where = _parts(whole & (clear | ~clear.any())[:, None, None], _PIECE)
+    # Objects that mostly touch show their size when one comes off. What is hidden does not.
+    touched = (ndimage.binary_dilation(whole, _IN_FRAME, 2) & others).any(axis=(1, 2))
+    if count == 1 and (clear := whole & ~touched[:, None, None]).any():
+        sizes, spans, where = _parts(clear, _PIECE)
         pieces = [sizes[where == k].min() for k in np.flatnonzero(np.bincount(where) > 1)]
         if len(pieces) > max(2, _COMES_OFF * len(frames)):
             unit = np.median(pieces)
