@@ -35,4 +35,4 @@ def heavier(model: elsewise.WorldModel, world: PairedWorld, folder: Path) -> flo
         track = system.observation.track(frames_of(case.observed))
         masses = KeypointPredictor.of(system).confounders([track])[0, match_objects(case, track), 0]
         right += [masses[heavy] > masses[light] for heavy, light in shown_pairs(world, case.truth)]
-    return float(np.mean(right))
+    return float(np.mean(right)) if right else np.nan

@@ -12,10 +12,11 @@ from benchmarks.clips import write_frames
 from benchmarks.methods import keypoints, recurrent_pixels, weighing
 from benchmarks.outcomes import Cache
 from benchmarks.suites import SUITES, restaging
+from benchmarks.suites.masses import shown_pairs
 from benchmarks.suites.suite import Bench, Job
 from elsewise.recordings import footage_of
 from elsewise.sim import metrics
-from elsewise.sim.worlds import Experiment
+from elsewise.sim.worlds import Balls, Experiment
 from tests.billiards import draw as table
 from tests.billiards import film_experiments
 from tests.sliders import Oracle, as_model, draw, write_sliders
@@ -143,3 +144,13 @@ def test_masses_are_weighed_only_where_the_motion_shows_them():
         for own in (True, False)
     )
     assert (told, untold) == (1, pytest.approx(0.5, abs=0.1))
+
+
+def test_only_balls_that_meet_show_their_masses():
+    pytest.importorskip("mujoco")
+    states = np.zeros((30, 4, 13))
+    states[..., :3], states[..., 6] = [[-2, 0, 0.6], [0, 0, 0.6], [-3, 3, 0.6], [3, 3, 0.6]], 1
+    states[:, 0, 7] = 3
+    truth = Experiment("", np.array([10, 1, 10, 1]), "shift", {"ab": states}, None, None)
+    shown = set(shown_pairs(Balls(), truth))
+    assert (0, 1) in shown and (2, 3) not in shown

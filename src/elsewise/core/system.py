@@ -30,8 +30,8 @@ class NoiseModel:
     # Whether the mean of the noisy runs forecasts a state better than the run without noise.
     averaged: Bool[np.ndarray, " state"]
     # Where errors grow with the motion, the band follows this power of a run's pace over the usual.
-    power: Float[np.ndarray, " state"] = field(default_factory=lambda: np.zeros(1))
-    usual_pace: Float[np.ndarray, "1"] = field(default_factory=lambda: np.ones(1))
+    power: Float[np.ndarray, " state"] | None = None
+    usual_pace: Float[np.ndarray, "1"] | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -57,10 +57,8 @@ def without_unseen_kicks(episodes: Episodes, controllers: Sequence[Controller]) 
     """
     names, unknown = episodes.layout.variables, np.zeros(episodes.variables.shape, bool)
     for own in (own for own in controllers if own.between_rows):
-        for setpoint in (one for one in own.inputs if one.of):
-            wanted, read = (
-                episodes.variables[:, names.index(k)] for k in (setpoint.name, setpoint.of)
-            )
+        for pair in ((one.name, one.of) for one in own.inputs if one.of):
+            wanted, read = episodes.variables[:, [*map(names.index, pair)]].T
             turns = np.sign(np.diff(wanted)[1:] * np.diff(read, 2))
             jumps = np.flatnonzero((abs(turns) > 0) & (episodes.ages[2:] > 1))
             if len(jumps) < _RARE * len(turns) and turns[jumps].sum() > _TURNED * len(jumps) ** 0.5:

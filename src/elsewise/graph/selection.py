@@ -139,7 +139,7 @@ def _select(deviates: np.ndarray, family: np.ndarray, rate: float) -> np.ndarray
 def _shortcuts(scores: Float[np.ndarray, "cause effect"]) -> Bool[np.ndarray, "cause effect"]:
     """Mark the edges beside a path of two stronger ones, whose noise they may only make up for."""
     n_states, found = scores.shape[1], np.zeros(scores.shape, bool)
-    scores = scores * ~np.eye(*scores.shape, dtype=bool)
+    scores = scores * (1 - np.eye(len(scores), n_states))
     for cause, effect in np.argwhere(scores).tolist():
         weaker = np.minimum(scores[cause], scores[:n_states, effect])
         found[cause, effect] = weaker.max() > scores[cause, effect]

@@ -55,7 +55,7 @@ class Spread(NamedTuple):
         averaged = np.pad(noise.averaged, more, constant_values=True)
         centre = np.where(averaged, self.mean.numpy(), self.noiseless.numpy())
         widening = noise.widening[np.arange(centre.shape[1]).clip(max=len(noise.widening) - 1)]
-        if noise.power.any():
+        if noise.power is not None and noise.usual_pace is not None:
             pace = self.pace(len(noise.averaged)) / noise.usual_pace
             widening = widening * np.nan_to_num(pace[..., None] ** noise.power, nan=1).clip(*_PACED)
         widening = np.pad(widening, [*[(0, 0)] * (widening.ndim - 1), more], constant_values=1)

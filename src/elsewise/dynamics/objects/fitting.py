@@ -125,6 +125,6 @@ class _RunStage:
     def _error(self, predicted: Tracks, true: Tracks, known: Tensor) -> Tensor:
         squares = ((predicted - true) / self.network.radius.mean()).square()
         parts = squares[..., :PRESENCE].sum(dim=3), squares[..., PRESENCE:].sum(dim=3) / 16
-        sizes = sum((part + _BEND**2).sqrt() - _BEND for part in parts)
-        sizes = _BEND * torch.log1p(sizes / _BEND)
+        place, shape = ((part + _BEND**2).sqrt() - _BEND for part in parts)
+        sizes = _BEND * torch.log1p((place + shape) / _BEND)
         return (sizes * known[..., None]).sum() / known.sum() / true.shape[2] + 1e-4

@@ -185,9 +185,9 @@ def _parse(name: str) -> tuple[str, Tap | None]:
         source = str(Path(folder).resolve())
     elif not re.fullmatch(r"\w[\w.-]*/[\w.-]+", source):
         raise ElsewiseError(
-            f"`backbone='{name}'` is not a known name or a folder. Use colours, flow, textures, "
-            "pixels, diffusion, dinov2, mae, clip, a hub name such as google/ddpm-cifar10-32, or a "
-            f"model's folder. A diffusion model may end in one of "
+            f"`backbone='{name}'` is not a known name or a folder. Use colours, flow, pixels, "
+            "textures, diffusion, dinov2, mae, clip, a hub name such as google/ddpm-cifar10-32, "
+            "or a model's folder. A diffusion model may end in one of "
             f"{listing(f':{t}' for t in get_args(Tap))}."
         )
     return source, cast(Tap, tap) or None

@@ -27,7 +27,7 @@ class Textures(Backbone):
             smooth = gaussian_filter(grey, scale, axes=(1, 2))
             slopes = np.stack(np.gradient(smooth, axis=(1, 2)), axis=3)
             spots = (smooth - gaussian_filter(smooth, scale, axes=(1, 2)))[..., None]
-            edges = 2 * scale * slopes @ np.float32([np.sin(angles), np.cos(angles)])
+            edges = 2 * scale * slopes @ np.array([np.sin(angles), np.cos(angles)], np.float32)
             maps += [abs(edges), 2 * spots.clip(min=0), 2 * spots.clip(max=0)]
         return textures(np.concatenate(maps, axis=3))
 

@@ -68,7 +68,7 @@ class DeRenderer(nn.Module):
             nn.Conv2d(width, len(kinds), 1),
         )
         # It must see past an object, to tell where that ends and the next begins.
-        spacing = max(1, round(max(constants["reach"]) / 6))
+        spacing = max(1, round(max(kind.reach for kind in kinds) / 6))
         self.voter = recipe.votes and nn.Sequential(
             nn.Conv2d(6, width, 4, stride=2, padding=1),
             *(
