@@ -34,6 +34,7 @@ Fit = tuple[Answering, Scores, set[tuple[str, str]] | None]
 Contestant = Callable[[Machine, pl.DataFrame], Fit]
 # An output has no effect if its own spread moves a column by under this share of that one's.
 _NO_EFFECT = 0.05
+_SLOW = "rotorpy_smooth", "tep"
 
 
 def _ours(machine: Machine, log: pl.DataFrame) -> Fit:
@@ -165,7 +166,7 @@ _OURS = {
 
 MACHINES_SUITE: Suite[Contestant] = Suite(
     tuple(MACHINES),
-    lambda family, data: system_seeds(2),
+    lambda family, data: system_seeds(2 if family in _SLOW else 5),
     {
         "elsewise": Method(("elsewise",), _ours),
         "vector_arx": Method(("vector ARX",), partial(_peer, _joint)),

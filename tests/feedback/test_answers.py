@@ -240,3 +240,17 @@ def test_what_a_controller_does_between_rows_is_not_taken_for_the_plant(quick_fi
     assert other - one == pytest.approx(true, rel=0.05)
     same = model.whatif(frame, do="op+=0", **asked)
     assert np.array_equal(column(same, "pv"), column(same, "pv", "recorded"))
+
+
+def test_loops_that_share_a_disturbance_get_a_value(quick_fit):
+    rng, rows = np.random.default_rng(0), 1800
+    sp, pv = rng.uniform(-1, 1, (rows // 60, 3)).repeat(60, axis=0), np.zeros((rows, 3))
+    for t in range(rows - 1):
+        pv[t + 1] = 0.9 * pv[t] + 0.3 * (sp[t] - pv[t]) + rng.normal(0.03 * rng.normal(), 0.015, 3)
+    tables = {"pv": pv, "sp": sp, "op": 1.5 * (sp - pv)}
+    frame = pl.DataFrame(
+        {f"{name}{k}": own[:, k] for name, own in tables.items() for k in range(3)}
+    )
+    answer = quick_fit(frame, controls=frame.columns[3:]).whatif(frame, 100, steps=20, do="op0+=1")
+    effect = column(answer, "pv0") - column(answer, "pv0", "recorded")
+    assert effect[-1] == pytest.approx(2 * (1 - 0.9**19), rel=0.05)

@@ -23,6 +23,8 @@ _ROUNDS, _FIRST_PRIOR, _PAIRS, _MOST_ROWS = 20, 0.01, 16, 60_000
 # A state is dropped as a cause once the data determine less than this many of its weights.
 _IDLE, _ROUNDING = 1e-3, 1e-10
 _FEWEST_BEATS, _REGULAR = 10, 0.8
+# Blocks and priors bend a plant's gain by about this share, which no count of rows shows.
+_FORM_ERROR = 0.012
 
 
 def features(series: Series, rows: np.ndarray, blocks: int) -> Float[np.ndarray, "row feature"]:
@@ -40,6 +42,15 @@ def _holds(series: Float[np.ndarray, " row"]) -> int:
     gaps = np.diff(np.flatnonzero(abs(np.diff(series)) > 0))
     beat = int(np.median(gaps)) if len(gaps) >= _FEWEST_BEATS else 0
     return beat if beat > 2 and np.mean(abs(gaps - beat) <= 1) > _REGULAR else 0
+
+
+def opposite_draws(
+    covariance: Float[np.ndarray, "weight weight"], rng: np.random.Generator
+) -> Float[np.ndarray, "variant weight"]:
+    """Return zeros, then opposite pairs of draws."""
+    sizes, axes = np.linalg.eigh(covariance)
+    draws = rng.standard_normal((_PAIRS, len(sizes))) * sizes.clip(0) ** 0.5 @ axes.T
+    return np.vstack([0 * sizes, draws, -draws])
 
 
 class Known(NamedTuple):
@@ -169,21 +180,22 @@ class Regression:
     def max_lag(self) -> int:
         return ENDS[self.blocks - 2]
 
+    @property
+    def _of_controls(self) -> Bool[np.ndarray, " feature"]:
+        scaling = self.series.scaling
+        return np.r_[np.tile(scaling.owner >= scaling.n_states, self.blocks), False]
+
     def rival(self, within: Bool[np.ndarray, " row"]) -> "Regression":
         """Fit some of the rows, with any control as likely a cause as the strongest.
 
         Under feedback, a state's past or another control can stand in for one. Where only the
         prior chose between them, this fit answers otherwise.
         """
-        scaling = self.series.scaling
         rows = self.known.rows if self.known else self.series.rows_after(self.max_lag)
         sums = Sums.of(self.series, rows[within[rows]], self.blocks, self.known).beyond(
             self.earlier
         )
-        controls, equations = (
-            np.r_[np.tile(scaling.owner >= scaling.n_states, self.blocks), False],
-            [],
-        )
+        controls, equations = self._of_controls, []
         for state, own in enumerate(self.equations):
             least = controls[own.places] * own.prior.max(
                 initial=_FIRST_PRIOR, where=controls[own.places]
@@ -193,13 +205,14 @@ class Regression:
         return replace(self, sums=sums, equations=equations)
 
     def variants(self, seed: int) -> Float[np.ndarray, "variant feature state"]:
-        """Return the best weights, then opposite pairs of draws."""
+        """Return the best weights, then plausible ones."""
         rng = np.random.default_rng(seed)
         weights = np.tile(self.weights, (1 + 2 * _PAIRS, 1, 1))
         for state, own in enumerate(self.equations):
-            sizes, axes = np.linalg.eigh(own.covariance)
-            draws = rng.standard_normal((_PAIRS, len(sizes))) * sizes.clip(0) ** 0.5 @ axes.T
-            weights[:, own.places, state] += np.vstack([0 * sizes, draws, -draws])
+            weights[:, own.places, state] += opposite_draws(own.covariance, rng)
+        # One factor for all states, so that the ties between them hold.
+        gains = 1 + opposite_draws(np.array([[_FORM_ERROR**2]]), rng)
+        weights[:, self._of_controls] *= gains[..., None]
         return weights
 
     def evidence(self) -> Evidence:

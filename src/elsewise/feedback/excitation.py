@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from elsewise.core.controllers import EXACT, Excitation, InputRole
-from elsewise.feedback.laws import Law, responses
+from elsewise.feedback.laws import Law
 from elsewise.feedback.sample import Sample
 from elsewise.statespace.filters import leaky_sums
 
@@ -27,12 +27,7 @@ def excitation_of(
 ) -> Excitation:
     inputs = list(zip(law.inputs, roles, strict=True))
     outside = np.array([role in ("setpoint", "added") for _, role in inputs])
-    parts = np.array(
-        [
-            gains @ responses(sample, variable, delay, law.filter) * (law.hysteresis is None)
-            for variable, delay, gains in zip(law.inputs, law.delays, law.gains, strict=True)
-        ]
-    )
+    parts = law.parts(sample) * (law.hysteresis is None)
     free = sample.values[law.output] - parts[~outside].sum(axis=0)
     if law.units is not None:
         read = sample.values[law.inputs][:, sample.back(law.delays[0])]

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 
 from elsewise.core.controllers import FastLoop, InputRole
-from elsewise.feedback.laws import I, Law, responses
+from elsewise.feedback.laws import I, Law
 from elsewise.feedback.sample import Sample
 
 _LEAST_JUMPS, _SETTLED, _IN_STEP = 4, 0.2, 0.8
@@ -23,10 +23,7 @@ def acts_between_rows(sample: Sample, law: Law, roles: Sequence[InputRole]) -> b
     read = [k for k, role in enumerate(roles) if role == "measured"]
     if not law.integrates or any(law.delays[k] for k in read):
         return False
-    left = sample.values[law.output] - sum(
-        gains @ responses(sample, variable, delay, law.filter)
-        for variable, delay, gains in zip(law.inputs, law.delays, law.gains, strict=True)
-    )
+    left = sample.values[law.output] - law.parts(sample).sum(axis=0)
     ran = sample.free(law.output) & sample.complete([law.output, *law.inputs], 3)
     ran &= ran[sample.back(1)]
     steps = (left - left[sample.back(1)])[ran]

@@ -49,6 +49,11 @@ class Law:
     def integrates(self) -> bool:
         return bool(self.gains[:, I].any())
 
+    def parts(self, sample: Sample) -> Float[np.ndarray, "input row"]:
+        """Return what each input adds to the output."""
+        each = zip(self.inputs, self.delays, self.gains, strict=True)
+        return np.array([own @ responses(sample, k, delay, self.filter) for k, delay, own in each])
+
     def agreed(self, settings: Collection[int]) -> bool:
         """Say whether each measurement has a proportional term, and others that pull that way."""
         gains = self.gains[[k not in settings for k in self.inputs]]

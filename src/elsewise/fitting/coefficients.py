@@ -174,6 +174,5 @@ def _graph(
         shown = len(doubt) * model.process[model.place[drive]] / (2 * terms.scale[k] ** 2)
         gain = max(shown, 1) / np.mean(doubt[:, k] ** 2)
         evidence.present((first + count + k, model.owner(drive)), gain, 1, 1, terms.scale[k])
-    none = np.zeros_like(evidence.used)
-    found = evidence.graph(none, none, problem.settings.false_discovery_rate)
-    return equations.graph_of(problem).with_causes(first, found)
+    plant = equations.graph_of(problem).with_causes(first)
+    return evidence.below(plant, problem.settings.false_discovery_rate)

@@ -89,7 +89,8 @@ class Examination:
         # Noisy sensors and the clock fake such edges, which a model that has both is then without.
         suspect = self.sensors.timed or 2 * model.noisy.sum() > len(model.states)
         real = (linked and not suspect) or found.correlated.sum() >= 2 * _LINKS
-        if not self.misleading or (real and not self.readings.gappy):
+        # Gaps and feedback mislead the regressions about more than those edges are worth.
+        if not self.misleading or (real and not (self.readings.gappy or self.readings.controllers)):
             return plain
         return found.with_pairs(theirs, plain)
 

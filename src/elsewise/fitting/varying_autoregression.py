@@ -8,6 +8,7 @@ import torch
 from elsewise.core.graph import Graph
 from elsewise.core.hidden import HiddenSummary
 from elsewise.dynamics.autoregression import Autoregression
+from elsewise.feedback.autoregression import opposite_draws
 from elsewise.feedback.variation import Variation, find_variation
 from elsewise.fitting import autoregression
 from elsewise.fitting.problem import FamilyFit, Problem
@@ -31,9 +32,10 @@ def fit(problem: Problem, trainer: Trainer) -> FamilyFit:
         for own, within in ((plain.dynamics, problem.held | True), (plain.rival, ~problem.held))
     )
     if len(fixed.loadings):
-        dynamics = replace(
-            dynamics, weights=dynamics.weights + _doubt(found, dynamics, trainer.seed)
-        )
+        # For all that the parameters may miss of an episode.
+        draws = opposite_draws(fixed.doubt(), np.random.default_rng([trainer.seed, 1]))
+        added = torch.as_tensor(found.directions.laid_out(draws))
+        dynamics = replace(dynamics, weights=dynamics.weights + added)
     keep = np.r_[np.ones(len(fixed.loadings)), found.keep]
     estimator, other = (WeightEstimator(own, found.precision, keep) for own in (dynamics, rival))
     posterior, graph = estimator.infer(problem.series, bounds), _graph(found, plain.graph, problem)
@@ -58,26 +60,13 @@ def fit(problem: Problem, trainer: Trainer) -> FamilyFit:
     return replace(average, family="varying_autoregression", system=system)
 
 
-def _doubt(found: Variation, dynamics: Autoregression, seed: int) -> torch.Tensor:
-    """Return what each variant adds, for all that the parameters may miss of an episode."""
-    doubt, rng = found.factors[0][0].doubt(), np.random.default_rng([seed, 1])
-    sizes, axes = np.linalg.eigh(doubt)
-    draws = (
-        rng.standard_normal((dynamics.variants // 2, len(sizes))) * sizes.clip(0) ** 0.5 @ axes.T
-    )
-    return torch.as_tensor(found.directions.laid_out(np.vstack([0 * sizes, draws, -draws])))
-
-
 def _graph(found: Variation, plant: Graph, problem: Problem) -> Graph:
     """Add a row for each hidden cause to the plant's graph."""
-    row = first = len(plant.used)
+    row = len(plant.used)
     evidence = Evidence(
-        first + sum(len(own.loadings) for own, _ in found.factors), plant.used.shape[1]
+        row + sum(len(own.loadings) for own, _ in found.factors), plant.used.shape[1]
     )
     for factors, _ in found.factors:
         evidence.of_factors(factors, row, found.directions.state)
         row += len(factors.loadings)
-    none = np.zeros_like(evidence.used)
-    return plant.with_causes(
-        first, evidence.graph(none, none, problem.settings.false_discovery_rate)
-    )
+    return evidence.below(plant, problem.settings.false_discovery_rate)

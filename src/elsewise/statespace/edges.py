@@ -157,3 +157,8 @@ class Evidence:
         return Graph(
             self.lag, self.kind, score, self.strength, chance, selected, self.used, self.correlated
         )
+
+    def below(self, plant: Graph, rate: float) -> Graph:
+        """Add the rows of hidden causes to a plant's graph."""
+        none = np.zeros_like(self.used)
+        return plant.with_causes(len(plant.used), self.graph(none, none, rate))
