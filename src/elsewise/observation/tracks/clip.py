@@ -1,6 +1,7 @@
 """One episode's frames at the size that they are tracked at, with the camera's path."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import cv2
@@ -84,8 +85,13 @@ class Clip:
             yield from [*film.pick(part[::-1]).frames(self.size)][::-1]
 
     def views(self, scene: Scene, steps: Sequence[int]) -> Iterator[Picture]:
-        for step, frame in zip(steps, self.frames(steps), strict=True):
-            yield scene.view(frame, self.warps[step])
+        """Each is made while the one before is used."""
+        views = map(scene.view, self.frames(steps), self.warps[list(steps)])
+        with ThreadPoolExecutor(1) as pool:
+            coming = pool.submit(next, views, None)
+            while (view := coming.result()) is not None:
+                coming = pool.submit(next, views, None)
+                yield view
 
     def sample(self, count: int, usable: np.ndarray) -> list[Picture]:
         """Return `usable` frames from all over it, in the light of the first."""

@@ -54,9 +54,10 @@ def _period(times: Series, series: Series) -> dict[str, float] | None:
 
     even = np.interp(np.linspace(0, 1, len(series)), progress, series)
     cycles, power = signal.periodogram(even, len(even) - 1, nfft=8 * len(even))
-    fit = optimize.least_squares(
-        misfit, [cycles[power.argmax()], 0], bounds=([0, -20], [np.inf, 20])
-    )
+    # The fit would creep towards no cycles at all.
+    if (guess := cycles[power.argmax()]) < 0.75 * _LEAST_CYCLES:
+        return None
+    fit = optimize.least_squares(misfit, [guess, 0], bounds=([0, -20], [np.inf, 20]))
     if not _LEAST_CYCLES < fit.x[0] < len(series) / _LEAST_ROWS or fit.fun.std() > _SINE:
         return None
     # The misfit is smooth, so each half cycle counts as one reading.

@@ -136,7 +136,8 @@ class Search(NamedTuple):
         around = (poses[:, None] + step * _STENCIL @ axes).reshape(-1, 3)
         samples, gains = self._gains(around, points)
         pull = samples.pull(gains) - (_TIE * self.expected.cost(around) if self.expected else 0)
-        middle, low, high = np.split(pull.reshape(len(poses), -1), [1, 4], axis=1)
+        pull = pull.reshape(len(poses), -1)
+        middle, low, high = pull[:, :1], pull[:, 1:4], pull[:, 4:]
         rise, bend = high - low, 2 * (2 * middle - low - high)
         shift = rise / np.maximum(bend, np.abs(rise) / _LONGEST + 1e-6)
         return poses + step * (shift[:, None] @ axes)[:, 0], float(np.abs(shift).max())
