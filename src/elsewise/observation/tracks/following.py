@@ -10,7 +10,15 @@ from jaxtyping import Float
 
 from elsewise.observation.tracks.scene import Picture, distance
 from elsewise.observation.tracks.search import SHOWS, Expected, Match, Search
-from elsewise.observation.tracks.sprites import USUAL_SPREAD, Pose, Poses, Samples, Sprite, drawn
+from elsewise.observation.tracks.sprites import (
+    USUAL_SPREAD,
+    Pose,
+    Poses,
+    Samples,
+    Sprite,
+    covered,
+    drawn,
+)
 
 # Shares of its usual score: under the first it is sought everywhere, and it takes the second to
 # be found again, or far from where it should be.
@@ -141,6 +149,10 @@ class Follower:
         def search(others: np.ndarray) -> Search:
             shown = [(sprites[j], poses[j]) for j in np.flatnonzero(others) if j != k]
             plate = drawn(self.plate, shown) if shown else self.plate
+            # In another light, a look-alike that is only drawn would leave enough for both.
+            if alike := [own for own in shown if own[0].coloured_like(sprites[k])]:
+                taken = covered(plate.shape, alike, 0)
+                plate[taken, :3] = picture[taken, :3]
             return Search(sprites[k], course.samples, picture, plate, expected)
 
         best = None

@@ -57,8 +57,19 @@ class Usual(NamedTuple):
         return cls(mean, np.linalg.inv(covariance + _SLACK**2 * np.eye(len(mean))))
 
     def strangeness(self, rows: Float[np.ndarray, "... row feature"]) -> np.ndarray:
-        away = np.nan_to_num(rows - self.mean)
-        return np.log1p(np.sum(away @ self.precision * away, axis=-1)).mean(axis=-1)
+        """Each row is judged by the things that show in it."""
+        away, covariance = (
+            rows.reshape(-1, len(self.mean)) - self.mean,
+            np.linalg.inv(self.precision),
+        )
+        patterns, which = np.unique(np.isfinite(away), axis=0, return_inverse=True)
+        squares = np.zeros(len(away))
+        for k, seen in enumerate(patterns):
+            own = away[which == k][:, seen].T
+            squares[which == k] = np.sum(
+                own * np.linalg.solve(covariance[seen][:, seen], own), axis=0
+            )
+        return np.log1p(squares).reshape(rows.shape[:-1]).mean(axis=-1)
 
     def best(self, poses: Run, sprites: Sequence[Sprite]) -> Relabelling:
         return min(

@@ -120,8 +120,12 @@ class Scene:
         background, never = self.background.copy(), np.all(covered, axis=0)
         x, y, width, height = cv2.boundingRect(often.astype(np.uint8))
         box = slice(y, y + height), slice(x, x + width)
-        anew = Scene.of([own[box] for own in pictures], [own[box] for own in covered]).background
-        background[box][(often & ~never)[box]] = anew[(often & ~never)[box]]
+        views, masks = [own[box] for own in pictures], [own[box] for own in covered]
+        anew, thing = (Scene.of(views, own).plate for own in (masks, [~own for own in masks]))
+        # The other frames may show it too, where it was missed.
+        rested = distance(anew, thing) >= distance(self.plate[box], thing)
+        chosen = (often & ~never)[box] & rested
+        background[box][chosen] = anew[chosen, :3]
         if never.any():
             # What is left of a thing beside the gap must not be painted into it.
             colour = np.median(self.background[never], axis=0)

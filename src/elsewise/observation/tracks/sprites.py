@@ -19,8 +19,8 @@ Poses = Float[np.ndarray, "pose 3"]
 _POINTS, _HALO_POINTS, _LEAST_AREA = 384, 128, 5
 # A colour this far off matches by half. A mismatch costs this much more than a match can gain.
 USUAL_SPREAD, _MISMATCH = 25.0, 1.1
-# The likeness at which pictures cannot tell two things apart.
-_ALIKE = 0.8
+# The likeness at which pictures cannot tell two things apart. One may have been cut out half hidden.
+_ALIKE, _MOSTLY = 0.8, 0.65
 _OUTSIDE, _HALO, _OUTLINE, _GLOW = -0.2, 0.6, 0.7, 0.3
 
 
@@ -189,11 +189,17 @@ class Sprite:
 
     def resembles(self, other: "Sprite") -> bool:
         both = ((self.likeness(other, turn), other.likeness(self, turn)) for turn in (0, np.pi))
-        return self is other or any(min(own) > _ALIKE for own in both)
+        return self is other or any(max(own) > _ALIKE and min(own) > _MOSTLY for own in both)
+
+    @cached_property
+    def colour(self) -> Float[np.ndarray, " 3"]:
+        return np.median(self.colours[self.mask], axis=0)
+
+    def coloured_like(self, other: "Sprite") -> bool:
+        return bool(distance(self.colour, other.colour) < 2 * USUAL_SPREAD)
 
     def may_be_part_of(self, other: "Sprite") -> bool:
-        one, two = (np.median(own.colours[own.mask], axis=0) for own in (self, other))
-        return bool(self.area < 0.6 * other.area and distance(one, two) < 2 * USUAL_SPREAD)
+        return self.area < 0.6 * other.area and self.coloured_like(other)
 
     def halves(self) -> list[tuple["Sprite", Pose]]:
         """Return its two main patches of colour, with their poses in it, if it has such."""
