@@ -69,9 +69,12 @@ class Candidate(NamedTuple):
         return float(np.hypot(np.hypot(*poses[:, :2].std(axis=0)), turn * self.sprite.turns))
 
 
-def usual(scores: np.ndarray) -> float:
-    """A thing may be hidden, or at rest in the plate, for half the time."""
-    return float(np.sort(scores)[len(scores) // 2 :].mean())
+def usual(scores: np.ndarray, twin: bool = False) -> float:
+    """A thing may be hidden, or at rest in the plate, for half the time.
+
+    A twin shows only while its like does too.
+    """
+    return float(np.sort(scores)[(2 + twin) * len(scores) // 4 :].mean())
 
 
 def discover(every: Sequence[Picture], scene: Scene, count: int) -> tuple[list[Thing], Scene]:
@@ -106,7 +109,8 @@ def discover(every: Sequence[Picture], scene: Scene, count: int) -> tuple[list[T
         found = [own for own in found if not any(map(own.rides_on, found))]
     found = _counted(found, pictures, scene)
     scores = [
-        usual(own.scores(pictures, _plates_without(k, scene, found))) for k, own in enumerate(found)
+        usual(own.scores(pictures, _plates_without(k, scene, found)), own.twin)
+        for k, own in enumerate(found)
     ]
     ranks = np.array([own.travel * score**2 for own, score in zip(found, scores, strict=True)])
     large = [own.sprite.area > 0.5 * found[ranks.argmax()].sprite.area for own in found]
@@ -288,7 +292,9 @@ def _best(
         scores = own.scores(pictures, plates)
         # A small thing in a larger one's colour may be that one, where it is half hidden.
         glimpse = any(own.sprite.may_be_part_of(other.sprite) for other in found)
-        fit = usual(scores) > (_RIGID if glimpse else _GOOD) and own.travel > _LEAST_TRAVEL
+        fit = (
+            usual(scores, own.twin) > (_RIGID if glimpse else _GOOD) and own.travel > _LEAST_TRAVEL
+        )
         size = own.sprite.area * own.contrast(scene.plate) * (_KNOWN if own.twin else 1)
         return fit * scores.mean() * usual(scores) * size
 
