@@ -14,7 +14,7 @@ from elsewise.observation.tracks.coordinates import reduce_tracks
 from elsewise.observation.tracks.regularities import regularities
 from elsewise.recordings import write_video
 from tests.outside import DATA
-from tests.stages import SIZE, film, rod, toss, wall
+from tests.stages import SIZE, ball, film, rod, toss, wall
 
 
 def places(tracked, name="object_0"):
@@ -169,3 +169,17 @@ def test_a_real_toss_is_where_its_author_marked_it():
     marks = pl.read_csv(clip.with_suffix(".csv"))
     found = places(elsewise.track(clip, point="ball=131,208@2"), "ball")[marks["step"]]
     assert np.linalg.norm(found - marks["x", "y"].to_numpy(), axis=1).max() < 3
+
+
+@pytest.mark.parametrize("colour", [(255, 75, 65), (255, 90, 80), (190, 10, 0)])
+def test_a_hidden_twin_is_not_put_on_the_other_under_a_new_light(colour):
+    time = np.arange(24)
+    one = np.c_[20 + 3 * time, np.full(24, 40)]
+    other = np.c_[one[:, 0].clip(max=48), (70 - 3 * time).clip(50) + 3 * (time - 14).clip(0)]
+    frames = film(one, other)
+    for frame, first, second in zip(frames[3:], one[3:], other[3:], strict=True):
+        ball(ball(frame, first, colour), second, colour)
+    frames[:, :, 56:100] = 40
+    found = elsewise.track(frames, point=["one=20,40", "other=20,70"])
+    assert np.isnan(places(found, "one")[14:]).all()
+    np.testing.assert_allclose(places(found, "other"), other, atol=1)

@@ -116,3 +116,13 @@ def test_behind_exact_sensors_regressions_give_the_same_scores(links):
 def test_an_all_but_exact_equation_is_still_smoothed():
     stiff = replace(MODEL, process=np.array([1e-22, 1e-22]))
     assert np.isfinite(smoothed(gappy(0, 200), stiff).mean).all()
+
+
+def test_a_first_state_without_a_reading_stays_near_its_column_from_pass_to_pass():
+    readings = gappy(0)
+    readings[:2, 0], readings[2, 1] = np.nan, 5
+    weights = MODEL.weights | {line(1, 0, 2): 0.01}
+    model = replace(MODEL, weights=weights, process=np.array([0.2, 1e-4]), sensor=np.full(2, 1e-2))
+    first = smoothed(readings, model)
+    np.testing.assert_allclose(Smoothing(model, first.signals).mean, first.mean, atol=1e-3)
+    assert abs(first.mean[0, 0]) < 5

@@ -16,8 +16,8 @@ from elsewise.statespace.model import StateSpace
 from elsewise.statespace.terms import Basis, Regressor, Shape, shaped, slopes
 from elsewise.statespace.tridiagonal import Cholesky
 
-# The variance of a state in a row where it follows no equation.
-_UNKNOWN = 1e2
+# The variance of a state in a row where it follows no equation, and where it has no reading either.
+_UNKNOWN, _UNSEEN = 1e2, 1.0
 _RIDGE = 1e-10
 
 ByLatent = Float[np.ndarray, "row latent ..."]
@@ -113,7 +113,10 @@ class Smoothing:
         self.doubt = self._doubt() if doubt is None else doubt
         variance = model.process + self.doubt
         variance[:, :n] += self.shocks
-        self.variance = np.where(self.on, variance, np.r_[np.full(n, _UNKNOWN), model.initial])
+        unknown = np.where(self.log.seen[:, model.states], _UNKNOWN, _UNSEEN)
+        self.variance = np.where(
+            self.on, variance, np.c_[unknown, np.tile(model.initial, (rows, 1))]
+        )
         self.mixing = np.zeros((self.size, self.size))
         for link, weight in model.links.items():
             self.mixing[model.place[link.effect], model.place[link.other]] = weight
@@ -148,8 +151,11 @@ class Smoothing:
             np.einsum("kii->ki", diagonal)[...] *= 1 + _RIDGE
             self.root = Cholesky(diagonal, below)
 
-        # An unknown first state is taken to lie near its guess, which an angle's turns need.
-        first = np.where(np.arange(self.size) < n, guess, 0)
+        # An unknown first state is taken to lie near its readings, which an angle's turns need.
+        # Tied to its guess instead, an unseen one would wander off from pass to pass.
+        first = np.zeros_like(guess)
+        seen, filled = (own[:, model.states] for own in (self.log.seen, self.log.filled[0]))
+        first[:, :n] = np.where(seen, guess[:, :n], filled)
         residual = self.whiten(guess - np.where(self.on, predicted, first))[..., None]
         misread = np.zeros((rows, self.size))
         misread[:, :n] = np.nan_to_num(self.log.readings[:, model.states] - guess[:, :n])

@@ -52,6 +52,12 @@ class _Course:
     unseen: int = 0
     crowded: int = 0
 
+    def looks_like(self, other: "_Course") -> bool:
+        """Say whether they have one colour, now or as they were cut out."""
+        one, two = (own.samples.colours[~own.samples.halo].mean(axis=0) for own in (self, other))
+        alike = distance(one, two) < 2 * USUAL_SPREAD
+        return bool(alike) or self.thing.sprite.coloured_like(other.thing.sprite)
+
     def expected(self, width: int) -> Expected | None:
         if self.pose is None:
             return None
@@ -147,10 +153,10 @@ class Follower:
         course, sprites = self.courses[k], [own.thing.sprite for own in self.courses]
 
         def search(others: np.ndarray) -> Search:
-            shown = [(sprites[j], poses[j]) for j in np.flatnonzero(others) if j != k]
-            plate = drawn(self.plate, shown) if shown else self.plate
+            shown = {j: (sprites[j], poses[j]) for j in np.flatnonzero(others).tolist() if j != k}
+            plate = drawn(self.plate, shown.values()) if shown else self.plate
             # In another light, a look-alike that is only drawn would leave enough for both.
-            if alike := [own for own in shown if own[0].coloured_like(sprites[k])]:
+            if alike := [own for j, own in shown.items() if course.looks_like(self.courses[j])]:
                 taken = covered(plate.shape, alike, 0)
                 plate[taken, :3] = picture[taken, :3]
             return Search(sprites[k], course.samples, picture, plate, expected)
