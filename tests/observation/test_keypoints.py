@@ -108,3 +108,10 @@ def test_like_objects_that_touch_are_each_found_at_their_middle():
     true = mostly_touching(40, 1)
     found = (observation.track(draw(true, [RED] * 3))[..., :2] + 1) / 2 * SIZE[::-1]
     assert np.linalg.norm(true[:, :, None] - found[:, None], axis=3).min(axis=2).mean() < 0.4
+
+
+def test_a_colourless_object_that_always_stands_near_one_place_is_no_scenery():
+    rng, frames = np.random.default_rng(0), np.full((60, 48, 48, 3), 150, np.uint8)
+    for frame, left in zip(frames, rng.integers(18, 23, len(frames)), strict=True):
+        frame[30:38, left : left + 8] = 20
+    np.testing.assert_allclose(guess_kinds(frames, rng).scene, 150 / 255, atol=0.01)

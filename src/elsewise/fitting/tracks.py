@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from elsewise.observation.tracks.observation import TrackedThings
 
 # Unaided, a further thing, or else a component, gives states only if each has this many rows.
-_ROWS_EACH, _FOR_COMPONENTS, _MOST_COMPONENTS = 12, 6, 8
+_ROWS_EACH, _FOR_COMPONENTS, _MOST_COMPONENTS = 12, 4, 8
 # Tracks that cover less of the motion than the first are joined by components of the rest. Under
 # the second, states are learned instead, if there are so many rows.
 _MOST, _NEXT_TO_NONE, _LEARNABLE = 0.7, 0.02, 60

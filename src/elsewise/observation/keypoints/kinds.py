@@ -126,7 +126,7 @@ def _inside(frames: Frames, scene: np.ndarray) -> Masks:
 def _empty_scene(frames: Frames) -> Float[np.ndarray, "height width 3"]:
     """Take a median in which rare colours count less, and clear it of objects that stand.
 
-    Otherwise the foot of a tower, which nearly always stands in one place, would pass for scenery.
+    Otherwise an object that nearly always stands in one place would pass for scenery.
     """
     level = (frames // 32).astype(np.intp) @ [64, 8, 1]
     weights = (np.bincount(level.ravel()) / level.size / _COMMON).clip(_RAREST, 1)[level]
@@ -145,16 +145,16 @@ def _empty_scene(frames: Frames) -> Float[np.ndarray, "height width 3"]:
 
 
 def _standing(frames: Frames, scene: np.ndarray) -> Bool[np.ndarray, "height width"]:
-    """Find patches of an odd hue in the scene whose outline does not always stay the same."""
-    hues = _hues(255 * scene.reshape(-1, 3)).reshape(*scene.shape[:2], -1)
-    odd = np.linalg.norm(hues - np.median(hues, axis=(0, 1)), axis=2) > _OTHER_HUE / 2
+    """Find patches that stand out from the scene, and whose outline does not always stay."""
+    behind = ndimage.median_filter(scene, max(scene.shape) // 3, axes=(0, 1))
+    odd = np.linalg.norm(scene - behind, axis=2) > UNLIKE
     patches, count = ndimage.label(ndimage.binary_closing(odd))
     changed, found = unlike(frames, scene), np.zeros_like(odd)
     areas = np.bincount(patches[odd], minlength=count + 1) / odd.size
     small = (areas > _LEAST_PATCH) & (areas < 3 * _COMMON)
     for patch in (patches == number for number in np.flatnonzero(small[1:]) + 1):
         around = changed & ndimage.binary_dilation(patch, iterations=2)
-        strays = np.sum(vq(_hues(frames[around]), hues[patch & odd])[1] < _OTHER_HUE / 2)
+        strays = np.sum(vq(frames[around] / 255, scene[patch & odd])[1] < UNLIKE)
         if strays > _MOVES * len(frames) * patch.sum():
             found |= patch
     return found

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 from jaxtyping import Float
+from scipy.ndimage import gaussian_filter
 
 from elsewise.core.episodes import Episodes
 from elsewise.core.footage import Footage, fitted_size
@@ -13,11 +14,13 @@ from elsewise.observation.tracks.clip import Clip, spread
 from elsewise.observation.tracks.regions import changed
 from elsewise.observation.tracks.scene import Mask, Picture, distance
 from elsewise.observation.tracks.sprites import Poses, covered
-from elsewise.observation.tracks.tracker import Tracked, Tracker
+from elsewise.observation.tracks.tracker import RIGID, Tracked, Tracker
 
 _JUDGED, _LEARNED, _SMALL = 24, 200, 32 * 24
-# A component must redraw this share of what the tracks leave in held-out frames.
-_NEEDED = 0.01
+# A component must have this share of what the tracks leave in held-out frames.
+_NEEDED = 0.002
+# Of the picture's longer side. A sharp thing's pixels are a very curved function of its place.
+_BLUR = 0.1
 
 
 def _under(tracker: Tracker, poses: Poses) -> Mask:
@@ -27,8 +30,12 @@ def _under(tracker: Tracker, poses: Poses) -> Mask:
 
 
 def remainder(tracker: Tracker, picture: Picture, poses: Poses) -> Float[np.ndarray, " pixel"]:
-    """Return a small picture of how a frame differs from the scene, away from the things."""
+    """Return a small picture of how a frame differs from the scene, away from rigid things.
+
+    A pose says too little of one that bends, so that stays in it.
+    """
     size = fitted_size(tracker.scene.size, _SMALL, 1)
+    poses = np.where([[own.usual > RIGID] for own in tracker.things], poses, np.nan)
     apart = (picture - tracker.scene.plate) * (picture[..., 3] * ~_under(tracker, poses))[..., None]
     return cv2.resize(apart, size[::-1], interpolation=cv2.INTER_AREA)[..., :3].ravel()
 
@@ -101,11 +108,19 @@ def components(
         )
         for part in ((~held, _LEARNED), (held, _JUDGED))
     )
-    centre = learned.mean(axis=0)
-    _, sizes, axes = np.linalg.svd(learned - centre, full_matrices=False)
-    shares = np.sum(((judged - centre) @ axes[:most].T) ** 2, axis=0) / (
-        np.sum((judged - centre) ** 2) + 1e-9
-    )
-    kept = np.flatnonzero(shares > _NEEDED)
-    scaled = axes[kept] * len(learned) ** 0.5 / sizes[kept, None]
-    return Components(centre, scaled), float(1 - np.sqrt(max(1 - shares[kept].sum(), 0)))
+    centre, size = learned.mean(axis=0), fitted_size(tracker.scene.size, _SMALL, 1)
+
+    def blurred(rows: np.ndarray) -> np.ndarray:
+        pictures = rows.reshape(len(rows), *size, 3)
+        pictures = gaussian_filter(pictures, _BLUR * max(size), axes=(1, 2), mode="reflect")
+        return pictures.reshape(rows.shape)
+
+    learned, judged = learned - centre, judged - centre
+    _, sizes, axes = np.linalg.svd(blurred(learned), full_matrices=False)
+    squares = np.sum((blurred(judged) @ axes[:most].T) ** 2, axis=0)
+    kept = np.flatnonzero(squares > _NEEDED * np.sum(blurred(judged) ** 2))
+    # The blur is symmetric, so the axes can take it in.
+    scaled = blurred(axes)[kept] * len(learned) ** 0.5 / sizes[kept, None]
+    redrawn = judged @ scaled.T @ (scaled @ learned.T @ learned) / len(learned)
+    left = np.linalg.norm(judged - redrawn) / (np.linalg.norm(judged) + 1e-9)
+    return Components(centre, scaled), float(max(1 - left, 0))

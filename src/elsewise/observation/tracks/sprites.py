@@ -19,7 +19,7 @@ Poses = Float[np.ndarray, "pose 3"]
 _POINTS, _HALO_POINTS, _LEAST_AREA = 384, 128, 5
 # A colour this far off matches by half. A mismatch costs this much more than a match can gain.
 USUAL_SPREAD, _MISMATCH = 25.0, 1.1
-# The likeness at which pictures cannot tell two things apart. One may have been cut out half hidden.
+# The likeness at which pictures cannot tell two things apart. One may be cut out half hidden.
 _ALIKE, _MOSTLY = 0.8, 0.65
 _OUTSIDE, _HALO, _OUTLINE, _GLOW = -0.2, 0.6, 0.7, 0.3
 

@@ -28,7 +28,7 @@ from elsewise.training.progress import Progress
 _SAMPLED, _SEARCHED, _TRIED, _SAMPLED_CLIPS = 25, 12, 40, 12
 _LEAST_FRAMES, _LEAST_CHANGED = 3, 5
 # A thing must be seen in this share of the rows. Noise has a roughness of 1.7.
-_SEEN, _ROUGH, _RIGID = 0.3, 1.1, 0.7
+_SEEN, _ROUGH, RIGID = 0.3, 1.1, 0.7
 # The step at which a thing was pointed at, and its pose there.
 Anchors = dict[int, tuple[int, Pose]]
 
@@ -292,5 +292,5 @@ def _telling(things: Sequence[Thing], tracked: Iterable[Tracked]) -> list[int]:
     travel = np.hypot(*np.ma.masked_invalid(places).std(axis=0).filled(0).T)
     usual, area = np.array([(own.usual, own.sprite.area) for own in things]).T
     ranks = travel * usual**2 * area**0.25 * seen * (1 - roughness / 2).clip(0.1) ** 2
-    sound = (seen > _SEEN) & ((roughness < _ROUGH) | (usual > _RIGID))
+    sound = (seen > _SEEN) & ((roughness < _ROUGH) | (usual > RIGID))
     return [k for k in np.argsort(-ranks).tolist() if sound[k]]
