@@ -34,7 +34,7 @@ def with_rates(unmix: Unmixer) -> Unmixer:
 
         def encode(observed: Observed) -> np.ndarray:
             places = coordinates(frames(observed)).reshape(*observed.inputs.shape[:2], -1)
-            rates = np.diff(places, axis=1, prepend=places[:, :1])
+            rates = np.pad(np.diff(places, axis=1), ((0, 0), (1, 0), (0, 0)), mode="edge")
             return flat(np.dstack([places, rates]))[:, :states]
 
         return encode

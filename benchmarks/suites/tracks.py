@@ -275,7 +275,9 @@ def _unaided(find: Finder, job: Job, bench: Bench) -> list[Scores]:
 def _instances(family: str, data: Path) -> list[str]:
     if family == "droid":
         return [str(k) for k in range(len(droid_episodes(Bench(data, data))))]
-    return ["clip"] * (data / CLIPS[family]).exists() if family in CLIPS else system_seeds(2)
+    if family in CLIPS:
+        return ["clip"] * (data / CLIPS[family]).exists()
+    return system_seeds(5 if family == "together" else 2)
 
 
 _COVERED = "The share of what moves that the tracks cover"

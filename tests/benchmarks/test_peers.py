@@ -30,7 +30,7 @@ def test_rates_are_changes_within_an_episode():
     states = first(observed, 4, 0)(observed).reshape(3, 5, 4)
     assert np.array_equal(states[..., :2], places)
     assert np.array_equal(states[:, 1:, 2:], np.diff(places, axis=1))
-    assert not states[:, 0, 2:].any()
+    assert np.array_equal(states[:, 0, 2:], states[:, 1, 2:])
 
 
 def test_sindy_answers_a_what_if_through_a_product(monkeypatch):

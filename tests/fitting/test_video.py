@@ -48,12 +48,13 @@ def test_the_graph_is_that_of_two_springs_with_one_pushed(puck):
     assert edges.filter(pl.col("effect").is_in([x, y])).height == 2
 
 
-def test_a_frames_states_depend_on_no_later_frame_and_the_first_is_padded(puck):
+def test_states_depend_on_no_later_frame_but_the_first_has_the_rates_of_the_second(puck):
     frames = frames_of(puck.test / "0.mp4")
     whole, early = (puck.model.encode(f).table[:, 2:].to_numpy() for f in (frames, frames[:9]))
     assert whole.shape == (40, 4)
     assert early == pytest.approx(whole[:9])
-    assert whole[0] == pytest.approx(puck.model.encode(frames[[0, 0]]).table[1, 2:].row(0))
+    alone = puck.model.encode(frames[[0, 0]]).table[1, 2:].row(0)
+    assert whole[0] == pytest.approx([*alone[:2], *whole[1, 2:]])
 
 
 def test_encoding_does_not_depend_on_how_rows_are_batched(puck, monkeypatch):
@@ -182,6 +183,8 @@ def test_surplus_states_are_marked_and_cause_nothing(puck, quick_fit):
     assert len(model.states) == 9
     assert spare
     assert not model.graph().table["cause"].is_in(spare).any()
+    claimed = model.graph().table.filter("selected", pl.col("cause") != pl.col("effect"))
+    assert not claimed["effect"].is_in(spare).any()
     learned = model.encode(puck.test).table.filter(pl.col("step") > 0)[model.states].to_numpy()
     assert metrics.match_states(puck.states[:, 1:].reshape(-1, 4), learned).mcc > 0.9
     assert any(

@@ -17,7 +17,7 @@ from elsewise.fitted.models import FittedWorld
 from elsewise.fitting.sensors import Examination
 from elsewise.graph.discovery import EdgeTests
 from elsewise.graph.knowledge import Knowledge
-from elsewise.graph.selection import Selection, select_edges, with_rates
+from elsewise.graph.selection import Selection, select_edges, with_rates, with_readouts
 from elsewise.statespace.stability import growth
 
 _LOOSE = 1.001
@@ -118,6 +118,8 @@ def select(tests: EdgeTests, observation: Observation, settings: Settings) -> Se
     knowledge = Knowledge.parse(observation.layout, settings.forbid, settings.require)
     filmed = observation.spec.kind == "learned" and observation.spec.backbone is not None
     selection = select_edges(tests, knowledge, settings.false_discovery_rate, filmed)
-    if observation.spec.kind == "learned" and (rates := observation.spec.identification.rates):
-        return with_rates(selection, tests, rates)
-    return selection
+    if observation.spec.kind != "learned":
+        return selection
+    found = observation.spec.identification
+    selection = with_readouts(selection, [own.redundant for own in found.states])
+    return with_rates(selection, tests, found.rates) if found.rates else selection

@@ -1,6 +1,6 @@
 """Turns evidence into a graph: selects edges, and orients those within the step."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import networkx as nx
@@ -121,6 +121,13 @@ def with_rates(selection: Selection, evidence: EdgeTests, rates: Mapping[int, in
     )
     lagged, immediate = selection.lagged & others | own, selection.immediate & others | link
     return Selection(graph, lagged, immediate, selection.optional & others)
+
+
+def with_readouts(selection: Selection, readouts: Sequence[bool]) -> Selection:
+    """Claim no causes for a function of the other states. Its mechanism still reads their past."""
+    graph = selection.graph
+    selected = graph.selected & ~(graph.across & np.array(readouts))
+    return replace(selection, graph=replace(graph, selected=selected))
 
 
 def _select(deviates: np.ndarray, family: np.ndarray, rate: float) -> np.ndarray:
