@@ -11,17 +11,19 @@ from elsewise.control.context.likelihood import ContextLikelihood, Steps
 from elsewise.control.context.training import _predicted
 from elsewise.control.diffusion import noise
 from elsewise.control.diffusion.network import DENOISERS
+from elsewise.control.endings import ended
 from elsewise.control.logs import PlannerLogs
 from elsewise.control.scaling import PlannerScaling, measure
 from elsewise.control.settings import PlannerSettings
 from elsewise.evaluation.returns import mean_interval, probe_errors, probed, share_interval
+from elsewise.fitting.planner_logs import with_endings
 from elsewise.inference.variational.posterior import Factors
 from elsewise.training.loop import seeded
 
 
 def logs_of(frame, **settings):
     episodes = elsewise.read(frame, controls="u", auxiliary="r")
-    units = PlannerScaling(measure(episodes))
+    units = PlannerScaling(measure(episodes, {}))
     return PlannerLogs.of(episodes, units, PlannerSettings(**settings), torch.device("cpu")), units
 
 
@@ -129,3 +131,23 @@ def test_a_probe_cannot_recall_its_own_episodes():
     names = [np.tile(row, (20, 1)) for row in np.eye(8)]
     assert max(probe_errors(probed(mixed, true), true)) < 1e-9
     assert np.mean(probe_errors(probed(names, true), true)) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ({}, [True, False, False]),
+        ({"Terminated": [0, 1, 0]}, [False, True, False]),
+        ({"truncated": [1, 1, 0]}, [False, False, True]),
+        ({"done": [0, 1, 1], "timeouts": [0, 0, 1]}, [False, True, False]),
+        ({"done": [1, 1, 1], "truncated": [1, 0, 1]}, [False, True, False]),
+        ({"done": [1, 1, 1]}, [True, False, False]),
+    ],
+)
+def test_the_logs_say_which_episodes_ended_and_else_their_lengths_do(flags, expected):
+    episode, rng = np.repeat([0, 1, 2], [10, 20, 20]), np.random.default_rng(0)
+    last = np.diff(episode, append=3) > 0
+    columns = {name: last & (np.array(own)[episode] > 0) for name, own in flags.items()}
+    logs = pl.DataFrame({"episode": episode, "x": rng.random(50), "u": rng.random(50), **columns})
+    found = with_endings(elsewise.read(logs, controls="u"))
+    assert found.layout.states == ["x"] and ended(found).tolist() == expected

@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 from unittest import mock
 
+import gymnasium
 import numpy as np
 import polars as pl
 import pytest
@@ -190,8 +191,10 @@ def test_a_fit_that_was_cut_off_resumes_to_the_whole_one(tmp_path, cut):
         ({"controls": ()}, "Name them with `controls`"),
         ({"reward": "gian"}, "`reward` names 'gian'.*Did you mean 'gain'"),
         ({"reward": "push"}, "Both `controls` and `reward`"),
-        ({"reward": "note"}, "'note' hold text"),
-        ({"controls": "note"}, "'note' hold text"),
+        ({"reward": "note"}, "Only actions may be words, but 'note'"),
+        ({"limit": "push=1"}, "is no range"),
+        ({"limit": "push=1:0"}, "is no range"),
+        ({"limit": "level=0:1"}, "list of controls"),
         ({"reward": "blank"}, "no numbers there"),
         ({"goal": "push"}, "`goal` names 'push'"),
         ({"mode": "dream"}, "`mode` should be"),
@@ -228,3 +231,31 @@ def test_a_world_model_picks_the_plans_that_lead_to_reward(quick_fit, tmp_path):
     assert pilot.ranker.scores(situation, plans).argsort().tolist() == [2, 0, 1]
     with pytest.raises(ElsewiseError, match="`ignore='gain'`"):
         elsewise.planner.fit(log, world=quick_fit(log, controls="push"), reward="gain")
+
+
+def test_words_and_numbers_are_learned_side_by_side_and_limits_hold(tmp_path):
+    rng = np.random.default_rng(0)
+    level = rng.uniform(-1, 1, 1500)
+    # In the order of their codes, the mean of the outer two would be the middle one.
+    gear = np.where(level > 0, rng.choice(["back", "on"], 1500, p=[0.6, 0.4]), "hold")
+    logs = pl.DataFrame({"level": level, "gear": gear, "push": 2 * level})
+    options = {"context": 0, "horizon": 1, "passes": 1, "limit": "PUSH=:1"}
+    brief_planner(logs, controls="gear,push", out=tmp_path, **options)
+    planner = elsewise.load(tmp_path)
+    low, high = ([planner.act([x]) for x in sign * np.linspace(0.6, 0.9, 9)] for sign in (-1, 1))
+    assert [own[0] for own in low] == ["hold"] * 9 and [own[1] for own in high] == [1.0] * 9
+    assert [own[1] for own in low] == pytest.approx(np.linspace(-1.2, -1.8, 9), abs=0.2)
+    assert "hold" not in [own[0] for own in high]
+    with pytest.raises(ElsewiseError, match="'gear' as words"):
+        elsewise.planner.evaluate(planner, env=Level)
+
+
+class Level(gymnasium.Env):
+    observation_space, action_space = (gymnasium.spaces.Box(-2, 2, (k,)) for k in (1, 2))
+
+
+def test_a_reward_that_never_varies_and_a_limit_outside_the_logs_are_refused():
+    with pytest.raises(ElsewiseError, match="the logs never have it"):
+        brief_planner(tank(), limit="push=5:", **TANK)
+    with pytest.raises(ElsewiseError, match="is -1 in every row"):
+        brief_planner(tank().with_columns(gain=-1.0), **TANK)

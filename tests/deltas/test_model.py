@@ -194,3 +194,13 @@ def test_the_stored_model_gives_its_stored_answers(folder, version):
     stored = pl.read_csv(STORED / "pairs/pairs.csv")
     assert answer["action"].equals(stored["action"])
     assert answer["confidence"].to_numpy() == pytest.approx(stored["confidence"], abs=1e-3)
+
+
+def test_one_label_alone_and_labels_that_never_repeat_are_refused(named):
+    table = named.table.with_columns(
+        (f"{named.test}/" + pl.col(side)).alias(side) for side in ("before", "after")
+    )
+    with pytest.raises(ElsewiseError, match="All training pairs .* show 'light'"):
+        elsewise.actions.fit(table.filter(action="light"), backbone="pixels")
+    with pytest.raises(ElsewiseError, match="shows no action twice"):
+        elsewise.actions.fit(table.unique("action"), backbone="pixels")

@@ -12,6 +12,7 @@ from scipy.signal import lfilter
 from torch import Tensor
 
 from elsewise.control.context.likelihood import Steps
+from elsewise.control.endings import ended
 from elsewise.control.scaling import PlannerScaling
 from elsewise.control.settings import PlannerSettings
 from elsewise.core.episodes import Episodes
@@ -128,16 +129,12 @@ def complete_steps(episodes: Episodes) -> Bool[np.ndarray, " row"]:
 
 
 def _returns(episodes: Episodes, edges: np.ndarray, discount: float) -> Float[np.ndarray, " row"]:
-    """An episode that ends before the longest has ended for good, and earns nothing more.
-
-    The others were only cut off, and are taken to go on as they were.
-    """
-    rewards, lengths = episodes.values[:, -1], np.diff(episodes.bounds)
-    ended, returns = set(episodes.bounds[1:][lengths < 0.95 * lengths.max()]), []
+    """An episode that has ended earns nothing more. One that was cut off goes on as it was."""
+    rewards, ends, returns = episodes.values[:, -1], set(episodes.bounds[1:][ended(episodes)]), []
     for first, stop in pairwise(edges):
         backwards = rewards[first:stop][::-1]
         parts = np.stack([np.nan_to_num(backwards), np.isfinite(backwards)])
         total, weight = lfilter([1 - discount], [1, -discount], parts)
-        weight += (stop in ended) * discount ** np.arange(1, len(backwards) + 1)
+        weight += (stop in ends) * discount ** np.arange(1, len(backwards) + 1)
         returns.append((total / weight.clip(min=1e-12))[::-1])
     return np.concatenate(returns)

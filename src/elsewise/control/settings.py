@@ -10,6 +10,8 @@ from elsewise.core.options import Seeded
 from elsewise.core.record import Record
 
 Mode = Literal["plan", "states", "policy"]
+# The least and the most of some controls.
+Limits = dict[str, tuple[float, float]]
 
 
 class PlanOptions(Seeded):
@@ -69,6 +71,8 @@ class Interface(Record):
     reward: tuple[float, float] | None
     # For each control, the few values that it takes, if it takes few.
     levels: tuple[tuple[float, ...], ...]
+    # The range of each, where the user has narrowed any.
+    limits: tuple[tuple[float, float], ...] = ()
 
 
 class PlannerTraining(Record):

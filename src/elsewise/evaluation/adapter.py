@@ -81,6 +81,12 @@ class EnvAdapter:
 
     def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
         space, spaces, names = self.actions, self.spaces, self.planner.controls
+        layout = self.planner.fitted.manifest.layout
+        if words := [own.name for own in layout.columns if own.categories]:
+            raise ElsewiseError(
+                f"The planner gives {listing(words)} as words, and '{self.name}' does not say what "
+                "they stand for. Use your own loop with act()."
+            )
         if isinstance(space, spaces.Box):
             low, high = space.low, space.high
         elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):

@@ -109,6 +109,16 @@ def _actions(pairs: "Pairs", trained: np.ndarray) -> tuple[list[str], tuple[str,
             f"{pairs.name} has {len(actions) if len(actions) > MAX_ACTIONS else 'no'} actions to "
             f"learn. Give 1 to {MAX_ACTIONS} under 'action', each a short label such as open."
         )
+    if len(counts) < 2:
+        raise ElsewiseError(
+            f"All training pairs of {pairs.name} show '{next(iter(counts))}', so any change would "
+            f"get that name. Add pairs of another action, or of other changes as '{NONE}'."
+        )
+    if max(counts.values()) < 2:
+        raise ElsewiseError(
+            f"{pairs.name} shows no action twice, which is too few pairs to learn what it has in "
+            f"common. Give at least {_FEW_PAIRS} of each, under one short label such as open."
+        )
     rare = [action for action in actions if counts.get(action, 0) < _FEW_PAIRS]
     warning = f"Fewer than {_FEW_PAIRS} training pairs show {listing(rare)}: expect mistakes."
     return [*actions, NONE], (warning,) * bool(rare)

@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from elsewise.control.settings import IMITATING, LARGE, PlannerSettings, PlanOptions
+from elsewise.control.settings import IMITATING, LARGE, Limits, PlannerSettings, PlanOptions
 from elsewise.core.episodes import Column, Episodes
-from elsewise.core.errors import ElsewiseError, listing, match_name, warn
+from elsewise.core.errors import ElsewiseError, listing, warn
 from elsewise.core.inputs import inputs_of
 from elsewise.core.options import Names, Reading, RunOptions, TableReading, flat
 from elsewise.core.storage import PathLike
 from elsewise.fitted.manifest import PlannerManifest
 from elsewise.fitted.models import FittedPlanner, FittedWorld
+from elsewise.fitting.planner_logs import goal_columns, parse_limits, to_act_on, with_endings
 from elsewise.fitting.run import Run, fingerprint, require_device, running
-from elsewise.fitting.source import first_change, names_in
+from elsewise.fitting.source import first_change
 from elsewise.model.loading import load_world
 from elsewise.model.planner import Planner
 from elsewise.model.stored import inputs_for
@@ -39,6 +40,7 @@ def fit(
     out: PathLike | None = None,
     reward: str | None = None,
     goal: Names = (),
+    limit: Names = (),
     reading: TableReading,
     world: PathLike | WorldModel | None = None,
     mode: str | None = None,
@@ -56,6 +58,7 @@ def fit(
         out: The model folder to write.
         reward: The column that holds the reward for each row's action.
         goal: States to steer to values that are given when acting, as x,y.
+        limit: A range that a control never leaves, as NAME=LOW:HIGH. Either end may be empty.
         world: A fitted model, whose states are planned on and whose dynamics rank the plans.
         mode: plan (actions and outcomes), states (outcomes, with inverse dynamics) or policy
             (actions). The default is plan, or policy without a reward or a goal.
@@ -97,10 +100,11 @@ def fit(
             if settings.candidates > 1:
                 model.fitted.dynamics  # noqa: B018 - refuses a model without dynamics
             episodes, frame_size = _states_by(model.fitted, data, reward, run.device)
-        episodes = _checked(episodes, reward)
-        settings = settings.model_copy(update={"goal": _goal_columns(goal, episodes)})
+        episodes = to_act_on(episodes if model else with_endings(episodes), reward)
+        settings = settings.model_copy(update={"goal": goal_columns(goal, episodes)})
+        limits, known = parse_limits(limit, episodes.layout), model.fitted if model else None
         run.prepare(partial(fingerprint, settings, episodes), run.device, large, doubles)
-        fitted = learn_planner(episodes, settings, run, model.fitted if model else None, frame_size)
+        fitted = learn_planner(episodes, settings, run, known, frame_size, limits)
         planner = run.finish(Planner, fitted)
     warn(fitted.manifest.warnings)
     return planner
@@ -112,6 +116,7 @@ def learn_planner(
     run: Run,
     world: FittedWorld | None = None,
     frame_size: tuple[int, int] | None = None,
+    limits: Limits | None = None,
 ) -> FittedPlanner:
     """The reward, if any, is the episodes' one auxiliary column."""
     from elsewise.control.diffusion.policy import learn_policy
@@ -125,7 +130,7 @@ def learn_planner(
             f"and these logs have {steps}. Record more, or `ignore` columns with empty cells."
         )
     settings = settings.model_copy(update={"steps": settings.steps or step_budget(episodes)})
-    interface = measure(episodes)
+    interface = measure(episodes, limits or {})
     with without_denormals(), one_thread() if settings.units < _SHARED_UNITS else nullcontext():
         policy, found = learn_policy(episodes, interface, settings, run.trainer)
     warnings = [*episodes.warnings, *run.pause_if_late()]
@@ -172,35 +177,3 @@ def _states_by(
     episodes = world.parts.observation.encode(episodes, device)
     layout = layout.model_copy(update={"columns": layout.columns[: len(layout.variables)] + extra})
     return replace(episodes, layout=layout, footage=()), size
-
-
-def _checked(episodes: Episodes, reward: str | None) -> Episodes:
-    """Keep the states, the controls and the reward, and refuse what cannot be acted on."""
-    layout, split = episodes.layout, len(episodes.layout.variables)
-    if not layout.controls:
-        raise ElsewiseError("A planner needs actions to learn from. Name them with `controls`.")
-    kept = list(range(split))
-    if reward:
-        names = [column.name.casefold() for column in layout.columns]
-        # A vector of one number, such as `reward.0`, answers to its shorter name.
-        wanted = " ".join(reward.split()).casefold()
-        kept += [k for k in range(split, len(names)) if f"{names[k]}.".startswith(f"{wanted}.")][:1]
-        if len(kept) == split or np.isnan(episodes.values[:, kept[-1]]).all():
-            raise ElsewiseError(f"`reward` names '{reward}', but the logs hold no numbers there.")
-    if words := [layout.columns[k].name for k in kept if layout.columns[k].categories]:
-        raise ElsewiseError(
-            f"A planner works on numbers, but {listing(words)} hold text. Code them."
-        )
-    # An action is given as it was logged, never unwrapped.
-    columns = tuple(
-        column if column.role == "state" else column.model_copy(update={"wraps": None})
-        for column in (layout.columns[k] for k in kept)
-    )
-    layout = layout.model_copy(update={"columns": columns})
-    return replace(episodes, layout=layout, values=episodes.values[:, kept])
-
-
-def _goal_columns(goal: Names, episodes: Episodes) -> tuple[str, ...]:
-    states = episodes.layout.states
-    found = (match_name(name, states, "`goal`", "the list of states") for name in names_in(goal))
-    return tuple(dict.fromkeys(found))

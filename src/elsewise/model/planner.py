@@ -74,6 +74,8 @@ class Planner(StoredModel[FittedPlanner]):
     ) -> np.ndarray:
         """Return the next action, which the planner takes to be applied as it is.
 
+        If any control was logged as words, the array holds objects: words and floats.
+
         Args:
             observation: The numbers of `observed`, or an RGB frame.
             last_reward: The reward for the last action. It is None before the first.
@@ -86,7 +88,11 @@ class Planner(StoredModel[FittedPlanner]):
         target = self._target if goal is None else goal_row(manifest, goal)
         [action] = act_in(self._session, manifest, [observation], [last_reward], target[None])
         self._target = target
-        return action
+        columns = [own for own in manifest.layout.columns if own.role == "control"]
+        if not any(own.categories for own in columns):
+            return action
+        pairs = zip(columns, action.tolist(), strict=True)
+        return np.array([c.categories[round(x)] if c.categories else x for c, x in pairs], object)
 
 
 def start_session(
