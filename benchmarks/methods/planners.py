@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 import elsewise
-from elsewise.control.settings import IMITATING, LARGE, PlannerSettings
+from elsewise.control.settings import LARGE, PlannerSettings
 from elsewise.core.options import Reading
 from elsewise.fitting.planner import learn_planner, step_budget
 from elsewise.fitting.run import Run
@@ -46,18 +46,14 @@ class Told(gymnasium.Wrapper):
 
 
 def fitted(
-    logs: Path, world: str | None, changes: dict[str, Any], told: bool, large: bool
+    logs: Path, world: str, changes: dict[str, Any], told: bool, large: bool
 ) -> elsewise.Planner:
-    """`logs` is a folder from `simulate world`, or without a world a robot data set."""
-    data: Any = logs
-    reading, reward, aims = Reading(camera="none"), None, IMITATING
-    if world is not None:
-        task, data = TASKS[world], pl.read_csv(logs / "data.csv")
-        reading, reward = Reading(controls=task.controls), None if task.goal else "reward"
-        aims = {"goal": task.goal}
+    """`logs` is a folder from `simulate world`."""
+    task, data = TASKS[world], pl.read_csv(logs / "data.csv")
+    reading, reward = Reading(controls=task.controls), None if task.goal else "reward"
     episodes = read_with((data,), reading, reward)
     budget = LARGE if large else {"steps": step_budget(episodes)}
-    settings = PlannerSettings(**aims | budget | changes)
+    settings = PlannerSettings(goal=task.goal, **budget | changes)
     if told:
         data = data.hstack(pl.read_csv(logs / CONTEXT).select(task.context))
         episodes = read_with((data,), reading, reward)

@@ -20,12 +20,9 @@ from benchmarks.suites.suite import (
 )
 from elsewise.sim.worlds import TASKS
 
-POINT, MAZE, DOOR = "point-wind", "point-maze", "door"
+POINT, MAZE = "point-wind", "point-maze"
 COMPARED = (POINT, "cheetah-wind-step", "cheetah-speed")
 REWARDED = (*COMPARED, "cheetah-wind-episode", "ant-direction")
-DOOR_LOGS, DOOR_ENV = "robots/minari_door_human", "AdroitHandDoor-v1"
-# The demonstrations are longer than the environment's own 200 steps.
-DOOR_STEPS = 300
 # Defaults were chosen on other episodes than these.
 EPISODES, FIRST_EPISODE = 50, 100_000
 
@@ -40,13 +37,7 @@ class Contestant(NamedTuple):
     tuned: bool = False
 
 
-def _instances(family: str, data: Path) -> list[str]:
-    return ["logs"] * (family != DOOR or (data / DOOR_LOGS).is_dir())
-
-
 def _logs(family: str, bench: Bench) -> Path:
-    if family == DOOR:
-        return bench.data / DOOR_LOGS
     episodes = TASKS[family].default_episodes * (10 if bench.paper_scale else 1)
     return workshop.once(
         bench.workshop / "logs" / f"{family}-{episodes}",
@@ -57,11 +48,11 @@ def _logs(family: str, bench: Bench) -> Path:
 def measure(contestant: Contestant, job: Job, bench: Bench) -> list[Scores]:
     from benchmarks.methods import planners
 
-    logs, world = _logs(job.family, bench), None if job.family == DOOR else job.family
-    steps, clock = None if world else DOOR_STEPS, time.process_time()
+    logs, world = _logs(job.family, bench), job.family
+    clock = time.process_time()
 
     def make() -> Any:
-        env = elsewise.planner.environment(world or DOOR_ENV, steps=steps)
+        env = elsewise.planner.environment(world)
         return planners.Told(env) if contestant.told else env
 
     with warnings.catch_warnings(action="ignore", category=elsewise.ElsewiseWarning):
@@ -76,7 +67,7 @@ def measure(contestant: Contestant, job: Job, bench: Bench) -> list[Scores]:
         planner.save(kept, overwrite=True)
         for sampling in ({}, *contestant.samplings):
             own = planners.resampling(planner, **sampling)
-            options = {"episodes": EPISODES, "steps": steps, "seed": FIRST_EPISODE}
+            options = {"episodes": EPISODES, "seed": FIRST_EPISODE}
             table = elsewise.planner.evaluate(own, env=make, **options).table
             scores = dict(table["measure", "value"].rows())
             scores["reach"] = table["high"][0] - scores["return"]
@@ -105,7 +96,7 @@ METHODS = {
     "elsewise": _method(
         ("elsewise", "no zig-zag", "no warm start"),
         Contestant({}, [{"zigzag": False}, {"warm": False}]),
-        (*REWARDED, MAZE, DOOR),
+        (*REWARDED, MAZE),
     ),
     "memoryless": _method(
         "diffusion forcing, memoryless", Contestant(_BLIND, tuned=True), REWARDED
@@ -118,9 +109,7 @@ METHODS = {
     ),
     "fed": _method("diffusion forcing, fed the inferred context", Contestant(_FORCING, tuned=True)),
     "diffuser": _method("Diffuser", Contestant(_BLIND | {"noise": "same"}, tuned=True)),
-    "cloning": _method(
-        "behaviour cloning", Contestant(_CLONING | {"target_quantile": 0}), (POINT, DOOR)
-    ),
+    "cloning": _method("behaviour cloning", Contestant(_CLONING | {"target_quantile": 0})),
     "no_refinement": _method("no refinement", Contestant({"refine": False, "zigzag": False})),
     "same_noise": _method("same noise", Contestant({"noise": "same"})),
     "larger_context": _method("context of 8", Contestant({"context": 8})),
@@ -176,24 +165,22 @@ _TABLES: dict[str, tuple[Sequence[str], list[Heading]]] = {
         by_family(REWARDED, "context ratio"),
     ),
     "Success": (
-        ("elsewise", "cloning"),
+        _MAIN[:1],
         [
-            Heading(f"{world}{title}", world, metric, ".0%")
-            for world in (MAZE, DOOR)
+            Heading(f"{MAZE}{title}", MAZE, metric, ".0%")
             for title, metric in (("", "success"), (", random", "success of random actions"))
-        ]
-        + [Heading("door, return", DOOR, "return", ".0f")],
+        ],
     ),
     "Milliseconds an action, on one core": (
         _MAIN[:1],
-        by_family((*REWARDED[1:], MAZE, DOOR), "milliseconds", ".0f"),
+        by_family((*REWARDED[1:], MAZE), "milliseconds", ".0f"),
     ),
     "CPU seconds to fit": (_MAIN[:2], by_family((*REWARDED[1:], MAZE), "fit_cpu_seconds", ".0f")),
 }
 
 PLANNING = Suite(
-    (*REWARDED, MAZE, DOOR),
-    _instances,
+    (*REWARDED, MAZE),
+    lambda family, data: ["logs"],
     METHODS,
     measure,
     tables={caption: headings for caption, (_, headings) in _TABLES.items()},

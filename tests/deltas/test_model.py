@@ -200,7 +200,7 @@ def test_one_label_alone_and_labels_that_never_repeat_are_refused(named):
     table = named.table.with_columns(
         (f"{named.test}/" + pl.col(side)).alias(side) for side in ("before", "after")
     )
-    with pytest.raises(ElsewiseError, match="All training pairs .* show 'light'"):
+    with pytest.raises(ElsewiseError, match=r"All training pairs .* show 'light'"):
         elsewise.actions.fit(table.filter(action="light"), backbone="pixels")
     with pytest.raises(ElsewiseError, match="shows no action twice"):
         elsewise.actions.fit(table.unique("action"), backbone="pixels")

@@ -1,9 +1,12 @@
-"""Which episodes ended for good, and which were only cut off."""
+"""Which episodes ended for good, and how far ahead their rewards tell them apart."""
 
 import numpy as np
 from jaxtyping import Bool
 
 from elsewise.core.episodes import Episodes
+
+# Rewards are late if it takes this many times the usual reach to meet them.
+_LATE, _LEAST_EPISODES = 2, 3
 
 
 def ended(episodes: Episodes) -> Bool[np.ndarray, " episode"]:
@@ -14,3 +17,26 @@ def ended(episodes: Episodes) -> Bool[np.ndarray, " episode"]:
         return ~episodes.truncated
     lengths = np.diff(episodes.bounds)
     return lengths < 0.95 * lengths.max()
+
+
+def reaching_discount(episodes: Episodes, usual: float) -> float:
+    """Look as far ahead from the start as it takes to meet the usual share of the differences.
+
+    Short of them, a merit is only the critic's error, and asking for the best leads astray.
+    """
+    rewards, lengths = episodes.values[:, -1], np.diff(episodes.bounds)
+    known, steps = np.isfinite(rewards), episodes.steps
+    counts, sums, squares = (
+        np.bincount(steps[known], rewards[known] ** power, lengths.max()) for power in range(3)
+    )
+    # Those that have ended earn zero.
+    counts += np.bincount(lengths[ended(episodes)], minlength=len(counts)).cumsum()[: len(counts)]
+    shown = counts >= max(_LEAST_EPISODES, len(episodes) / 2)
+    variances = (squares[shown] / counts[shown] - (sums[shown] / counts[shown]) ** 2).clip(0)
+    if not variances.any():
+        return usual
+    reach = 1 / (1 - usual)
+    rows = 1 + np.searchsorted(
+        variances.cumsum(), min(reach / len(variances), 0.5) * variances.sum()
+    )
+    return float(1 - 1 / rows) if rows > _LATE * reach else usual

@@ -15,8 +15,9 @@ Limits = dict[str, tuple[float, float]]
 
 
 class PlanOptions(Seeded):
-    context: int = Field(default=4, ge=0, le=MAX_CONTEXT)
-    """Infer up to this many hidden quantities while acting."""
+    context: int | None = Field(default=None, ge=0, le=MAX_CONTEXT)
+    """Infer up to this many hidden quantities while acting. The default is 4, or none where a few
+    episodes show nothing that the states do not."""
     history: int = Field(default=0, ge=0, le=MAX_HISTORY)
     """Also read this many earlier rows, where one row does not show the whole state."""
     horizon: int = Field(default=6, ge=1, le=MAX_HORIZON)
@@ -25,20 +26,25 @@ class PlanOptions(Seeded):
     """The actions to take from one plan before making the next."""
     denoiser: Literal["transformer", "unet"] = "transformer"
     """transformer or unet."""
-    discount: float = Field(default=0.95, gt=0, lt=1)
-    """How much less a reward counts for each row that it is later."""
+    discount: float | None = Field(default=None, gt=0, lt=1)
+    """How much less a reward counts for each row that it is later. The default is 0.95, or as much
+    more as it takes to reach rewards that come late."""
     # Plans after an episode's first start warm, and take one fewer.
     passes: int = Field(default=3, ge=1, le=200)
     """Denoising passes for a plan. More are slower, and keep apart distinct ways to act."""
 
 
 class PlannerSettings(PlanOptions):
+    context: int = Field(default=4, ge=0, le=MAX_CONTEXT)
+    discount: float = Field(default=0.95, gt=0, lt=1)
     # A plan holds actions and their outcomes, the outcomes alone, or the actions alone.
     mode: Mode = "plan"
     goal: tuple[str, ...] = ()
     candidates: int = Field(default=1, ge=1, le=1024)
 
     # The rest are no options: --large and the benchmark's baselines change them.
+    # The mode to go on in without a context that is in doubt. With None, any context is kept.
+    fallback: Mode | None = None
     # At 0, the size of the logs decides.
     steps: int = 0
     batch: int = 128

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from elsewise.control.endings import reaching_discount
 from elsewise.control.settings import IMITATING, LARGE, Limits, PlannerSettings, PlanOptions
 from elsewise.core.episodes import Column, Episodes
 from elsewise.core.errors import ElsewiseError, listing, warn
@@ -29,7 +30,8 @@ _CANDIDATES = 16
 # Narrower networks gain nothing from more threads.
 _SHARED_UNITS = 256
 # Training steps: this many for each variable, or one for this many rows, within bounds.
-_STEPS_PER_VARIABLE, _ROWS_PER_STEP, STEPS = 80, 100, (600, 5000)
+# With fewer rows than the last for each, the networks learn them by heart.
+_STEPS_PER_VARIABLE, _ROWS_PER_STEP, STEPS, _LEAST_ROWS = 80, 100, (600, 5000), 4
 # Above this share of the mean action's error, the logs' actions are as good as random.
 _AIMLESS = 0.95
 
@@ -68,7 +70,8 @@ def fit(
     aims = bool(reward or goal)
     ranks = world is not None and aims
     settings = PlannerSettings.checked(
-        **dict(plan),
+        **{name: own for name, own in plan if own is not None},
+        fallback=None if ranks or goal or plan.context is not None else mode or "policy",
         candidates=(_CANDIDATES if ranks else 1) if candidates is None else candidates,
         **(LARGE if large else {}) | ({} if aims else IMITATING) | ({"mode": mode} if mode else {}),
     )
@@ -101,7 +104,10 @@ def fit(
                 model.fitted.dynamics  # noqa: B018 - refuses a model without dynamics
             episodes, frame_size = _states_by(model.fitted, data, reward, run.device)
         episodes = to_act_on(episodes if model else with_endings(episodes), reward)
-        settings = settings.model_copy(update={"goal": goal_columns(goal, episodes)})
+        found: dict[str, Any] = {"goal": goal_columns(goal, episodes)}
+        if reward and not (goal or plan.discount):
+            found["discount"] = reaching_discount(episodes, settings.discount)
+        settings = settings.model_copy(update=found)
         limits, known = parse_limits(limit, episodes.layout), model.fitted if model else None
         run.prepare(partial(fingerprint, settings, episodes), run.device, large, doubles)
         fitted = learn_planner(episodes, settings, run, known, frame_size, limits)
@@ -138,13 +144,18 @@ def learn_planner(
         warnings.append(
             f"{steps:,} steps are few to learn to act from. Test the planner with care."
         )
+    if policy.networks.settings.context < settings.context:
+        warnings.append(
+            "In these few episodes, the states foretell most of what looked hidden, so no context "
+            f"is used. If conditions do differ unseen, add `context={settings.context}`."
+        )
     if found.action_error > _AIMLESS and not run.cut_short:
         warnings.append(
             "The logs' actions hardly follow from their states or outcomes, so there is little to "
             "learn from. Check `controls`, or record a better controller."
         )
     manifest = PlannerManifest(
-        settings=settings,
+        settings=policy.networks.settings,
         layout=episodes.layout,
         interface=interface,
         training=found,
@@ -157,7 +168,8 @@ def learn_planner(
 
 def step_budget(episodes: Episodes) -> int:
     by_width = _STEPS_PER_VARIABLE * len(episodes.layout.variables)
-    return int(np.clip(max(by_width, len(episodes.values) // _ROWS_PER_STEP), *STEPS))
+    rows = len(episodes.values)
+    return int(np.clip(min(max(by_width, rows // _ROWS_PER_STEP), rows // _LEAST_ROWS), *STEPS))
 
 
 def _states_by(

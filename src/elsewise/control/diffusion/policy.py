@@ -16,6 +16,11 @@ from elsewise.training.loop import Trainer, seeded
 from elsewise.training.networks import frozen
 from elsewise.training.soap import LayerSoap
 
+# From few episodes, a context that the states mostly foretell is the task's phase, or a speed
+# that gives the last action away. A policy that leans on it copies itself.
+_FEW_EPISODES, _FORETOLD = 40, 0.45
+_NEIGHBOURS, _COMPARED = 10, 4000
+
 
 @dataclass(frozen=True, eq=False)
 class DiffusionPolicy:
@@ -30,6 +35,9 @@ def learn_policy(
     units = PlannerScaling(interface)
     logs = PlannerLogs.of(episodes, units, settings, trainer.device)
     batches = _with_context(logs, trainer.sooner(0.35))
+    if settings.fallback and len(episodes) < _FEW_EPISODES and _foretold(batches) > _FORETOLD:
+        settings = settings.model_copy(update={"context": 0, "mode": settings.fallback})
+        batches = _with_context(replace(logs, settings=settings), trainer)
     n_context, context_filter = batches.prior.mean.shape[1], batches.context_filter
     networks = new_networks(settings, units, n_context, episodes.layout).to(trainer.device)
     plans, target_value = PlanStage(networks, batches), 0.5
@@ -70,6 +78,16 @@ def _with_context(logs: PlannerLogs, trainer: Trainer) -> PlannerBatches:
     before = np.column_stack([logs.runs[:, 0], np.arange(len(logs.runs))])
     prior = context_filter.prior(context_filter.track(logs.steps, logs.ahead > 0), before)
     return PlannerBatches(logs, ContextBelief(*(part.to(device) for part in prior)), context_filter)
+
+
+def _foretold(batches: PlannerBatches) -> float:
+    """Return the share of the held-out context's variance that rows with like states give."""
+    features, context = batches.logs.steps.features, batches.prior.mean
+    known, held = (rows[:: -(-len(rows) // _COMPARED)] for rows in batches.logs.rows)
+    apart = torch.cdist(features[held], features[known])
+    nearest = apart.topk(min(_NEIGHBOURS, len(known)), largest=False).indices
+    left = (context[known][nearest].mean(dim=1) - context[held]).square().mean(dim=0).sum()
+    return float(1 - left / context[held].var(dim=0).sum()) if context.shape[1] else 0.0
 
 
 def likelihood_units(settings: PlannerSettings) -> int:
