@@ -45,8 +45,8 @@ def run(
     suites
         Any of graphs, null, systems, whatif, dirty, feedback, varied, historian, machines,
         optimism, states, choices, surfaces, points, tracks, real,
-        hidden, counterfactual, planning and actions; or for speed, races, overheads, scale,
-        refusals and teams.
+        hidden, mechanical, counterfactual, planning, offline and actions; or for speed, races,
+        overheads, scale, refusals and teams.
         The default is all.
     methods
         Run only these. The tables still show every cached outcome.

@@ -10,6 +10,7 @@ from benchmarks.suites.graphs import GRAPHS, NULL
 from benchmarks.suites.hidden import HIDDEN
 from benchmarks.suites.historian import HISTORIAN
 from benchmarks.suites.machines import MACHINES_SUITE
+from benchmarks.suites.mechanical import MECHANICAL
 from benchmarks.suites.offline import OFFLINE
 from benchmarks.suites.optimism import OPTIMISM
 from benchmarks.suites.overheads import OVERHEADS
@@ -40,6 +41,7 @@ SUITES: dict[str, Suite[Any]] = {
     "optimism": OPTIMISM,
     "states": STATES,
     "choices": CHOICES,
+    "mechanical": MECHANICAL,
     "offline": OFFLINE,
     "surfaces": SURFACES_SUITE,
     "points": POINTS,

@@ -81,7 +81,7 @@ def hidden_names(parameters: int, context: int) -> list[str]:
 def hidden_flag(settings: Settings) -> str:
     """Return the option that asked for hidden causes, for a message."""
     kind = "parameters" if settings.parameters else "context"
-    return f"`{kind}={getattr(settings, kind)}`"
+    return f"`{kind}={'auto' if kind in settings.auto else getattr(settings, kind)}`"
 
 
 def require_attendable(settings: Settings, variables: int) -> None:

@@ -1,6 +1,6 @@
 """The choices behind a world model."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
@@ -14,15 +14,16 @@ from elsewise.core.limits import (
 from elsewise.core.options import Options, Seeded
 
 Objective = Literal["tcl", "gcl", "infonce"]
+_AUTO_PARAMETERS, _AUTO_CONTEXT, _EPISODES_EACH = 6, 3, 5
 
 
-class Settings(Seeded):
+class FitOptions(Seeded):
     """Of the graph and the dynamics."""
 
-    parameters: int = Field(default=0, ge=0, le=MAX_PARAMETERS)
-    """Learn up to this many hidden quantities that differ between episodes."""
-    context: int = Field(default=0, ge=0, le=MAX_CONTEXT)
-    """Learn up to this many hidden quantities that drift within an episode."""
+    parameters: Annotated[int, Field(ge=0, le=MAX_PARAMETERS)] | Literal["auto"] = 0
+    """Learn up to this many hidden quantities that differ between episodes, or auto."""
+    context: Annotated[int, Field(ge=0, le=MAX_CONTEXT)] | Literal["auto"] = 0
+    """Learn up to this many hidden quantities that drift within an episode, or auto."""
     objects: tuple[str, ...] = ()
     """The columns of one of several like objects, as x1,vx1. Give each object's."""
     lags: int | None = Field(default=None, ge=1, le=MAX_LAGS)
@@ -39,7 +40,7 @@ class Settings(Seeded):
     @field_validator("parameters", "context", mode="before")
     @classmethod
     def _count(cls, given: Any) -> Any:
-        return given or 0
+        return given.strip().casefold() if isinstance(given, str) else given or 0
 
     @field_validator("objects", "forbid", "require", mode="before")
     @classmethod
@@ -52,6 +53,23 @@ class Settings(Seeded):
     @property
     def hidden(self) -> bool:
         return bool(self.parameters or self.context)
+
+
+class Settings(FitOptions):
+    parameters: int = Field(default=0, ge=0, le=MAX_PARAMETERS)
+    context: int = Field(default=0, ge=0, le=MAX_CONTEXT)
+    # The kinds of hidden cause whose number the user left open.
+    auto: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, asked: FitOptions, episodes: int) -> "Settings":
+        """An open number becomes the most that are looked for."""
+        most = {
+            "parameters": min(max(1, episodes // _EPISODES_EACH), _AUTO_PARAMETERS),
+            "context": _AUTO_CONTEXT,
+        }
+        most = {kind: own for kind, own in most.items() if getattr(asked, kind) == "auto"}
+        return cls(**dict(asked) | most, auto=tuple(most))
 
 
 class TrackSettings(Options):

@@ -35,7 +35,7 @@ def follow_objects(
     """Return the observation model, which may be an `earlier` one fine-tuned, and the states."""
     start = earlier if isinstance(earlier, KeypointObservation) else None
     recipe = start.spec.recipe if start else LARGE if choices.large else SMALL
-    if settings.parameters:
+    if settings.parameters and "parameters" not in settings.auto:
         recipe = recipe.model_copy(update={"confounders": settings.parameters})
     _check(recordings, held, settings.graph_only)
     hurried = trainer if settings.graph_only else trainer.sooner(_PICTURE_SHARE)

@@ -31,7 +31,7 @@ _CANDIDATES = 16
 _SHARED_UNITS = 256
 # Training steps: this many for each variable, or one for this many rows, within bounds.
 # With fewer rows than the last for each, the networks learn them by heart.
-_STEPS_PER_VARIABLE, _ROWS_PER_STEP, STEPS, _LEAST_ROWS = 80, 100, (600, 5000), 4
+_STEPS_PER_VARIABLE, _ROWS_PER_STEP, STEPS, _LEAST_ROWS = 80, 100, (600, 5000), 10
 # Above this share of the mean action's error, the logs' actions are as good as random.
 _AIMLESS = 0.95
 

@@ -63,8 +63,8 @@ def to_act_on(episodes: Episodes, reward: str | None) -> Episodes:
                 f"`reward` names '{reward}', which is {np.nanmax(rewards):g} in every row, so no "
                 "action did better than another. Drop `reward` to imitate, or log one that varies."
             )
-    columns = (layout.columns[k] for k in kept)
-    if words := [own.name for own in columns if own.categories and own.role != "control"]:
+    used = (layout.columns[k] for k in kept)
+    if words := [own.name for own in used if own.categories and own.role != "control"]:
         raise ElsewiseError(f"Only actions may be words, but {listing(words)} are. Code them.")
     # An action is given as it was logged, never unwrapped.
     columns = tuple(

@@ -103,15 +103,18 @@ def _warnings(
     settings: Settings, summary: HiddenSummary, episodes: int, capped: bool
 ) -> tuple[str, ...]:
     finding = "the time allowed found" if capped else "the recordings need"
-    warnings = [
-        f"Of `{kind}={asked}`, {finding} only {len(kept)}: {asked - len(kept)} went "
-        f"unused and {'was' if asked - len(kept) == 1 else 'were'} dropped."
-        for kind, asked, kept in (
-            ("parameters", settings.parameters, summary.parameters),
-            ("context", settings.context, summary.context),
-        )
-        if len(kept) < asked
-    ]
+    warnings = []
+    for kind in "parameters", "context":
+        asked, kept = getattr(settings, kind), len(getattr(summary, kind))
+        if kind in settings.auto and kept == asked:
+            warnings.append(f"`{kind}='auto'` kept all {kept} that it tries. There may be more.")
+        elif kind in settings.auto and not kept:
+            warnings.append(f"Of `{kind}='auto'`, {finding} none.")
+        elif kind not in settings.auto and kept < asked:
+            warnings.append(
+                f"Of `{kind}={asked}`, {finding} only {kept}: {asked - kept} went "
+                f"unused and {'was' if asked - kept == 1 else 'were'} dropped."
+            )
     if episodes < (enough := ENOUGH_EPISODES_EACH * len(summary.parameters)):
         warnings.append(
             f"{episodes} episodes are few for {counted(len(summary.parameters), 'parameter')}, "

@@ -35,8 +35,9 @@ if TYPE_CHECKING:
 # Unaided, a further thing, or else a component, gives states only if each has this many rows.
 _ROWS_EACH, _FOR_COMPONENTS, _MOST_COMPONENTS = 12, 4, 8
 # Tracks that cover less of the motion than the first are joined by components of the rest. Under
-# the second, states are learned instead, if there are so many rows.
-_MOST, _NEXT_TO_NONE, _LEARNABLE = 0.7, 0.02, 60
+# the second, states are learned instead, if there are so many rows. In a calm scene, components do
+# better until the rows are ample.
+_MOST, _NEXT_TO_NONE, _LEARNABLE, _AMPLE = 0.7, 0.02, 60, 300
 
 
 @flat
@@ -164,6 +165,7 @@ def track_states(
 ) -> tuple["TrackedThings", Episodes] | None:
     """Return the observation model and the states, unless `optional` ones tell too little."""
     from elsewise.fitting.kinematics import LEAST_SEARCHED
+    from elsewise.observation.backbones.flow import camera_moves
     from elsewise.observation.tracks.coordinates import in_units, reduce_tracks, state_columns
     from elsewise.observation.tracks.leftovers import components, leftover
     from elsewise.observation.tracks.observation import TrackedThings
@@ -187,7 +189,8 @@ def track_states(
         things = things[:-1]
         tracker, tracked = restricted(tracker, tracked, range(len(things)))
     explained, where = leftover(tracker, tracked, recordings, held)
-    if optional and (explained < _NEXT_TO_NONE or not kept):
+    slight = explained < _NEXT_TO_NONE and (len(table) >= _AMPLE or camera_moves(recordings))
+    if optional and (slight or not kept):
         return None
     if not kept:
         raise ElsewiseError(

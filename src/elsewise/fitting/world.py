@@ -10,7 +10,7 @@ from elsewise.core.hidden import require_attendable, require_objects
 from elsewise.core.inputs import inputs_of
 from elsewise.core.options import Reading, RunOptions, flat
 from elsewise.core.ownership import check_destination
-from elsewise.core.settings import Settings, StateSettings
+from elsewise.core.settings import FitOptions, Settings, StateSettings
 from elsewise.core.storage import PathLike
 from elsewise.fitted.identified import doubts
 from elsewise.fitting.run import fingerprint, require_device, running, training_device
@@ -31,7 +31,7 @@ def fit(
     out: PathLike | None = None,
     reading: Reading,
     learning: StateSettings,
-    settings: Settings,
+    asked: FitOptions,
     init: PathLike | WorldModel | None = None,
     options: RunOptions,
 ) -> WorldModel:
@@ -42,28 +42,29 @@ def fit(
         out: The model folder to write, with report.html.
         init: A model to fine-tune on these data. Its columns and graph are kept.
     """
-    if settings.objects and not settings.hidden:
+    if asked.objects and not asked.hidden:
         raise ElsewiseError("`objects` serves hidden causes. Add `parameters=K` or `context=K`.")
-    require_objects(len(settings.objects))
+    require_objects(len(asked.objects))
     require_device(options.device)
     model = None if init is None else load_world(init)
     earlier = model.fitted if model else None
     inputs = (
         inputs_for(model, data) if model else inputs_of(data, backbone_folder(learning.backbone))
     )
-    with running(options, settings.seed, out, inputs) as run:
+    with running(options, asked.seed, out, inputs) as run:
         if earlier is None:
             recordings, clocks = _read(data, reading, learning)
+            settings = Settings.of(asked, len(recordings))
             source, recordings = choose_source(recordings, learning, clocks, settings)
         else:
             from elsewise.recordings import read_like
 
-            others = [name for name in learning.given + settings.given if name != "seed"]
+            others = [name for name in learning.given + asked.given if name != "seed"]
             if option := first_change(reading, earlier.manifest.layout) or next(iter(others), ""):
                 raise ElsewiseError(
                     f"`init` keeps the earlier model's columns and graph. Drop `{option}`."
                 )
-            settings = earlier.manifest.settings.model_copy(update={"seed": settings.seed})
+            settings = earlier.manifest.settings.model_copy(update={"seed": asked.seed})
             source = Source("keypoints" if earlier.manifest.keypoints else "kept", learning)
             recordings = read_like(earlier.manifest.source, *data)
         if settings.hidden and source.kind == "none":
