@@ -11,7 +11,7 @@ from elsewise.control.context.likelihood import ContextLikelihood, Steps
 from elsewise.control.context.training import _predicted
 from elsewise.control.diffusion import noise
 from elsewise.control.diffusion.network import DENOISERS
-from elsewise.control.endings import ended
+from elsewise.control.endings import ended, reaching_discount
 from elsewise.control.logs import PlannerLogs
 from elsewise.control.scaling import PlannerScaling, measure
 from elsewise.control.settings import PlannerSettings
@@ -151,3 +151,11 @@ def test_the_logs_say_which_episodes_ended_and_else_their_lengths_do(flags, expe
     logs = pl.DataFrame({"episode": episode, "x": rng.random(50), "u": rng.random(50), **columns})
     found = with_endings(elsewise.read(logs, controls="u"))
     assert found.layout.states == ["x"] and ended(found).tolist() == expected
+
+
+@pytest.mark.parametrize(("first", "expected"), [(0, 0.95), (150, 1 - 1 / 155)])
+def test_the_discount_reaches_from_the_start_to_where_rewards_differ(first, expected):
+    episode, step = np.divmod(np.arange(2000), 200)
+    columns = {"x": np.sin(step), "u": np.cos(step), "r": episode * (step >= first)}
+    logs = elsewise.read(pl.DataFrame({"episode": episode, **columns}), controls="u", auxiliary="r")
+    assert reaching_discount(logs, 0.95) == pytest.approx(expected, abs=1e-4)

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import elsewise
 from elsewise import ElsewiseError, ElsewiseWarning
 from elsewise.cli import main
+from elsewise.control.diffusion.policy import _foretold
 from elsewise.storage.codecs import encode
 from elsewise.training.loop import Trainer
 from tests.acting import brief_planner, run_tank, tank
@@ -259,3 +260,14 @@ def test_a_reward_that_never_varies_and_a_limit_outside_the_logs_are_refused():
         brief_planner(tank(), limit="push=5:", **TANK)
     with pytest.raises(ElsewiseError, match="is -1 in every row"):
         brief_planner(tank().with_columns(gain=-1.0), **TANK)
+
+
+def test_a_context_that_the_states_of_a_few_episodes_foretell_is_kept_only_if_asked_for():
+    logs = tank(30)
+    with mock.patch("elsewise.control.diffusion.policy._foretold", wraps=_foretold) as judge:
+        assert brief_planner(logs, steps=60, **TANK).fitted.manifest.settings.context == 4
+        judge.side_effect = lambda batches: 0.9
+        doubted = brief_planner(logs, steps=5, **TANK).fitted.manifest
+        asked = brief_planner(logs, steps=5, context=2, **TANK).fitted.manifest
+    assert (doubted.training.context, doubted.settings.mode) == (0, "policy")
+    assert "add `context=4`" in " ".join(doubted.warnings) and asked.settings.context == 2

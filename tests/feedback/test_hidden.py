@@ -95,3 +95,14 @@ def test_factors_are_counted_and_each_weight_follows_its_own(count):
     np.testing.assert_array_equal(found.loadings != 0, loadings != 0)
     np.testing.assert_allclose(abs(found.loadings), abs(loadings), rtol=0.2)
     np.testing.assert_allclose(found.table[0], seen.mean(axis=0), atol=0.01)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("spread", "count"), [(0.4, 1), (0, 0)])
+def test_auto_chooses_the_number_of_parameters(quick_fit, tmp_path, spread, count):
+    log = as_episodes(runs_of(LOOP, (spread, 0), 15, 400, 0))
+    quick_fit(log, controls="sp,op", parameters=" Auto", out=tmp_path)
+    manifest = elsewise.load(tmp_path).fitted.manifest
+    assert manifest.hidden.n_parameters == count
+    said = [own for own in manifest.warnings if "parameters=" in own]
+    assert said == ["Of `parameters='auto'`, the recordings need none."][count:]

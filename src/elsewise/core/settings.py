@@ -69,7 +69,7 @@ class Settings(FitOptions):
             "context": _AUTO_CONTEXT,
         }
         most = {kind: own for kind, own in most.items() if getattr(asked, kind) == "auto"}
-        return cls(**dict(asked) | most, auto=tuple(most))
+        return cls.model_validate(dict(asked) | most | {"auto": tuple(most)})
 
 
 class TrackSettings(Options):
