@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 
+import cv2
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier
@@ -13,7 +14,7 @@ from elsewise.deltas.classifier import pair_features
 from elsewise.observation.backbones.registry import create_patches
 from elsewise.recordings.pairs import PairFootage, Pairs
 
-_PIXELS = 28
+_PIXELS, _FLOWN, _CELLS = 28, (96, 160), (8, 5)
 
 
 def pooled(pairs: Pairs, trained_on: Pairs, hasten: bool) -> np.ndarray:
@@ -31,6 +32,13 @@ def inputs(kind: str, pairs: Pairs, trained_on: Pairs) -> np.ndarray:
     if kind == "pixels":
         small = np.stack([*PairFootage(pairs).frames((_PIXELS, _PIXELS))]).astype(np.float32)
         return (small[1::2] - small[::2]).reshape(len(pairs), -1)
+    if kind == "flow":
+        grey = [cv2.cvtColor(own, cv2.COLOR_RGB2GRAY) for own in PairFootage(pairs).frames(_FLOWN)]
+        flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
+        fields = (flow.calc(*own, None) for own in zip(grey[::2], grey[1::2], strict=True))
+        return np.array(
+            [cv2.resize(x, _CELLS, interpolation=cv2.INTER_AREA).ravel() for x in fields]
+        )
     both = pooled(pairs, trained_on, hasten=pairs is trained_on)
     if kind == "difference":
         return both[:, 1] - both[:, 0]

@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 import elsewise
 from benchmarks import workshop
+from benchmarks.robot_pairs import DROID, cut_pairs
 from benchmarks.suites.suite import (
     FIRST_SYSTEM_SEED,
     HIDDEN_CAP,
@@ -32,6 +34,8 @@ ONE, COMBINED, MANY, MANY_COMBINED = SIMULATED = (
     "many-objects-compositional",
 )
 ROBOT, ROBOT_PAIRS = "robot", "pairs/robot_before_after"
+# The cameras of each. Their scenes are held out in this many folds.
+CUT, _FOLDS = {"droid-wrist": (2,), "droid-outside": (0, 1)}, 4
 # The systematic split leaves about 5,000 of these to train on.
 TRAINING_PAIRS, TEST_PAIRS = 8000, 1500
 
@@ -40,13 +44,20 @@ Contestant = dict[str, Any] | str
 
 
 def _instances(family: str, data: Path) -> list[str]:
-    return [str(FIRST_SYSTEM_SEED)] * (family != ROBOT or (data / ROBOT_PAIRS).is_dir())
+    needed = ROBOT_PAIRS if family == ROBOT else DROID if family in CUT else None
+    return [str(FIRST_SYSTEM_SEED)] * (needed is None or (data / needed).is_dir())
 
 
 def measure(contestant: Contestant, job: Job, bench: Bench) -> list[Scores]:
     with warnings.catch_warnings(action="ignore", category=elsewise.ElsewiseWarning):
         if job.family == ROBOT:
-            return [_by_episode(contestant, read_pairs(bench.data / ROBOT_PAIRS, True), job.seed)]
+            pairs = read_pairs(bench.data / ROBOT_PAIRS, True)
+            return [_held_out(contestant, pairs, pairs.groups, job.seed)]
+        if job.family in CUT:
+            cut = partial(cut_pairs, bench.data, CUT[job.family])
+            pairs = read_pairs(workshop.once(bench.workshop / job.family, cut), True)
+            folds = np.unique(pairs.groups, return_inverse=True)[1] % _FOLDS
+            return [_held_out(contestant, pairs, folds, job.seed)]
         return [_simulated(contestant, job, bench)]
 
 
@@ -111,10 +122,10 @@ def _classify(kind: str, train: Pairs, used: np.ndarray, test: Pairs, seed: int)
     return name(rows if test is train else inputs(kind, test, train))
 
 
-def _by_episode(contestant: Contestant, pairs: Pairs, seed: int) -> Scores:
+def _held_out(contestant: Contestant, pairs: Pairs, groups: np.ndarray, seed: int) -> Scores:
     truth, right = pairs.table["action"].to_numpy(), []
-    for group in np.unique(pairs.groups):
-        held = pairs.groups == group
+    for group in np.unique(groups):
+        held = groups == group
         if isinstance(contestant, str):
             named = _classify(contestant, pairs, ~held, pairs, seed)[held]
         else:
@@ -130,7 +141,7 @@ def _method(
     return Method((label,), contestant, "mujoco", True, seeds, families)
 
 
-_ALL = (*SIMULATED, ROBOT)
+_ALL = (*SIMULATED, ROBOT, *CUT)
 METHODS = {
     "elsewise": _method("elsewise", {}, _ALL),
     "concatenation": _method("both pictures' features, concatenated", "both", _ALL),
@@ -141,7 +152,8 @@ METHODS = {
     "patch_pixels": _method("--backbone pixels", {"backbone": "pixels"}, (ONE,)),
     "finetuned": _method("--finetune 2", {"finetune": 2}, (ONE,), seeds=1),
     "pixel_differences": _method("pixel differences", "pixels", (ONE, MANY)),
-    "before": _method("the before picture alone", "before", (ONE, MANY, ROBOT)),
+    "flow": _method("optical flow", "flow", (*CUT,)),
+    "before": _method("the before picture alone", "before", (ONE, MANY, ROBOT, *CUT)),
     "commonest": _method("the commonest action", "commonest", _ALL),
 }
 _OURS = [name for name, method in METHODS.items() if not isinstance(method.entry, str)]
@@ -177,9 +189,10 @@ ACTIONS = Suite(
         "Real robot pairs, leaving out one episode at a time": [
             Heading("accuracy", ROBOT, "unseen")
         ],
+        "Pairs cut from DROID, in unseen scenes": [Heading(own, own, "unseen") for own in CUT],
     },
     rows={_DETAILS: _OURS},
     seeds=5,
-    family_seeds={ROBOT: 1},
+    family_seeds={ROBOT: 1, **dict.fromkeys(CUT, 3)},
     cap=HIDDEN_CAP,
 )
