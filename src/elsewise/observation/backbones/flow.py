@@ -114,9 +114,9 @@ def _meet_halfway(pairs: Pairs, dense: Pairs) -> tuple[Tensor, Tensor, Tensor]:
 
 def camera_moves(episodes: Episodes) -> bool:
     """Say whether most of the picture usually moves, judging by a few stretches of frames."""
-    flow, shifts = Flow(BackboneSpec(kind="flow", size=frame_size(episodes, 64))), []
-    for frames in _stretches(episodes, flow.size):
-        motion = flow.features(frames).reshape(len(frames), 2, -1)[1:]
+    shifts = []
+    for frames, fields in _stretches(episodes):
+        motion = fields.reshape(len(frames), 2, -1)[1:]
         # Motion spreads into a blank background, so most pixels must really change too.
         earlier = frames[(np.arange(1, len(frames)) - _SPAN).clip(0)]
         change = np.abs(frames[1:].astype(np.int16) - earlier).max(axis=-1)
@@ -127,10 +127,13 @@ def camera_moves(episodes: Episodes) -> bool:
 
 def is_restless(episodes: Episodes) -> bool:
     """Say whether the picture changes in place, as foam or ripples do, more than it moves."""
-    flow, shares = Flow(BackboneSpec(kind="flow", size=frame_size(episodes, 64))), []
-    down, across = (_stretching(*own) for own in zip(flow.cells, flow.size, strict=True))
-    for frames in _stretches(episodes, flow.size):
-        motion = torch.from_numpy(flow.features(frames)).view(len(frames), 2, *flow.cells)
+    shares = []
+    for frames, fields in _stretches(episodes):
+        motion, sides = (
+            torch.from_numpy(fields),
+            zip(fields.shape[2:], frames.shape[1:3], strict=True),
+        )
+        down, across = (_stretching(*own) for own in sides)
         grey = torch.from_numpy(frames.mean(axis=3, dtype=np.float32))
         grey -= grey.mean(dim=(1, 2), keepdim=True)
         pairs = torch.stack([grey[:-1], grey[1:]], dim=1)
@@ -143,7 +146,10 @@ def is_restless(episodes: Episodes) -> bool:
     return bool(shares) and np.median(shares).item() > _RESTLESS
 
 
-def _stretches(episodes: Episodes, size: Size) -> Iterator[Frames]:
+def _stretches(episodes: Episodes) -> Iterator[tuple[Frames, np.ndarray]]:
+    """Yield the opening frames of a few clips, and their flow."""
+    flow = Flow(BackboneSpec(kind="flow", size=frame_size(episodes, 64)))
     judged = episodes.footage[:: -(-len(episodes) // _JUDGED_CLIPS)]
     for footage in judged:
-        yield np.stack([*islice(footage.frames(size), _JUDGED_FRAMES // len(judged))])
+        frames = np.stack([*islice(footage.frames(flow.size), _JUDGED_FRAMES // len(judged))])
+        yield frames, flow.features(frames).reshape(len(frames), 2, *flow.cells)
