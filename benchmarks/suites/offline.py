@@ -66,6 +66,15 @@ def _planner(logs: Any, seed: int, **options: Any) -> Policy:
     return act
 
 
+def _cloning(logs: Any, seed: int) -> Policy:
+    """Discrete actions are given as words, so that it takes the likeliest and not their mean."""
+    options = {"context": 0, "horizon": 1, "passes": 1}
+    if not isinstance(logs, pl.DataFrame):
+        return _planner(logs, seed, **options)
+    act = _planner(logs.with_columns(action="key " + pl.col("action").cast(str)), seed, **options)
+    return lambda seen, reward: int(act(seen, reward)[0].removeprefix("key "))
+
+
 def _iql(logs: Path, seed: int) -> Policy:
     """With the settings that its authors give for these hands."""
     import d3rlpy
@@ -130,12 +139,7 @@ OFFLINE: Suite[Learner] = Suite(
         "imitating": Method(
             ("elsewise without rewards",), _planner, "gymnasium", True, None, (DOOR,)
         ),
-        "cloning": Method(
-            ("behaviour cloning",),
-            partial(_planner, context=0, horizon=1, passes=1),
-            "gymnasium",
-            True,
-        ),
+        "cloning": Method(("behaviour cloning",), _cloning, "gymnasium", True),
         "iql": Method(("d3rlpy's IQL",), _iql, "d3rlpy", True, None, (DOOR,)),
     },
     _measure,
