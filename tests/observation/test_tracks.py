@@ -183,3 +183,12 @@ def test_a_hidden_twin_is_not_put_on_the_other_under_a_new_light(colour):
     found = elsewise.track(frames, point=["one=20,40", "other=20,70"])
     assert np.isnan(places(found, "one")[14:]).all()
     np.testing.assert_allclose(places(found, "other"), other, atol=1)
+
+
+@pytest.mark.parametrize("radius", [2, 14])
+def test_a_point_in_large_frames_is_followed_finely_whatever_the_things_size(radius):
+    path, frames = 4 * toss() + [0.3, 0.6], np.repeat(wall(size=(360, 640))[None], 12, axis=0)
+    for frame, place in zip(frames, path, strict=True):
+        ball(frame, place, radius=radius)
+    found = elsewise.track(frames, point="it=60,280")
+    np.testing.assert_allclose(places(found, "it"), path, atol=0.6)

@@ -64,6 +64,7 @@ def learn_states(
         alignment = Alignment(sample, still, settings.objective, settings.plain, trainer)
         encoder, identification = alignment.fit(settings.states)
     perception = Perception(
+        first_rates=True,
         source=recordings.layout,
         backbone=spec,
         frame_size=size,

@@ -38,7 +38,7 @@ class StateEncoder:
     def encode(
         self, observations: FeatureRows, starts: Bool[np.ndarray, " row"]
     ) -> Float[np.ndarray, "row state"]:
-        """Return every row's states. A row that `starts` a run has the rates of the next."""
+        """Return every row's states. A row that `starts` a run is its own predecessor."""
         weights = {
             name: torch.tensor(array, dtype=torch.float64) for name, array in vars(self).items()
         }
@@ -55,7 +55,6 @@ class StateEncoder:
         coordinates = np.concatenate(parts)
         moving = coordinates[:, : len(self.gain) - coordinates.shape[1]]
         rates = np.where(starts[:, None], 0, np.diff(moving, axis=0, prepend=moving[:1]))
-        rates[:-1][starts[:-1]] = rates[1:][starts[:-1]]
         return np.hstack([coordinates, rates]) * self.gain + self.offset
 
 

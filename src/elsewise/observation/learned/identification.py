@@ -72,6 +72,8 @@ class Perception(Record):
     explained: float | None = None
     objective: Objective
     plain: bool
+    # Whether an episode's first frame gets the rates of its second, and not zeros.
+    first_rates: bool = False
     identification: Identification
 
     @property

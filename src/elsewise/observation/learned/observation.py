@@ -44,7 +44,11 @@ class LearnedStates(Observation):
         else:
             with progress_bar() as progress:
                 features = extract(self._backbone(device), recordings.footage, progress)
-        return self.encoder.encode(features, recordings.starts)
+        states, first = self.encoder.encode(features, recordings.starts), recordings.starts[:-1]
+        if self.spec.first_rates:
+            rates = states[:, states.shape[1] - len(self.spec.identification.rates) :]
+            rates[:-1][first] = rates[1:][first]
+        return states
 
     def with_states(self, recordings: Episodes, states: States) -> Episodes:
         episodes = super().with_states(recordings, states)

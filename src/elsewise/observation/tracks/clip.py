@@ -23,8 +23,9 @@ _CHANGED = 10
 _FOREIGN = 0.2
 
 
-def working_size(size: Size) -> Size:
-    return size if size[0] * size[1] <= _PIXELS else fitted_size(size, _PIXELS, 1)
+def working_size(size: Size, coarse: bool = False) -> Size:
+    most = _PIXELS // 4 if coarse else _PIXELS
+    return size if size[0] * size[1] <= most else fitted_size(size, most, 1)
 
 
 def spread(among: np.ndarray, count: int) -> list[int]:

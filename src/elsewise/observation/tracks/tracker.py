@@ -1,6 +1,7 @@
 """Learns what to follow from some clips, and follows it in any."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from jaxtyping import Float
 
 from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError
-from elsewise.core.footage import Footage, Frame
+from elsewise.core.footage import Footage, Frame, Size
 from elsewise.core.tracks import Point
 from elsewise.observation.tracks.camera import Warp, carry, zoom
 from elsewise.observation.tracks.clip import Clip, spread, working_size
@@ -29,6 +30,8 @@ _SAMPLED, _SEARCHED, _TRIED, _SAMPLED_CLIPS = 25, 12, 40, 12
 _LEAST_FRAMES, _LEAST_CHANGED = 3, 5
 # A thing must be seen in this share of the rows. Noise has a roughness of 1.7.
 _SEEN, _ROUGH, RIGID = 0.3, 1.1, 0.7
+# Coarse frames serve a thing with this radius in their pixels, this score, and this share in view.
+_STOUT, _FIRM, _MOSTLY = 2.0, 0.55, 0.5
 # The step at which a thing was pointed at, and its pose there.
 Anchors = dict[int, tuple[int, Pose]]
 
@@ -113,11 +116,32 @@ def learn_tracker(
     progress: Progress,
 ) -> tuple[Tracker, list[Tracked]]:
     """The `points` are in the first clip. No `held` frame is sampled. It may find no thing."""
+    given = recordings, points, stabilize, held, progress
+    coarse, fine = (working_size(recordings.footage[0].size, own) for own in (True, False))
+    # Half the size takes a third of the time, and serves a large thing as well.
+    if points and coarse != fine:
+        with suppress(ElsewiseError):
+            tracker, tracked = _learned(coarse, *given)
+            seen = np.isfinite(tracked[0].poses[..., 0]).mean(axis=0)
+            firm = all(own.sprite.radii[1] > _STOUT and own.usual > _FIRM for own in tracker.things)
+            if firm and seen.min() > _MOSTLY:
+                return tracker, tracked
+    return _learned(fine, *given)
+
+
+def _learned(
+    size: Size,
+    recordings: Episodes,
+    points: Sequence[Point],
+    stabilize: bool,
+    held: np.ndarray,
+    progress: Progress,
+) -> tuple[Tracker, list[Tracked]]:
     footage, name = recordings.footage, recordings.footage[0].name
     if len(footage[0]) < _LEAST_FRAMES:
         raise ElsewiseError(f"{name} has fewer than {_LEAST_FRAMES} frames, too few to follow.")
     progress("scene", 0, 1)
-    first = Clip.of(footage[0], working_size(footage[0].size), stabilize, 0.7)
+    first = Clip.of(footage[0], size, stabilize, 0.7)
     usable = ~held[recordings.rows(0)] | held[recordings.rows(0)].all()
     scene = Scene.of(samples := first.sample(_SAMPLED, usable))
     reference = np.ascontiguousarray(next(first.frames([0])))
