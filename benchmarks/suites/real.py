@@ -12,13 +12,14 @@ from jaxtyping import Float
 
 import elsewise
 from benchmarks import clips, workshop
+from benchmarks.robot_pairs import DROID
 from benchmarks.suites.suite import LEARNING_CAP, Bench, Heading, Job, Method, Scores, Suite
 from benchmarks.workshop import Table
 from elsewise.sim import metrics
 
 SOURCES = {
     "apple": "videos/pendulum/redapple.mov",
-    "droid": "robots/droid",
+    "droid": DROID,
     "bridge": "robots/bridge_steps/bridge_25x10.npz",
 }
 APPLE_PERIOD = 2.078

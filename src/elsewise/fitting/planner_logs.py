@@ -24,9 +24,9 @@ def with_endings(episodes: Episodes) -> Episodes:
     layout, last, flags, kept = episodes.layout, episodes.bounds[1:] - 1, {}, []
     for k, column in enumerate(layout.columns):
         kind = next((x for x, own in _ENDINGS.items() if re.fullmatch(own, column.name, re.I)), "")
-        values = np.nan_to_num(episodes.values[:, k])
-        if kind and column.role == "state" and not np.delete(values, last).any():
-            flags[kind] = values[last] != 0
+        values = episodes.values[:, k]
+        if kind and column.role == "state" and not np.nan_to_num(np.delete(values, last)).any():
+            flags[kind] = np.nan_to_num(values[last]) != 0
         else:
             kept.append(k)
     truncated = flags.get("truncated", episodes.truncated)

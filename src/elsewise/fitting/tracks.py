@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -112,9 +113,12 @@ def _follow(
     recordings: Episodes, settings: TrackSettings, held: Mask, progress: Progress
 ) -> tuple["tracking.Tracker", list["tracking.Tracked"], list[str]]:
     points = parse_points(settings.point, recordings.footage[0])
-    from elsewise.observation.tracks.tracker import learn_tracker
+    from elsewise.observation.tracks.clip import working_size
+    from elsewise.observation.tracks.tracker import coarse_first, learn_tracker
 
-    tracker, tracked = learn_tracker(recordings, points, settings.stabilize, held, progress)
+    learn = partial(learn_tracker, recordings, points, settings.stabilize, held, progress)
+    size = recordings.footage[0].size
+    tracker, tracked = coarse_first(learn, size) if points else learn(working_size(size))
     names = [own.name for own in points] or [f"object_{k}" for k in range(len(tracker.things))]
     return tracker, tracked, names
 

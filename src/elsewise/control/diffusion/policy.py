@@ -83,11 +83,13 @@ def _with_context(logs: PlannerLogs, trainer: Trainer) -> PlannerBatches:
 def _foretold(batches: PlannerBatches) -> float:
     """Return the share of the held-out context's variance that rows with like states give."""
     features, context = batches.logs.steps.features, batches.prior.mean
+    if not context.shape[1]:
+        return 0.0
     known, held = (rows[:: -(-len(rows) // _COMPARED)] for rows in batches.logs.rows)
     apart = torch.cdist(features[held], features[known])
     nearest = apart.topk(min(_NEIGHBOURS, len(known)), largest=False).indices
     left = (context[known][nearest].mean(dim=1) - context[held]).square().mean(dim=0).sum()
-    return float(1 - left / context[held].var(dim=0).sum()) if context.shape[1] else 0.0
+    return float(1 - left / context[held].var(dim=0).sum())
 
 
 def likelihood_units(settings: PlannerSettings) -> int:

@@ -117,8 +117,8 @@ def components(
 
     learned, judged = learned - centre, judged - centre
     _, sizes, axes = np.linalg.svd(blurred(learned), full_matrices=False)
-    squares = np.sum((blurred(judged) @ axes[:most].T) ** 2, axis=0)
-    kept = np.flatnonzero(squares > _NEEDED * np.sum(blurred(judged) ** 2))
+    axes, soft = axes[:most], blurred(judged)
+    kept = np.flatnonzero(np.sum((soft @ axes.T) ** 2, axis=0) > _NEEDED * np.sum(soft**2))
     # The blur is symmetric, so the axes can take it in.
     scaled = blurred(axes)[kept] * len(learned) ** 0.5 / sizes[kept, None]
     redrawn = judged @ scaled.T @ (scaled @ learned.T @ learned) / len(learned)

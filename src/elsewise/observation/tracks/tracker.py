@@ -1,6 +1,6 @@
 """Learns what to follow from some clips, and follows it in any."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -108,35 +108,31 @@ class Tracker:
         return np.dstack([attached(points, -self.offsets), angles])
 
 
+Learned = tuple[Tracker, list[Tracked]]
+
+
+def coarse_first(learn: Callable[[Size], Learned], size: Size) -> Learned:
+    """Half the size takes a third of the time, and serves a large thing at a point as well."""
+    coarse, fine = (working_size(size, own) for own in (True, False))
+    if coarse != fine:
+        with suppress(ElsewiseError):
+            tracker, tracked = learn(coarse)
+            seen = np.isfinite(tracked[0].poses[..., 0]).mean(axis=0)
+            firm = all(own.sprite.radii[1] > _STOUT and own.usual > _FIRM for own in tracker.things)
+            if firm and seen.min() > _MOSTLY:
+                return tracker, tracked
+    return learn(fine)
+
+
 def learn_tracker(
     recordings: Episodes,
     points: Sequence[Point],
     stabilize: bool,
     held: np.ndarray,
     progress: Progress,
-) -> tuple[Tracker, list[Tracked]]:
-    """The `points` are in the first clip. No `held` frame is sampled. It may find no thing."""
-    given = recordings, points, stabilize, held, progress
-    coarse, fine = (working_size(recordings.footage[0].size, own) for own in (True, False))
-    # Half the size takes a third of the time, and serves a large thing as well.
-    if points and coarse != fine:
-        with suppress(ElsewiseError):
-            tracker, tracked = _learned(coarse, *given)
-            seen = np.isfinite(tracked[0].poses[..., 0]).mean(axis=0)
-            firm = all(own.sprite.radii[1] > _STOUT and own.usual > _FIRM for own in tracker.things)
-            if firm and seen.min() > _MOSTLY:
-                return tracker, tracked
-    return _learned(fine, *given)
-
-
-def _learned(
     size: Size,
-    recordings: Episodes,
-    points: Sequence[Point],
-    stabilize: bool,
-    held: np.ndarray,
-    progress: Progress,
-) -> tuple[Tracker, list[Tracked]]:
+) -> Learned:
+    """The `points` are in the first clip. No `held` frame is sampled. It may find no thing."""
     footage, name = recordings.footage, recordings.footage[0].name
     if len(footage[0]) < _LEAST_FRAMES:
         raise ElsewiseError(f"{name} has fewer than {_LEAST_FRAMES} frames, too few to follow.")
