@@ -45,8 +45,8 @@ def run(
     suites
         Any of graphs, null, systems, whatif, dirty, feedback, varied, historian, machines,
         optimism, states, choices, surfaces, points, tracks, real,
-        hidden, mechanical, counterfactual, planning, offline and actions; or for speed, races,
-        overheads, scale, refusals and teams.
+        hidden, recovery, constants, counterfactual, planning, offline and actions; or for speed,
+        races, overheads, scale, refusals and teams.
         The default is all.
     methods
         Run only these. The tables still show every cached outcome.
@@ -55,7 +55,8 @@ def run(
     seeds
         Seeds for each method that has randomness. The default is 3 for elsewise in systems,
         states, hidden and counterfactual, for the linear peers on our features in states, for the
-        dense decoder, for rollouts and for planning on the point mass, 5 for actions, else 1.
+        dense decoder, for rollouts and for planning on the point mass; recovery, constants,
+        offline and actions have 3 or more, and the rest 1.
     cap
         CPU seconds per thread for one run. A method that reaches it skips the rest of the family.
         The default is 150, 900 where states are learned, 1,800 for hidden causes, planning,

@@ -12,6 +12,9 @@ import numpy as np
 import polars as pl
 
 Row = dict[str, float]
+# Constants that differ between episodes are scaled by up to this factor, either way.
+_SPREAD = 1.6
+_LIMBS = (*(f"q{k}" for k in range(1, 9)), *(f"v{k}" for k in range(9)))
 
 
 class Question(NamedTuple):
@@ -37,6 +40,8 @@ class Operator:
     question: Question | None = None
     tape: list[np.ndarray] = field(default_factory=list)
     calls: int = 0
+    # Draws from -1 to 1 for the plant's constants, by the row from which they hold.
+    draws: Mapping[int, np.ndarray] = field(default_factory=dict)
 
     def rows(self) -> Iterator[tuple[int, Row]]:
         """Yield each row's number and setpoints."""
@@ -80,6 +85,10 @@ class Machine:
 
     def log(self, seed: int) -> pl.DataFrame:
         return self._run(Operator(self, np.random.default_rng([seed, 0])), self.rows)
+
+    def varied(self, seed: int, draws: Mapping[int, np.ndarray]) -> pl.DataFrame:
+        operator = Operator(self, np.random.default_rng([seed, 2]), draws=draws)
+        return self._run(operator, self.start + self.horizon)
 
     def replays(self, seed: int) -> Iterator[pl.DataFrame]:
         """Yield a later run, and then that run under each question."""
@@ -155,7 +164,13 @@ def _mujoco(name: str, gains: np.ndarray, operator: Operator) -> Iterator[Row]:
     robot: Any = gymnasium.make(name).unwrapped
     model, data, rng = robot.model, mujoco.MjData(robot.model), operator.rng
     push = 0.01 * np.abs(model.actuator_gear[:, 0])
+    mass, damping = model.body_mass[1], model.dof_damping[1]
     for row, wanted in operator.rows():
+        if row in operator.draws:
+            # The cart's mass, the rail's dry friction in newtons, and the hinge's damping.
+            factors = [mass, 4, damping] * _SPREAD ** operator.draws[row]
+            model.body_mass[1], model.dof_frictionloss[0], model.dof_damping[1] = factors
+            mujoco.mj_setConst(model, mujoco.MjData(model))
         read = np.r_[data.qpos[:2], data.qvel[:2]] + rng.normal(0, [0.002, 0.002, 0.02, 0.02])
         error = np.pad([*wanted.values()], (0, 4 - len(wanted))) - read
         data.ctrl = outputs = operator.passes(
@@ -164,6 +179,25 @@ def _mujoco(name: str, gains: np.ndarray, operator: Operator) -> Iterator[Row]:
         yield _named(_JOINTS, read) | wanted | _named(operator.machine.reads, outputs)
         force = data.qfrc_applied[: len(push)]
         force += 0.14 * push * rng.standard_normal(len(push)) - force / 100
+        mujoco.mj_step(model, data, robot.frame_skip)
+
+
+def _cheetah(operator: Operator) -> Iterator[Row]:
+    """It kicks at random, with no controller. Its torso, the floor and its joints may differ."""
+    import gymnasium
+    import mujoco
+
+    robot: Any = gymnasium.make("HalfCheetah-v5").unwrapped
+    model, data, rng = robot.model, mujoco.MjData(robot.model), operator.rng
+    usual = model.body_mass[1], model.geom_friction[:, 0].copy(), model.dof_damping.copy()
+    for row in count():
+        if row in operator.draws:
+            scaled = map(np.multiply, usual, _SPREAD ** operator.draws[row])
+            model.body_mass[1], model.geom_friction[:, 0], model.dof_damping[:] = scaled
+            mujoco.mj_setConst(model, mujoco.MjData(model))
+        data.ctrl = (0.7 * data.ctrl + 0.3 * rng.standard_normal(model.nu)).clip(-1, 1)
+        read = np.r_[data.qpos[1:] + rng.normal(0, 0.002, 8), data.qvel + rng.normal(0, 0.02, 9)]
+        yield _named(_LIMBS, read) | _named(operator.machine.reads, data.ctrl)
         mujoco.mj_step(model, data, robot.frame_skip)
 
 
@@ -176,7 +210,13 @@ def _quadrotor(noise: float, operator: Operator) -> Iterator[Row]:
     vehicle, controller, rng = Multirotor(quad_params), SE3Control(quad_params), operator.rng
     state, gust = dict(vehicle.initial_state), np.zeros(3)
     pace, reach = rng.uniform(0.5, 2, 3), rng.uniform(0.2, 0.7, 3)
+    steady = np.zeros(3)
     for row, wanted in operator.rows():
+        if row in operator.draws:
+            # A payload of up to 6 g, and a steady wind of up to 2 m/s along each level axis.
+            payload, *wind = operator.draws[row]
+            vehicle = Multirotor(quad_params | {"mass": 0.033 + 0.003 * payload})
+            steady = 2 * np.r_[wind, 0]
         read = {own: state[own] + noise * size * rng.standard_normal(3) for own, size in _SENSORS}
         turn = state["q"] + noise * 1e-3 * rng.standard_normal(4)
         read["q"], angle, still = turn / np.linalg.norm(turn), pace * row / 100, np.zeros(3)
@@ -188,7 +228,7 @@ def _quadrotor(noise: float, operator: Operator) -> Iterator[Row]:
         pose = np.r_[read["x"], read["v"], read["q"][:3], read["w"]]
         yield _named(_POSE, pose) | wanted | _named(_MOTORS, speeds)
         gust = 0.99 * gust + 0.05 * rng.standard_normal(3)
-        state = vehicle.step(state | {"wind": gust}, {"cmd_motor_speeds": speeds}, 0.01)
+        state = vehicle.step(state | {"wind": steady + gust}, {"cmd_motor_speeds": speeds}, 0.01)
 
 
 def _tennessee_eastman(operator: Operator) -> Iterator[Row]:
@@ -314,4 +354,11 @@ MACHINES = {
         60,
         20,
     ),
+}
+
+# Short runs, for episodes whose three constants are drawn anew.
+VARIED = {
+    "cartpole": replace(MACHINES["cartpole"], dwell=40, start=160, horizon=40),
+    "rotorpy": replace(MACHINES["rotorpy"], dwell=75, start=150, horizon=50),
+    "cheetah": Machine(_cheetah, {}, 1, {f"u{k}": () for k in range(6)}, (), 0, 95, 5),
 }

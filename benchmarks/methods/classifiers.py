@@ -10,7 +10,8 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from elsewise.deltas.classifier import pair_features
+from elsewise.deltas.classifier import in_blocks
+from elsewise.observation.backbones.cache import extract
 from elsewise.observation.backbones.registry import create_patches
 from elsewise.recordings.pairs import PairFootage, Pairs
 
@@ -22,7 +23,7 @@ def pooled(pairs: Pairs, trained_on: Pairs, hasten: bool) -> np.ndarray:
     backbone = create_patches("dinov2", PairFootage(trained_on).size, None, "auto")
     backbone.hasten(hasten)
     parts = []
-    for rows in pair_features(backbone, pairs, lambda *_: None).chunks(128):
+    for rows in extract(backbone, in_blocks(pairs)).chunks(128):
         tokens = rows.reshape(len(rows), 1 + np.prod(backbone.grid), -1)
         parts.append(np.hstack([tokens[:, 0], tokens[:, 1:].mean(1)]))
     return np.vstack(parts).reshape(len(pairs), 2, -1)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from benchmarks.suites.actions import ACTIONS
+from benchmarks.suites.constants import CONSTANTS
 from benchmarks.suites.counterfactual import COUNTERFACTUAL
 from benchmarks.suites.dirty import DIRTY
 from benchmarks.suites.feedback import FEEDBACK
@@ -10,13 +11,13 @@ from benchmarks.suites.graphs import GRAPHS, NULL
 from benchmarks.suites.hidden import HIDDEN
 from benchmarks.suites.historian import HISTORIAN
 from benchmarks.suites.machines import MACHINES_SUITE
-from benchmarks.suites.mechanical import MECHANICAL
 from benchmarks.suites.offline import OFFLINE
 from benchmarks.suites.optimism import OPTIMISM
 from benchmarks.suites.overheads import OVERHEADS
 from benchmarks.suites.planning import PLANNING
 from benchmarks.suites.races import RACES
 from benchmarks.suites.real import REAL
+from benchmarks.suites.recovery import RECOVERY
 from benchmarks.suites.refusals import REFUSALS
 from benchmarks.suites.scale import SCALE
 from benchmarks.suites.states import CHOICES, STATES
@@ -41,7 +42,8 @@ SUITES: dict[str, Suite[Any]] = {
     "optimism": OPTIMISM,
     "states": STATES,
     "choices": CHOICES,
-    "mechanical": MECHANICAL,
+    "recovery": RECOVERY,
+    "constants": CONSTANTS,
     "offline": OFFLINE,
     "surfaces": SURFACES_SUITE,
     "points": POINTS,

@@ -10,7 +10,16 @@ import numpy as np
 
 import elsewise
 from benchmarks import workshop
-from benchmarks.robot_pairs import DROID, cut_pairs
+from benchmarks.robot_pairs import (
+    DROID,
+    RATE,
+    SPAN,
+    WRIST,
+    cut_pairs,
+    gripper_events,
+    matched,
+    records,
+)
 from benchmarks.suites.suite import (
     FIRST_SYSTEM_SEED,
     HIDDEN_CAP,
@@ -27,15 +36,18 @@ from elsewise.deltas.scores import action_cosines, calibration_error
 from elsewise.model.actions import classify, name_actions
 from elsewise.recordings.pairs import Pairs, read_pairs
 
-ONE, COMBINED, MANY, MANY_COMBINED = SIMULATED = (
+ONE, COMBINED, MANY, MANY_COMBINED, REVISITED, MISLEADING = SIMULATED = (
     "one-object-systematic",
     "one-object-compositional",
     "many-objects-systematic",
     "many-objects-compositional",
+    "revisited-systematic",
+    "revisited-misleading",
 )
 ROBOT, ROBOT_PAIRS = "robot", "pairs/robot_before_after"
 # The cameras of each. Their scenes are held out in this many folds.
-CUT, _FOLDS = {"droid-wrist": (2,), "droid-outside": (0, 1)}, 4
+CUT, _FOLDS = {"droid-wrist": (WRIST,), "droid-outside": (0, 1)}, 4
+SCANNED = "droid-scan"
 # The systematic split leaves about 5,000 of these to train on.
 TRAINING_PAIRS, TEST_PAIRS = 8000, 1500
 
@@ -44,7 +56,7 @@ Contestant = dict[str, Any] | str
 
 
 def _instances(family: str, data: Path) -> list[str]:
-    needed = ROBOT_PAIRS if family == ROBOT else DROID if family in CUT else None
+    needed = ROBOT_PAIRS if family == ROBOT else DROID if family in (*CUT, SCANNED) else None
     return [str(FIRST_SYSTEM_SEED)] * (needed is None or (data / needed).is_dir())
 
 
@@ -58,6 +70,8 @@ def measure(contestant: Contestant, job: Job, bench: Bench) -> list[Scores]:
             pairs = read_pairs(workshop.once(bench.workshop / job.family, cut), True)
             folds = np.unique(pairs.groups, return_inverse=True)[1] % _FOLDS
             return [_held_out(contestant, pairs, folds, job.seed)]
+        if job.family == SCANNED:
+            return [_scanned(job.seed, bench)]
         return [_simulated(contestant, job, bench)]
 
 
@@ -67,7 +81,13 @@ def _simulated(contestant: Contestant, job: Job, bench: Bench) -> Scores:
     folder = workshop.recordings(bench.workshop, world, int(job.instance), counts)
     train, test = (read_pairs(folder / part, True) for part in workshop.PARTS)
     labels, objects = train.table["action"].to_numpy(), train.table["object"].to_list()
-    if split == "systematic":
+    if split == "misleading":
+        # With other habits, a class meets actions that training showed only on other classes.
+        other = workshop.recordings(bench.workshop, world, int(job.instance) + 1, (1, TEST_PAIRS))
+        test, held, split = read_pairs(other / "test", True), np.zeros(len(train), bool), "none"
+        met = (train.table["action"] + " " + train.table["object"]).to_numpy()
+        unseen = ~np.isin(test.table["action"] + " " + test.table["object"], met)
+    elif split == "systematic":
         held, names = splits.systematic(objects)
         unseen = np.isin(test.table["object"], names)
     else:
@@ -80,12 +100,12 @@ def _simulated(contestant: Contestant, job: Job, bench: Bench) -> Scores:
         clock = time.process_time()
         model = elsewise.actions.fit(train, split=split, seed=job.seed, **contestant)
         scores["fit_cpu_seconds"] = time.process_time() - clock
-        model.save(bench.workshop / "actions" / f"{job.method}-{job.family}", overwrite=True)
         reading = classify(model.fitted, test)[1]
         named, confidence = (
             column.to_numpy() for column in name_actions(model.fitted.manifest, reading.logits)
         )
-        scores |= _extras(model, folder / "test", reading.take(unseen), truth[unseen], unseen)
+        if job.family in (ONE, REVISITED):
+            scores |= _extras(model, folder / "test", reading.take(unseen), truth[unseen], unseen)
         for title, rows in ("familiar", ~unseen), ("unseen", unseen):
             error = calibration_error(confidence[rows], (named == truth)[rows])
             scores[f"calibration, {title}"] = error
@@ -135,6 +155,29 @@ def _held_out(contestant: Contestant, pairs: Pairs, groups: np.ndarray, seed: in
     return {"unseen": np.mean(right)}
 
 
+def _scanned(seed: int, bench: Bench) -> Scores:
+    """Learn from the wrist camera in some scenes, and find the gripper's events in the others."""
+    cut = partial(cut_pairs, bench.data, (WRIST,), gripper=True)
+    pairs = read_pairs(workshop.once(bench.workshop / SCANNED, cut), True)
+    folds, counts = pairs.table["episode"].cast(int).to_numpy() % _FOLDS, np.zeros(3)
+    for fold in range(_FOLDS):
+        model = elsewise.actions.fit(pairs.select(np.flatnonzero(folds != fold)), seed=seed)
+        for record in records(bench.data)[fold::_FOLDS]:
+            video = bench.data / DROID / record["videos"][WRIST]["video_path"]
+            found = model.scan(video, window=SPAN / RATE, fps=RATE, events=True).table
+            said = [
+                (RATE * (a + b) / 2, own) for a, b, own in found["start", "end", "action"].rows()
+            ]
+            true = gripper_events(np.array(record["states"]))
+            counts += matched(true, said), len(true), len(said)
+    hits, true_count, said_count = counts
+    return {
+        "f1": 2 * hits / (true_count + said_count),
+        "recall": hits / true_count,
+        "events": true_count,
+    }
+
+
 def _method(
     label: str, contestant: Contestant, families: tuple[str, ...], seeds: int | None = None
 ) -> Method[Contestant]:
@@ -143,14 +186,13 @@ def _method(
 
 _ALL = (*SIMULATED, ROBOT, *CUT)
 METHODS = {
-    "elsewise": _method("elsewise", {}, _ALL),
+    "elsewise": _method("elsewise", {}, (*_ALL, SCANNED)),
     "concatenation": _method("both pictures' features, concatenated", "both", _ALL),
     "difference": _method("the difference of their features", "difference", _ALL),
-    "global": _method("--pooling global", {"pooling": "global"}, (ONE, MANY)),
-    "no_contrast": _method("no contrastive loss", {"contrast": 0}, (ONE,)),
-    "no_sparsity": _method("no sparsity loss", {"sparsity": 0}, (ONE,)),
+    "no_contrast": _method("no contrastive loss", {"contrast": 0}, (MISLEADING,)),
+    "no_sparsity": _method("no sparsity loss", {"sparsity": 0}, (MISLEADING,)),
     "patch_pixels": _method("--backbone pixels", {"backbone": "pixels"}, (ONE,)),
-    "finetuned": _method("--finetune 2", {"finetune": 2}, (ONE,), seeds=1),
+    "finetuned": _method("--finetune 2", {"finetune": 2}, (REVISITED,), seeds=1),
     "pixel_differences": _method("pixel differences", "pixels", (ONE, MANY)),
     "flow": _method("optical flow", "flow", (*CUT,)),
     "before": _method("the before picture alone", "before", (ONE, MANY, ROBOT, *CUT)),
@@ -171,13 +213,18 @@ def _accuracies(systematic: str, compositional: str) -> list[Heading]:
 
 _DETAILS = "One object, systematic split: embeddings, confidence and cost"
 ACTIONS = Suite(
-    _ALL,
+    (*_ALL, SCANNED),
     _instances,
     METHODS,
     measure,
     tables={
         "Accuracy with one object": _accuracies(ONE, COMBINED),
         "Accuracy with three to five objects": _accuracies(MANY, MANY_COMBINED),
+        "Accuracy with the camera and the lights changed": [
+            Heading("seen classes", REVISITED, "familiar"),
+            Heading("unseen classes", REVISITED, "unseen"),
+            Heading("classes that hint at another action", MISLEADING, "unseen", ".3f"),
+        ],
         _DETAILS: [
             Heading("worst cosine of opposites, unseen", ONE, "cosine"),
             Heading("calibration error, seen", ONE, "calibration, familiar"),
@@ -190,9 +237,14 @@ ACTIONS = Suite(
             Heading("accuracy", ROBOT, "unseen")
         ],
         "Pairs cut from DROID, in unseen scenes": [Heading(own, own, "unseen") for own in CUT],
+        "The gripper's events in unseen scenes, within two frames": [
+            Heading("F1", SCANNED, "f1"),
+            Heading("recall", SCANNED, "recall"),
+            Heading("events", SCANNED, "events", ".0f", spread=False),
+        ],
     },
     rows={_DETAILS: _OURS},
-    seeds=5,
-    family_seeds={ROBOT: 1, **dict.fromkeys(CUT, 3)},
+    seeds=3,
+    family_seeds={ROBOT: 1},
     cap=HIDDEN_CAP,
 )

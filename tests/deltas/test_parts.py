@@ -7,7 +7,7 @@ from scipy.special import softmax
 
 from elsewise.deltas import splits
 from elsewise.deltas.classifier import Classification
-from elsewise.deltas.learning import fit_temperature
+from elsewise.deltas.learning import fit_weights
 from elsewise.deltas.scanning import find_events
 from elsewise.deltas.scores import action_cosines, calibration_error
 from elsewise.deltas.stages import supervised_contrast
@@ -29,7 +29,7 @@ def test_the_temperature_undoes_overconfidence():
     rng = np.random.default_rng(0)
     logits = rng.normal(0, 2, (5000, 4))
     labels = rng.multinomial(1, softmax(logits, axis=1)).argmax(1)
-    assert fit_temperature(3 * logits, labels) == pytest.approx(3, rel=0.05)
+    assert 1 / fit_weights((3 * logits)[None], labels) == pytest.approx(3, rel=0.05)
 
 
 def test_the_scores_of_known_cases():

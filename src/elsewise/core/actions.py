@@ -9,6 +9,8 @@ from elsewise.core.record import Record
 
 # The answer when nothing was done. Every model knows it.
 NONE = "none"
+# What one network reads of a pair: patches, the whole picture, or which way things went.
+View = Literal["patches", "global", "motion"]
 
 
 def label_key(label: str) -> str:
@@ -58,6 +60,8 @@ class ActionTraining(Record):
     commonest: str
     # Divides the logits.
     temperature: float
+    # Each view's share of the logits and of the embedding. Empty if `pooling` names the only one.
+    shares: dict[View, float] = Field(default_factory=dict)
     # None if the pairs are too few to hold any out.
     familiar: ActionScores | None
     unfamiliar: ActionScores | None

@@ -39,6 +39,8 @@ class HiddenSummary(Record):
     stride: int
     # The variables of each object token, by position.
     objects: tuple[tuple[int, ...], ...]
+    # Whether parameters are read from rows that are filtered against sensor noise.
+    prefiltered: bool = False
     # Held-out forecast error as a share of that without hidden causes. None after --graph-only.
     error_ratio: float | None = None
 

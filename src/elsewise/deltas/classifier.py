@@ -1,16 +1,22 @@
-"""A backbone and a network together: from pictures to logits and embeddings."""
+"""A backbone and networks together: from pictures to logits and embeddings."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from jaxtyping import Float, Int
+from torch import Tensor
 
-from elsewise.deltas.network import DeltaNetwork, PatchChanges
+from elsewise.core.actions import View
+from elsewise.core.footage import Footage
+from elsewise.deltas.motion import Motions, Stacked, motion_between
+from elsewise.deltas.network import DeltaNetwork, PatchChanges, Seen
 from elsewise.observation.backbones.cache import Features, extract
 from elsewise.observation.backbones.patches import PatchBackbone
+from elsewise.observation.backbones.pixels import Pixels
+from elsewise.observation.backbones.spec import BackboneSpec
 from elsewise.recordings.pairs import PairFootage, Pairs
 from elsewise.training.progress import Progress
 
@@ -30,50 +36,95 @@ class Classification(NamedTuple):
         return Classification(*(part[rows] for part in self))
 
 
+FramePairs = Int[np.ndarray, "pair 2"]
+# Reads the change from each first frame to its second.
+Compare = Callable[[FramePairs], Classification]
+
+
 def joined(readings: list[Classification]) -> Classification:
     return Classification(*map(np.concatenate, zip(*readings, strict=True)))
 
 
-def pair_features(backbone: PatchBackbone, pairs: Pairs, progress: Progress) -> Features:
-    """Rows 2k and 2k + 1 are pair k's."""
+def mixed(readings: Mapping[View, Classification], shares: Mapping[View, float]) -> Classification:
+    """The evidence is the first view's."""
+    logits, embeddings = (
+        sum(share * readings[view][part] for view, share in shares.items()) for part in (0, 1)
+    )
+    return Classification(logits, embeddings, next(iter(readings.values())).evidence)  # type: ignore[arg-type]
+
+
+def in_blocks(pairs: Pairs) -> list[Footage]:
     blocks = np.split(np.arange(len(pairs)), range(_BLOCK, len(pairs), _BLOCK))
-    return extract(backbone, [PairFootage(pairs.select(rows)) for rows in blocks], progress)
+    return [PairFootage(pairs.select(rows)) for rows in blocks]
 
 
-def in_twos(pairs: int) -> Int[np.ndarray, "pair 2"]:
-    return np.arange(2 * pairs).reshape(-1, 2)
+def tokens_of(backbone: PatchBackbone, features: Features, frames: FramePairs) -> Tensor:
+    return torch.from_numpy(features.take(frames)).unflatten(-1, (1 + np.prod(backbone.grid), -1))
+
+
+def seen_pairs(
+    backbone: PatchBackbone, footage: Sequence[Footage], moving: bool, progress: Progress
+) -> Iterator[Seen]:
+    """FramePairs 2k and 2k + 1 are pair k's. Motions are measured if `moving`."""
+    features = extract(backbone, footage, progress)
+    motions = extract(Motions(backbone.size), [*map(Stacked, footage)] * moving, progress)
+    count = len(features) // 2
+    for rows in np.split(np.arange(count), range(_AT_ONCE, count, _AT_ONCE)):
+        motion = torch.from_numpy(motions.take(rows)) if moving else torch.zeros(len(rows), 0)
+        yield Seen(tokens_of(backbone, features, 2 * rows[:, None] + [0, 1]), motion)
+
+
+@torch.no_grad()
+def read(network: DeltaNetwork, changes: PatchChanges, seen: Seen | None = None) -> Classification:
+    """A global view has no patches to vote, so its evidence is the change in what is `seen`."""
+    deltas = network.deltas(changes)
+    votes = network.votes(deltas, changes.sizes)
+    likeliest = votes.mean(1)[:, :-1].argmax(1)
+    own = votes.take_along_dim(likeliest[:, None, None], 2)[..., 0]
+    evidence = own.new_zeros(len(own), len(network.places)).scatter(1, changes.patches, own)
+    if network.whole and seen is not None:
+        evidence = (seen.tokens[:, :, 1:].to(own).diff(dim=1)[:, 0] / network.scale).norm(dim=-1)
+    parts = votes.mean(1), deltas.mean(1), evidence.unflatten(1, network.grid)
+    return Classification(*(part.cpu().numpy() for part in parts))
 
 
 @dataclass(frozen=True)
 class DeltaClassifier:
     backbone: PatchBackbone
-    network: DeltaNetwork
+    # The view that `pooling` names comes first.
+    networks: dict[View, DeltaNetwork]
+    shares: dict[View, float]
 
-    def tokens(
-        self, features: Features, frames: Int[np.ndarray, "pair 2"]
-    ) -> Iterator[torch.Tensor]:
-        for first in range(0, len(frames), _AT_ONCE):
-            rows = torch.from_numpy(features.take(frames[first : first + _AT_ONCE]))
-            yield rows.unflatten(-1, (-1, len(self.network.centre))).to(self.network.centre.device)
+    @property
+    def main(self) -> DeltaNetwork:
+        return next(iter(self.networks.values()))
 
-    def compare(self, features: Features, frames: Int[np.ndarray, "pair 2"]) -> Classification:
-        """Read the change from each first frame to its second."""
-        parts = self.tokens(features, frames)
-        return joined([self.read(self.network.select(part), part) for part in parts])
+    def read(self, seen: Seen) -> Classification:
+        views = {view: read(own, own.select(seen), seen) for view, own in self.networks.items()}
+        return mixed(views, self.shares)
 
-    @torch.no_grad()
-    def read(self, changes: PatchChanges, tokens: torch.Tensor | None = None) -> Classification:
-        """A global model has no patches to vote, so its evidence is the change in `tokens`."""
-        network, (rows, columns) = self.network, self.backbone.grid
-        deltas = network.deltas(changes)
-        votes = network.votes(deltas, changes.sizes)
-        likeliest = votes.mean(1)[:, :-1].argmax(1)
-        own = votes.take_along_dim(likeliest[:, None, None], 2)[..., 0]
-        evidence = own.new_zeros(len(own), rows * columns).scatter(1, changes.patches, own)
-        if network.whole and tokens is not None:
-            evidence = ((tokens[:, 1, 1:] - tokens[:, 0, 1:]) / network.scale).norm(dim=-1)
-        parts = votes.mean(1), deltas.mean(1), evidence.view(-1, rows, columns)
-        return Classification(*(part.cpu().numpy() for part in parts))
+    def read_pairs(self, pairs: Pairs, progress: Progress) -> Classification:
+        seen = seen_pairs(self.backbone, in_blocks(pairs), "motion" in self.shares, progress)
+        return joined([*map(self.read, seen)])
+
+    def comparing(self, footage: Footage, progress: Progress) -> Compare:
+        features, moving = extract(self.backbone, [footage], progress), "motion" in self.shares
+        pixels = Pixels(BackboneSpec(kind="pixels", size=self.backbone.size))
+        pictures = extract(pixels, [footage] * moving, progress)
+
+        def seen(frames: FramePairs) -> Seen:
+            motion = torch.zeros(len(frames), 0)
+            if moving:
+                both = np.rint(255 * pictures.take(frames)).astype(np.uint8)
+                both = both.reshape(len(frames), 2, *pixels.size, 3)
+                motion = torch.tensor(np.array([motion_between(*own) for own in both]))
+            return Seen(tokens_of(self.backbone, features, frames), motion)
+
+        def compare(frames: FramePairs) -> Classification:
+            parts = np.split(frames, range(_AT_ONCE, len(frames), _AT_ONCE))
+            return joined([self.read(seen(part)) for part in parts])
+
+        return compare
 
 
 def peaks(evidence: Float[np.ndarray, "pair row column"]) -> Float[np.ndarray, "pair 2"]:

@@ -1,22 +1,26 @@
 """Pairs made ready for training, and the networks that are fitted to some of them."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
+from jaxtyping import Float
 from torch import Tensor
 
-from elsewise.core.actions import ActionSettings
+from elsewise.core.actions import ActionSettings, View
 from elsewise.core.footage import Frame
+from elsewise.deltas import motion
 from elsewise.deltas.classifier import (
     Classification,
     DeltaClassifier,
-    in_twos,
+    in_blocks,
     joined,
-    pair_features,
+    read,
+    seen_pairs,
+    tokens_of,
 )
-from elsewise.deltas.network import DeltaNetwork, PatchChanges
+from elsewise.deltas.network import DeltaNetwork, PatchChanges, Seen
 from elsewise.deltas.stages import DeltaStage
 from elsewise.observation.backbones.cache import extract
 from elsewise.observation.backbones.patches import PatchBackbone
@@ -26,6 +30,8 @@ from elsewise.training.loop import Trainer, seeded
 
 _MADE_UP = (16, 500)
 _SCALED_ON = 200
+# Where the usual patch changes by this share of the most that any does, all are read.
+_WIDESPREAD, _ALL_PATCHES = 0.2, 256
 # The largest standard deviations: in picture widths, as shares, and in grey levels.
 _SHIFT, _WARP, _LIGHT, _NOISE = 0.012, 0.006, 0.04, 6.0
 
@@ -56,27 +62,29 @@ class PairDataset:
         labels = [position[action] for action in pairs.table["action"]]
         self.labels = np.array(labels + [len(actions) - 1] * count)
 
-        features = pair_features(backbone, pairs, trainer.progress)
-        self.sources = features, extract(backbone, [footage_of(self.made_up)], trainer.progress)
-        sample = in_twos(len(pairs))[usable][:: -(-usable.sum() // _SCALED_ON)]
-        channels = features.width // (1 + int(np.prod(backbone.grid)))
-        patches = torch.from_numpy(features.take(sample)).view(2 * len(sample), -1, channels)[:, 1:]
-        spread, self.centre = torch.std_mean(patches, (0, 1))
+        self.footage = [*in_blocks(pairs), footage_of(self.made_up)]
+        # A tuned backbone would change under a second network that reads it.
+        whole = settings.pooling != "global" and not settings.finetune
+        others: list[View] = ["global", "motion"] if whole else ["motion"]
+        self.views: list[View] = [settings.pooling, *others]
+        features = extract(backbone, self.footage[:-1], trainer.progress)
+        rows = np.flatnonzero(usable)[:: -(-usable.sum() // _SCALED_ON)]
+        patches = tokens_of(backbone, features, 2 * rows[:, None] + [0, 1])[:, :, 1:]
+        spread, self.centre = torch.std_mean(patches, (0, 1, 2))
         self.scale = spread + 0.05 * spread.mean() + 1e-6
+        if "patches" not in settings.model_fields_set and _widespread(patches / self.scale):
+            self.settings = settings.model_copy(update={"patches": _ALL_PATCHES})
         self.changes = self._select(trainer)
 
     def train(self, name: str, chosen: np.ndarray, trainer: Trainer) -> DeltaClassifier:
-        """Fit a new network to the `chosen` pairs, on the frozen backbone."""
-        network, rows = self._network(trainer), np.flatnonzero(chosen[self.origin])
-        usual = self.changes.sizes[: len(chosen)][chosen].mean(1).median()
-        network.usual_size.copy_(usual.clamp(min=1e-3))
-
-        def read(rows: Tensor) -> PatchChanges:
-            return self.changes.take(rows).to(trainer.device)
-
-        labels = torch.tensor(self.labels)
-        trainer.train(DeltaStage(name, network, read, labels, rows, self.settings), _adam)
-        return DeltaClassifier(self.backbone, network)
+        """Fit new networks to the `chosen` pairs, on the frozen backbone."""
+        networks, rows = self._networks(trainer), np.flatnonzero(chosen[self.origin])
+        for view, network in networks.items():
+            usual = self.changes[view].sizes[: len(chosen)][chosen].mean(1).median()
+            network.usual_size.copy_(usual.clamp(min=1e-3))
+            given = partial(self._held, network), torch.tensor(self.labels), rows, self.settings
+            trainer.train(DeltaStage(f"{name}, {view}", network, *given), _adam)
+        return DeltaClassifier(self.backbone, networks, dict.fromkeys(networks, 1 / len(networks)))
 
     def finetune(self, classifier: DeltaClassifier, chosen: np.ndarray, trainer: Trainer) -> None:
         """Go on with the backbone's last blocks free too. They change in place."""
@@ -85,67 +93,73 @@ class PairDataset:
             for name, x in tuned_parameters(self.backbone, self.settings).items()
         }
         rows, labels = np.flatnonzero(chosen[self.origin]), torch.tensor(self.labels)
-
-        def read(rows: Tensor) -> PatchChanges:
-            return classifier.network.select(self._fresh_tokens(rows))
-
-        stage = DeltaStage(
-            "fine-tuning", classifier.network, read, labels, rows, self.settings, tuned
-        )
-        trainer.train(stage, _adam)
+        given = partial(self._fresh, classifier.main), labels, rows, self.settings, tuned
+        trainer.train(DeltaStage("fine-tuning", classifier.main, *given), _adam)
         self.backbone.blocks.requires_grad_(False)
 
-    def read(self, classifier: DeltaClassifier, rows: np.ndarray, tuned: bool) -> Classification:
+    def read(
+        self, classifier: DeltaClassifier, rows: np.ndarray, tuned: bool
+    ) -> dict[View, Classification]:
         """Read these rows from the cache, or with a `tuned` backbone from their pictures."""
-        readings = []
-        for part in torch.tensor(rows).split(32):
-            if tuned:
-                changes = classifier.network.select(self._fresh_tokens(part))
-            else:
-                changes = self.changes.take(part).to(classifier.network.centre.device)
-            readings.append(classifier.read(changes))
-        return joined(readings)
+        readings, parts = {}, torch.tensor(rows).split(32)
+        for view, network in classifier.networks.items():
+            changes = self._fresh if tuned and network is classifier.main else self._held
+            readings[view] = joined([read(network, changes(network, part)) for part in parts])
+        return readings
 
     @torch.no_grad()
     def read_afresh(self, classifier: DeltaClassifier, rows: np.ndarray) -> Classification:
         """Read a few of the user's pairs from their files."""
         pictures = np.stack([*PairFootage(self.pairs.select(rows)).frames(self.backbone.size)])
         tokens = self.backbone.tokens(torch.from_numpy(pictures)).unflatten(0, (-1, 2))
-        tokens = tokens.to(classifier.network.centre.device)
-        return classifier.read(classifier.network.select(tokens), tokens)
+        return classifier.read(Seen(tokens, self.changes["motion"].tokens[rows, 1, 0]))
 
-    def _network(self, trainer: Trainer) -> DeltaNetwork:
-        with seeded(trainer.seed):
-            sizes = self.backbone.grid, len(self.centre), len(self.actions)
-            network = DeltaNetwork(self.settings, *sizes)
-        network.centre, network.scale = self.centre, self.scale
-        return network.to(trainer.device)
+    def _networks(self, trainer: Trainer) -> dict[View, DeltaNetwork]:
+        networks, sizes = {}, (self.settings.patches, self.backbone.grid)
+        for view in self.views:
+            channels = motion.WIDTH if view == "motion" else len(self.centre)
+            with seeded(trainer.seed):
+                networks[view] = DeltaNetwork(view, *sizes, channels, len(self.actions))
+            if view != "motion":
+                networks[view].centre, networks[view].scale = self.centre, self.scale
+        return {view: own.to(trainer.device) for view, own in networks.items()}
 
-    def _select(self, trainer: Trainer) -> PatchChanges:
-        """Hold what the network reads of every row, in half precision."""
-        classifier, held, done = DeltaClassifier(self.backbone, self._network(trainer)), None, 0
-        for features in self.sources:
-            for part in classifier.tokens(features, in_twos(len(features) // 2)):
-                tokens, patches, sizes = classifier.network.select(part)
-                held = held or PatchChanges(
-                    torch.empty(len(self.origin), *tokens.shape[1:], dtype=torch.half),
-                    torch.empty(len(self.origin), patches.shape[1], dtype=torch.long),
-                    torch.empty(len(self.origin), patches.shape[1]),
-                )
-                rows, done = slice(done, done + len(part)), done + len(part)
-                held.tokens[rows], held.patches[rows] = tokens.clamp(-1e4, 1e4), patches
-                held.sizes[rows] = sizes
-                trainer.progress("choosing patches", done, len(self.origin))
-        assert held is not None
+    def _select(self, trainer: Trainer) -> dict[View, PatchChanges]:
+        """Hold what each network reads of every row, in half precision."""
+        networks, done = self._networks(trainer), 0
+        held: dict[View, PatchChanges] = {}
+        for seen in seen_pairs(self.backbone, self.footage, True, trainer.progress):
+            rows, done = slice(done, done + len(seen.tokens)), done + len(seen.tokens)
+            for view, network in networks.items():
+                tokens, *others = network.select(seen)
+                parts = tokens.clamp(-1e4, 1e4).half(), *others
+                if view not in held:
+                    empty = (
+                        x.new_empty(len(self.origin), *x.shape[1:], device="cpu") for x in parts
+                    )
+                    held[view] = PatchChanges(*empty)
+                for whole, part in zip(held[view], parts, strict=True):
+                    whole[rows] = part
+            trainer.progress("choosing patches", done, len(self.origin))
         return held
+
+    def _held(self, network: DeltaNetwork, rows: Tensor) -> PatchChanges:
+        return self.changes[network.view].take(rows).to(network.centre.device)
+
+    def _fresh(self, network: DeltaNetwork, rows: Tensor) -> PatchChanges:
+        tokens = self.backbone.tokens(self._pictures[rows].flatten(0, 1)).unflatten(0, (-1, 2))
+        return network.select(Seen(tokens, torch.zeros(len(rows), 0)))
 
     @cached_property
     def _pictures(self) -> Tensor:
         own = np.stack(list(PairFootage(self.pairs).frames(self.backbone.size)))
         return torch.from_numpy(np.concatenate([own, self.made_up])).unflatten(0, (-1, 2))
 
-    def _fresh_tokens(self, rows: Tensor) -> Tensor:
-        return self.backbone.tokens(self._pictures[rows].flatten(0, 1)).unflatten(0, (-1, 2))
+
+def _widespread(patches: Float[Tensor, "pair 2 patch channel"]) -> bool:
+    """Whether most of a picture changes, as with the camera, so that size does not tell where."""
+    sizes = patches.diff(dim=1).square().mean(dim=(1, 3))
+    return bool((sizes.median(dim=1).values > _WIDESPREAD * sizes.amax(dim=1)).float().mean() > 0.5)
 
 
 def tuned_parameters(backbone: PatchBackbone, settings: ActionSettings) -> dict[str, Tensor]:

@@ -1,5 +1,6 @@
 """Which networks are fitted to which pairs, and what held-out pairs say of them."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,29 +9,33 @@ from scipy import optimize, special
 
 from elsewise.core.actions import ActionScores, ActionTraining
 from elsewise.deltas import splits
-from elsewise.deltas.classifier import Classification, DeltaClassifier, joined
+from elsewise.deltas.classifier import Classification, DeltaClassifier, joined, mixed
 from elsewise.deltas.fitting import PairDataset
 from elsewise.deltas.scores import action_cosines, calibration_error
 from elsewise.training.loop import Trainer
 
 _MOST_TESTED = 1000
+# A view with less is not worth its time.
+_LEAST_SHARE = 0.05
 
 
-def fit_temperature(
-    logits: Float[np.ndarray, "pair action"], labels: Int[np.ndarray, " pair"]
-) -> float:
-    """Return the divisor of the logits under which the labels are likeliest.
+def fit_weights(
+    logits: Float[np.ndarray, "view pair action"], labels: Int[np.ndarray, " pair"]
+) -> Float[np.ndarray, " view"]:
+    """Return the factors on the views' logits under which the labels are likeliest.
 
     As in Platt's method, one pair's worth of doubt is spread over all, so that a few pairs that
-    are all named right do not make the model certain.
+    are all named right do not make the model certain. Nor do they set the views far apart.
     """
-    doubt, actions = 1 / (len(labels) + 2), logits.shape[1]
+    doubt, actions = 1 / (len(labels) + 2), logits.shape[2]
     targets = (1 - doubt) * np.eye(actions)[labels] + doubt / actions
 
-    def loss(logarithm: float) -> float:
-        return -float((targets * special.log_softmax(logits / np.exp(logarithm), axis=1)).sum())
+    def loss(logarithms: np.ndarray) -> float:
+        chances = special.log_softmax(np.tensordot(np.exp(logarithms), logits, 1), axis=1)
+        return float(logarithms.var() - (targets * chances).sum())
 
-    return float(np.exp(optimize.minimize_scalar(loss, bounds=(-2, 4), method="bounded").x))
+    bounds = [(-8, 2)] * len(logits)
+    return np.exp(optimize.minimize(loss, np.full(len(logits), -1.0), bounds=bounds).x)
 
 
 def judge(
@@ -87,7 +92,7 @@ def learn(dataset: PairDataset, held: splits.Held, trainer: Trainer) -> LearnedA
     ) -> ActionScores:
         rows = np.flatnonzero(tested[0][dataset.origin])
         rows = rows[:: -(-len(rows) // _MOST_TESTED)]
-        reading = dataset.read(judged, rows, tuned)
+        reading = mixed(dataset.read(judged, rows, tuned), classifier.shares)
         truth = dataset.labels[rows], dataset.real[rows]
         return judge(reading, *truth, temperature, commonest, tested[1])
 
@@ -107,9 +112,20 @@ def learn(dataset: PairDataset, held: splits.Held, trainer: Trainer) -> LearnedA
     if folds:
         parts = [np.flatnonzero(fold[dataset.origin]) for fold in folds]
         readers = zip(others or [classifier], parts, strict=True)
-        reading = joined([dataset.read(own, rows, tuned) for own, rows in readers])
-        rows = np.concatenate(parts)
-        temperature = fit_temperature(reading.logits, dataset.labels[rows])
+        readings, rows = [dataset.read(*own, tuned) for own in readers], np.concatenate(parts)
+        views = {view: joined([own[view] for own in readings]) for view in classifier.shares}
+        logits = np.stack([own.logits for own in views.values()])
+        weights = dict(zip(views, fit_weights(logits, dataset.labels[rows]), strict=True))
+        # The first view stays, since it says where the change is.
+        least, first = _LEAST_SHARE * sum(weights.values()), classifier.main.view
+        weights = {view: own for view, own in weights.items() if own > least or view == first}
+        temperature = 1 / sum(weights.values())
+        classifier = replace(
+            classifier,
+            networks={view: classifier.networks[view] for view in weights},
+            shares={view: float(temperature * own) for view, own in weights.items()},
+        )
+        reading = mixed(views, classifier.shares)
         familiar = judge(reading, dataset.labels[rows], dataset.real[rows], temperature, commonest)
     if held[1]:
         unfamiliar = trial(classifier, held, temperature, tuned)
@@ -119,6 +135,7 @@ def learn(dataset: PairDataset, held: splits.Held, trainer: Trainer) -> LearnedA
         pairs=len(pairs),
         commonest=dataset.actions[commonest],
         temperature=temperature,
+        shares=classifier.shares,
         familiar=familiar,
         unfamiliar=unfamiliar,
     )

@@ -6,13 +6,20 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from elsewise.core.actions import ActionSettings
+from elsewise.core.actions import View
 from elsewise.training.networks import perceptron
 
 WIDTH = 32
 _HIDDEN = 128
 # The L1 loss keeps embeddings small, so logits need a gain.
 _GAIN = 8.0
+
+
+class Seen(NamedTuple):
+    # The whole picture's comes first.
+    tokens: Float[Tensor, "pair 2 token channel"]
+    # Without numbers if no view reads it.
+    motion: Float[Tensor, "pair number"]
 
 
 class PatchChanges(NamedTuple):
@@ -39,11 +46,11 @@ class DeltaNetwork(nn.Module):
     usual_size: Tensor
 
     def __init__(
-        self, settings: ActionSettings, grid: tuple[int, int], channels: int, actions: int
+        self, view: View, patches: int, grid: tuple[int, int], channels: int, actions: int
     ) -> None:
         super().__init__()
-        self.whole = settings.pooling == "global"
-        self.kept = 1 if self.whole else min(settings.patches, grid[0] * grid[1])
+        self.view, self.whole, self.grid = view, view == "global", grid
+        self.kept = min(patches, grid[0] * grid[1]) if view == "patches" else 1
         self.register_buffer("centre", torch.zeros(channels))
         self.register_buffer("scale", torch.ones(channels))
         self.register_buffer("usual_size", torch.ones(()))
@@ -55,10 +62,16 @@ class DeltaNetwork(nn.Module):
         self.unsigned = nn.Linear(WIDTH, actions - 1, bias=False)
         self.stillness = nn.Parameter(torch.tensor([0.15, 0.35]))
 
-    def select(self, tokens: Float[Tensor, "pair 2 token channel"]) -> PatchChanges:
-        """Keep the patches that changed most, or else the whole picture's token and their mean."""
-        tokens = (tokens - self.centre) / self.scale
-        patches = tokens[:, :, 1:]
+    def select(self, seen: Seen) -> PatchChanges:
+        """Keep the patches that changed most, or the whole picture's token and their mean.
+
+        A motion is one patch, which goes from its opposite to itself.
+        """
+        if self.view == "motion":
+            patches = torch.stack([-seen.motion, seen.motion], 1)[:, :, None].to(self.centre)
+        else:
+            tokens = (seen.tokens.to(self.centre) - self.centre) / self.scale
+            patches = tokens[:, :, 1:]
         if self.whole:
             patches = torch.cat([tokens[:, :, :1], patches.mean(2, keepdim=True)], -1)
         moves = (patches[:, 1] - patches[:, 0]).detach()

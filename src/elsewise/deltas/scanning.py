@@ -1,32 +1,30 @@
 """When which action happened in a video."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
+from scipy.ndimage import gaussian_filter1d
+from scipy.special import softmax
 
-from elsewise.deltas.classifier import Classification
+from elsewise.deltas.classifier import Compare
 
 # The frames that are looked at in one window's length.
 LOOKS = 4
 # An action lasts from this share of its change until so much is left.
 _BEGUN = 0.1
-
-# Reads the change between frames, given their positions among those that are looked at.
-Compare = Callable[[Int[np.ndarray, "pair 2"]], Classification]
+# Only some of the windows around a brief motion show it, so this share of none's chance will do.
+_LIKELY = 0.25
 
 
 class Event(NamedTuple):
     # The last look before it, and the first after it.
     start: int
     end: int
+    action: int
     logits: Float[np.ndarray, " action"]
-
-    @property
-    def action(self) -> int:
-        return int(self.logits.argmax())
 
 
 def find_events(compare: Compare, looks: int) -> list[Event]:
@@ -39,7 +37,8 @@ def find_events(compare: Compare, looks: int) -> list[Event]:
     none = logits.shape[1] - 1
 
     def named(start: int, end: int) -> Event:
-        return Event(start, end, compare(np.array([[start, end]])).logits[0])
+        own = compare(np.array([[start, end]])).logits[0]
+        return Event(start, end, int(own.argmax()), own)
 
     events: list[Event] = []
     for start, end in _stretches(logits.argmax(1), none, span):
@@ -54,6 +53,26 @@ def find_events(compare: Compare, looks: int) -> list[Event]:
     starts = [max(now.start, last.end) for last, now in pairwise(timed)]
     clipped = [now._replace(start=start) for now, start in zip(timed[1:], starts, strict=True)]
     return [event for event in timed[:1] + clipped if event.start < event.end]
+
+
+def find_motions(compare: Compare, looks: int, span: int, temperature: float) -> list[Event]:
+    """A motion shows while it lasts, and not from two ends that lie far apart.
+
+    So neighbouring windows of `span` looks vote, and an event is a run of them that agree.
+    """
+    if looks < 2:
+        return []
+    span = min(span, looks - 1)
+    logits = compare(np.arange(looks - span)[:, None] + [0, span]).logits
+    chances = gaussian_filter1d(softmax(logits / temperature, axis=1), span / 3, axis=0)
+    none, events = chances.shape[1] - 1, []
+    names = np.where(chances[:, :none].max(1) > _LIKELY * chances[:, none], 0, none)
+    names = np.maximum(names, chances[:, :none].argmax(1))
+    for action, group in groupby(range(len(names)), names.__getitem__):
+        if len(run := list(group)) > 1 and action != none:
+            mean = temperature * np.log(chances[run].mean(0).clip(1e-30))
+            events.append(Event(run[0] + span // 2, run[-1] + span // 2 + 1, int(action), mean))
+    return events
 
 
 def _stretches(names: np.ndarray, none: int, span: int) -> Iterator[tuple[int, int]]:

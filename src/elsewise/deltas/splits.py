@@ -11,7 +11,7 @@ from elsewise.core.actions import NONE, label_key
 # The benchmark's own. They define its compositional split, and training never reads them.
 OPPOSITES = (("open", "close"), ("turnon", "turnoff"), ("clean", "dirty"))
 _OBJECT_SHARE, _COMBINATION_SHARE = 0.4, 0.3
-_FOLDS, _MANY, _MOST_HELD = 3, 400, 500
+_FOLDS, _MANY, _MANY_GROUPS, _MOST_HELD = 3, 400, 50, 500
 
 Held = tuple[Bool[np.ndarray, " pair"], tuple[str, ...]]
 
@@ -57,7 +57,8 @@ def folds(
     if len(names) < _FOLDS:
         return []
     order = np.lexsort((np.random.default_rng(seed).random(len(names)), labels[first]))
-    count = max(10, len(labels) // _MOST_HELD) if len(labels) >= _MANY else _FOLDS + 2 * once
+    many = len(labels) >= _MANY and len(names) >= _MANY_GROUPS
+    count = max(10, len(labels) // _MOST_HELD) if many else _FOLDS + 2 * once
     fold = (np.argsort(order) % count)[member]
     if once or len(labels) >= _MANY:
         # An action's only group must stay, since nothing is trained again.

@@ -13,8 +13,10 @@ from elsewise.deltas.network import DeltaNetwork, PatchChanges
 from elsewise.training.process_group import process_group
 
 _CONTRAST_TEMPERATURE = 0.3
-_DROPOUT = 0.5
-_JUDGED = 160
+_DROPOUT = {"patches": 0.5, "global": 0.5, "motion": 0.2}
+# Few cells of a flow show an action. This prices each that is read, for each of the pairs.
+_CELL_PRICE = 10.0
+_JUDGED, _MOST_PATCHES = 160, 24
 _FROZEN = {"batch": 96, "epochs": 12, "least": 200, "most": 2000}
 _TUNED = {"batch": 24, "epochs": 1.5, "least": 40, "most": 5000}
 
@@ -56,17 +58,23 @@ class DeltaStage:
         batch = rng.choice(self.rows, min(self.batch, len(self.rows)), replace=False)
         rows = torch.tensor(process_group().of_batch(batch, 12))
         tokens, patches, sizes = self.read(rows)
+        if patches.shape[1] > _MOST_PATCHES:
+            some = torch.tensor(rng.choice(patches.shape[1], _MOST_PATCHES, replace=False))
+            tokens, patches, sizes = tokens[:, :, some], patches[:, some], sizes[:, some]
         # Both pictures lose the same channels, so that what did not change still cancels.
-        kept = rng.random((len(rows), 1, 1, tokens.shape[-1]), np.float32) >= _DROPOUT
-        mask = torch.tensor(kept, device=tokens.device) / (1 - _DROPOUT)
+        lost = _DROPOUT[self.network.view]
+        kept = rng.random((len(rows), 1, 1, tokens.shape[-1]), np.float32) >= lost
+        mask = torch.tensor(kept, device=tokens.device) / (1 - lost)
         deltas = self.network.deltas(PatchChanges(tokens * mask, patches, sizes))
         labels, logits = (
             self.labels[rows].to(tokens.device),
             self.network.votes(deltas, sizes).mean(1),
         )
         embeddings, done = deltas.mean(1), labels < logits.shape[1] - 1
+        read = self.parameters["projector.0.weight"].norm(dim=0).sum()
         return (
             functional.cross_entropy(logits, labels)
+            + (self.network.view == "motion") * _CELL_PRICE / len(self.rows) * read
             + self.settings.contrast * supervised_contrast(embeddings[done], labels[done])
             + self.settings.sparsity * embeddings.abs().mean()
         )

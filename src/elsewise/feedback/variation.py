@@ -81,7 +81,7 @@ class Variation:
 def find_variation(
     regression: Regression, score: np.ndarray, bounds: np.ndarray, settings: Settings
 ) -> Variation:
-    """Alternate between the causes, and the average weights that had made up for their lack."""
+    """A long past can follow a steady load too, so a second search starts from each run's level."""
     series, rows = regression.series, regression.series.rows_after(regression.max_lag)
     episode = np.searchsorted(bounds, rows, "right") - 1
     lengths = np.bincount(episode)
@@ -92,10 +92,49 @@ def find_variation(
     age = np.arange(len(rows)) - (lengths.cumsum() - lengths)[episode]
     kept = np.isin(episode, chosen) & (age < most)
     rows, age = rows[kept], age[kept]
-    table, responses = features(series, rows, regression.blocks), series.responses(rows)
+    sample = _Sample(rows, age, features(series, rows, regression.blocks), series.responses(rows))
+    found = [_alternate(regression, 0.0 * sample.responses, sample, score, settings)]
+    if settings.parameters:
+        levels = _levels(sample, regression)
+        found.append(_alternate(regression.less(rows, levels), levels, sample, score, settings))
+    return min(found, key=lambda own: own[0])[1]
+
+
+class _Sample(NamedTuple):
+    rows: Int[np.ndarray, " row"]
+    # The rows of its episode before each.
+    age: Int[np.ndarray, " row"]
+    table: Float[np.ndarray, "row feature"]
+    responses: Float[np.ndarray, "row state"]
+
+
+def _levels(sample: _Sample, regression: Regression) -> Float[np.ndarray, "row state"]:
+    """Return each episode's constant in a regression with fixed effects, less their mean."""
+    firsts, both = np.flatnonzero(sample.age == 0), np.hstack([sample.table, sample.responses])
+    lengths = np.diff(firsts, append=len(both))
+    means = (np.add.reduceat(both, firsts) / lengths[:, None]).repeat(lengths, axis=0)
+    moments, split = (both - means).T @ (both - means), sample.table.shape[1]
+    levels = means[:, split:]
+    for state, (places, *_) in enumerate(regression.equations):
+        sums = moments[np.ix_(places, places)], moments[places, split + state]
+        levels[:, state] -= means[:, places] @ np.linalg.lstsq(*sums, _ROUNDING)[0]
+    return levels - levels.mean(axis=0)
+
+
+def _alternate(
+    regression: Regression,
+    explained: Float[np.ndarray, "row state"],
+    sample: _Sample,
+    score: np.ndarray,
+    settings: Settings,
+) -> tuple[float, Variation]:
+    """Fit in turn the causes, and the average weights that had made up for their lack.
+
+    Also return the deviance, with the causes' price.
+    """
+    rows, age, table, responses = sample
     edges = np.r_[np.flatnonzero(age % STRETCH == 0), len(rows)]
-    opens = age[edges[:-1]] == 0
-    explained, drift = 0.0 * responses, None
+    opens, drift = age[edges[:-1]] == 0, None
     for _ in range(_ROUNDS):
         directions = Directions.of(regression, score)
         left, terms = responses - table @ regression.weights, table @ directions.weights.T
@@ -109,7 +148,7 @@ def find_variation(
         drift = find_factors(shown.at(weights), settings.context)
         sizes = weights - fixed.table[0] + drift.weights - drift.table[0]
         explained = (terms * sizes.repeat(np.diff(edges), axis=0)) @ directions.into
-        if not explained.any():
+        if not (explained.any() or regression.known):
             break
         regression = regression.less(rows, explained)
     assert drift is not None
@@ -118,7 +157,9 @@ def find_variation(
     squares = (means**2).mean(axis=0) ** 2 * max(np.sum(~opens), 1)
     keep = np.clip(products / squares, *_KEPT) ** (1 / STRETCH)
     factors = [(fixed, firsts[opens]), (drift, firsts)]
-    return Variation(regression, directions, factors, precision, keep)
+    left = responses - table @ regression.weights - explained
+    cost = fixed.penalty + drift.penalty - len(rows) * np.linalg.slogdet(_precision(left))[1]
+    return cost, Variation(regression, directions, factors, precision, keep)
 
 
 def _precision(noise: Float[np.ndarray, "row state"]) -> Float[np.ndarray, "state state"]:

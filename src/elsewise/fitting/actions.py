@@ -47,7 +47,7 @@ def fit(
         out: The model folder to write, with report.html.
         backbone: dinov2, mae, clip, pixels, a hub name or a folder. auto is dinov2, or pixels
             where that cannot be had.
-        patches: How many patches are read. The default is 16, of about 64.
+        patches: How many patches are read. The default is 16 of about 64, or all where most change.
         finetune: Also train this many of the backbone's last blocks, or all.
     """
     from elsewise.observation.backbones.registry import backbone_folder
@@ -155,7 +155,6 @@ def _train(
     run: Run,
     warnings: tuple[str, ...],
 ) -> tuple[FittedActions, str]:
-    from elsewise.deltas.classifier import DeltaClassifier
     from elsewise.deltas.fitting import PairDataset, tuned_parameters
     from elsewise.deltas.learning import learn
     from elsewise.report.actions import render_actions
@@ -167,7 +166,7 @@ def _train(
         lack = "cap left no time" if run.cut_short else "pairs are too few"
         warnings += (f"The {lack} to hold any out, so confidence is not calibrated.",)
     manifest = ActionManifest(
-        settings=settings,
+        settings=dataset.settings,
         backbone=backbone.spec,
         actions=tuple(actions),
         training=found,
@@ -179,8 +178,9 @@ def _train(
     backbone.retune(
         {k: x.numpy(force=True) for k, x in tuned_parameters(backbone, settings).items()}
     )
-    final = DeltaClassifier(backbone, frozen(classifier.network))
-    return FittedActions(manifest, lambda: final), shown
+    for network in classifier.networks.values():
+        frozen(network)
+    return FittedActions(manifest, lambda: classifier), shown
 
 
 def _examples(

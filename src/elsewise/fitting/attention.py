@@ -47,6 +47,7 @@ def fit(problem: Problem, trainer: Trainer) -> FamilyFit:
         persistence=estimator.prior.persistence,
         stride=estimator.drift.stride if estimator.drift else 1,
         objects=tuple(map(tuple, learned.objects)),
+        prefiltered=estimator.prefiltered,
     )
     rival = SparseAttention(base, learned.rival)
     system = System(

@@ -1,7 +1,6 @@
 """A fitted model of actions. It names them, and never trains."""
 
 import math
-from functools import partial
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
@@ -167,20 +166,28 @@ class ActionModel(StoredModel[FittedActions]):
         return deliver(Scan(table, episodes.warnings, notes, listed), inputs, out)
 
     def _events(self, footage: Any, window: float) -> list[tuple[int, int, str, float]]:
-        from elsewise.deltas.scanning import LOOKS, find_events
-        from elsewise.observation.backbones.cache import extract
+        from scipy.special import softmax
+
+        from elsewise.deltas.scanning import LOOKS, find_events, find_motions
 
         stride = max(1, round(min(window / LOOKS, len(footage))))
         looks = np.unique([*range(0, len(footage), stride), len(footage) - 1])
         with progress_bar() as progress:
-            features = extract(self.fitted.parts.backbone, [footage.pick(looks)], progress)
+            compare = self.fitted.parts.comparing(footage.pick(looks), progress)
+        found = self.fitted.manifest.training
+        if found.shares.get("motion", 0) > 0.5:
+            span = max(1, round(min(window / stride, len(looks))))
+            events = find_motions(compare, len(looks), span, found.temperature)
+        else:
+            events = find_events(compare, len(looks))
         return [
             (
-                looks[event.start],
-                looks[event.end],
-                *name_actions(self.fitted.manifest, event.logits[None]).row(0),
+                looks[start],
+                looks[end],
+                self.actions[action],
+                float(softmax(logits.astype(float) / found.temperature)[action]),
             )
-            for event in find_events(partial(self.fitted.parts.compare, features), len(looks))
+            for start, end, action, logits in events
         ]
 
     def _open(
@@ -197,14 +204,12 @@ class ActionModel(StoredModel[FittedActions]):
 
 def classify(fitted: FittedActions, source: Any) -> tuple[pl.DataFrame, "Classification"]:
     """Return the names of each pair's pictures, and what the classifier makes of them."""
-    from elsewise.deltas.classifier import in_twos, pair_features
     from elsewise.recordings.pairs import SIDES, read_pairs
 
     pairs = read_pairs(source, labelled=False)
     warn(pairs.notes)
     with progress_bar() as progress:
-        features = pair_features(fitted.parts.backbone, pairs, progress)
-    return pairs.table.select(SIDES), fitted.parts.compare(features, in_twos(len(pairs)))
+        return pairs.table.select(SIDES), fitted.parts.read_pairs(pairs, progress)
 
 
 def name_actions(manifest: ActionManifest, logits: np.ndarray) -> pl.DataFrame:

@@ -57,7 +57,8 @@ def simulate(
             local-particle, springs, bounce or wind; with hidden states, mixture (channels), fall,
             arm or walker (video); as pairs of videos, blocktower, balls or collision; to act in,
             point-wind, cheetah-wind-episode, cheetah-wind-step, cheetah-speed, ant-direction or
-            point-maze; as pictures before and after an action, one-object or many-objects.
+            point-maze; as pictures before and after an action, one-object, many-objects or
+            revisited.
         out: The folder to write.
         episodes: How many episodes to record, or how many pairs.
         steps: The rows or frames in each episode.

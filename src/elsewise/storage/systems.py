@@ -139,7 +139,7 @@ def _decode_attention(manifest: WorldManifest, arrays: Arrays, graph: Graph) -> 
         "graph": Graph(**under("graph.", arrays)),
         "dynamics": SparseAttention(base, heads),
         "rival": SparseAttention(base, rival),
-        "estimator": VariationalEstimator(base, heads, prior, drift),
+        "estimator": VariationalEstimator(base, heads, prior, drift, hidden.prefiltered),
         "hidden": hidden,
     }
 

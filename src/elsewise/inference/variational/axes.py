@@ -23,6 +23,8 @@ _ROWS, _CELLS = 24_000, 6000
 LEAST_KNOWN = 0.15
 # Nats that a parameter must gain in an episode, and a context in a row.
 _LEAST_GAIN, _LEAST_GAIN_PER_ROW = 0.25, 0.003
+# A context's mean in each episode would gain a little as a parameter, and be missed in the context.
+_BESIDE_CONTEXT = 1.0
 # One that the others predict this well only makes up for the link's shape.
 _DERIVED = 0.7
 # Variance between an episode's halves, beyond their doubt, that marks a drift.
@@ -175,7 +177,7 @@ def keep_useful(
         whole, count = data.cost(*narrowed(kept), blocks), narrowed(kept)[1].n_parameters
         without = [[other for other in kept if other != cause] for cause in kept]
         worth = np.array([data.cost(*narrowed(rest), blocks) - whole for rest in without])
-        worth[:count] *= rows_per_span / _LEAST_GAIN
+        worth[:count] *= rows_per_span / (_LEAST_GAIN if count == len(kept) else _BESIDE_CONTEXT)
         worth[count:] /= _LEAST_GAIN_PER_ROW
         parts = data.explain(*narrowed(kept), some(data.training, _ROWS))
         values = torch.cat([part.posterior.parameters for part in parts])

@@ -15,6 +15,7 @@ from elsewise.dynamics.attention.base import LinearBase
 from elsewise.dynamics.attention.heads import Heads
 from elsewise.inference.variational.drift import BLOCK, Drift, FactorSums
 from elsewise.inference.variational.posterior import Factors, context_factors, encode
+from elsewise.inference.variational.prefilter import prefiltered
 from elsewise.inference.variational.transitions import (
     CHUNK_ROWS,
     Blocks,
@@ -37,9 +38,12 @@ class VariationalEstimator:
     heads: Heads
     prior: Prior
     drift: Drift | None
+    prefiltered: bool = False
 
     def infer(self, series: Series, bounds: Bounds) -> "VariationalPosterior":
-        return VariationalPosterior(self, series, bounds)
+        return VariationalPosterior(
+            self, prefiltered(series) if self.prefiltered else series, bounds
+        )
 
 
 class VariationalPosterior(Posterior):

@@ -1,6 +1,8 @@
 """Learns hidden causes: a dense fit, the sparsest axes, pruning, and then the context's own law."""
 
+from copy import deepcopy
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,7 +17,7 @@ from elsewise.inference.variational.estimator import VariationalEstimator, Varia
 from elsewise.inference.variational.pruning import LEAST_PRICE, PruningStage, block_nll
 from elsewise.inference.variational.stages import DenseStage, TuningStage
 from elsewise.inference.variational.tokens import LatentProblem, Trials
-from elsewise.inference.variational.transitions import Prior, TransitionBlocks
+from elsewise.inference.variational.transitions import Prior, TransitionBlocks, some
 from elsewise.training.loop import Trainer
 
 # The dense stage's steps: one for this many rows, within bounds. The others' are shares of them.
@@ -24,6 +26,8 @@ _TRIAL_SHARE, _PRUNING_SHARES, _DRIFT_SHARE = 0.14, (0.4, 0.35, 0.2), 0.1
 # With no room to spare, a strong parameter often takes two places and a weak one none.
 _SPARE = 2
 _FIRST_PERSISTENCE = 0.95
+# A round that costs each held-out state this many nats has lost a cause. It is begun again.
+_FAILED, _JUDGED_ROWS = 0.1, 8000
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +36,17 @@ class LearnedCauses:
     # The heads before the last stage. How far an answer moved since shows the luck of training.
     rival: Heads
     objects: Objects
+
+
+class _Round(NamedTuple):
+    """Where pruning stands."""
+
+    weights: Weights
+    prior: Prior
+    rival: Heads
+    price: float
+    # The negative ELBO of a held-out row.
+    cost: float
 
 
 def learn_causes(
@@ -46,6 +61,8 @@ def learn_causes(
     steps, rng = _steps(task), np.random.default_rng(trainer.seed)
     prior = Prior(n_parameters + _SPARE * (not n_context), _FIRST_PERSISTENCE)
     task = Trials(prior, n_context, int(_TRIAL_SHARE * steps), trainer).choose(task, graph, max_lag)
+    # The filter's delay would misplace a context, and it smears the collisions of objects.
+    task = task if n_context or task.objects else task.denoised()
     data = task.data()
     base, dense_steps = data.base, steps
     if n_parameters and n_context:
@@ -60,26 +77,39 @@ def learn_causes(
     bound = block_nll(data, weights.heads(), prior)
     required = torch.as_tensor(task.knowledge.required)[base.cause][:, base.free].T
     weights.hint_gates()
-    price = LEAST_PRICE
-    for done, share in enumerate(_PRUNING_SHARES):
-        trainer.progress("choosing axes", done, len(_PRUNING_SHARES))
+    judged = some(data.held_out, _JUDGED_ROWS)
+
+    def prune(last: _Round, done: int, again: bool) -> _Round:
+        weights, name = deepcopy(last.weights), f"pruning {done + 1}" + " again" * again
         # After the first round, every cause that is left has shown its worth.
-        prior = axes.turn(weights, data, prior, 1e-3 if done else axes.LEAST_KNOWN, rng)
-        if done:
+        prior = axes.turn(weights, data, last.prior, 1e-3 if done else axes.LEAST_KNOWN, rng)
+        if done and not again:
             axes.pin(weights, data, prior)
-        rival = weights.heads().detached()
-        name = f"pruning {done + 1}"
-        stage = PruningStage(name, int(share * steps), weights, data, prior, bound, required, price)
+        rival, count = weights.heads().detached(), int(_PRUNING_SHARES[done] * steps)
+        price = LEAST_PRICE if again else last.price
+        stage = PruningStage(name, count, weights, data, prior, bound, required, price)
         prior, kept = axes.keep_useful(weights, data, stage.run(trainer), n_parameters)
-        price = stage.price
-    estimator = _with_drift(weights, data, prior, task, trainer)
-    return LearnedCauses(estimator, rival.with_causes(kept), task.objects)
+        cost = data.cost(weights.heads(), prior, judged)
+        return _Round(weights, prior, rival.with_causes(kept), stage.price, cost)
+
+    heads = weights.heads().detached()
+    last = _Round(weights, prior, heads, LEAST_PRICE, data.cost(heads, prior, judged))
+    for done in range(len(_PRUNING_SHARES)):
+        trainer.progress("choosing axes", done, len(_PRUNING_SHARES))
+        tries, failed = [prune(last, done, False)], last.cost + _FAILED * len(base.free)
+        if tries[0].cost > failed and not trainer.out_of_time():
+            tries.append(prune(last, done, True))
+        best = min(tries, key=lambda own: own.cost)
+        last = last if done and best.cost > failed else best
+    estimator = _with_drift(last.weights, data, last.prior, task, trainer)
+    return LearnedCauses(estimator, last.rival, task.objects)
 
 
 def tune_causes(
     task: LatentProblem, estimator: VariationalEstimator, trainer: Trainer
 ) -> LearnedCauses:
     """Fine-tune on other recordings. Edges, gates and the causes' meaning are kept."""
+    task = task.filtering() if estimator.prefiltered else task
     data, weights = task.data(estimator.base), Weights.of(estimator.heads)
     steps = int(_PRUNING_SHARES[0] * _steps(task))
     prior = TuningStage("hidden causes", steps, weights, data, estimator.prior).run(trainer)
@@ -93,7 +123,7 @@ def _with_drift(
     weights: Weights, data: TransitionBlocks, prior: Prior, task: LatentProblem, trainer: Trainer
 ) -> VariationalEstimator:
     heads = weights.heads().detached()
-    estimator = VariationalEstimator(data.base, heads, prior, None)
+    estimator = VariationalEstimator(data.base, heads, prior, None, task.prefiltered)
     if not (n_context := heads.index.shape[1] - prior.n_parameters):
         return estimator
     posterior = VariationalPosterior(estimator, task.series, task.bounds)

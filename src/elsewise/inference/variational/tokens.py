@@ -14,6 +14,7 @@ from elsewise.dynamics.attention.base import LinearBase, Objects, fit_base
 from elsewise.dynamics.attention.objects import guess_objects
 from elsewise.dynamics.attention.weights import Weights, wire
 from elsewise.graph.knowledge import Knowledge
+from elsewise.inference.variational.prefilter import is_noisy, prefiltered
 from elsewise.inference.variational.stages import DenseStage
 from elsewise.inference.variational.transitions import Explained, Prior, TransitionBlocks, some
 from elsewise.training.loop import Trainer
@@ -41,6 +42,7 @@ class LatentProblem:
     objects: Objects
     # Each (variable, lag) that heads may read.
     lags: frozenset[tuple[int, int]] = frozenset()
+    prefiltered: bool = False
 
     def data(self, base: LinearBase | None = None) -> TransitionBlocks:
         base = base or fit_base(
@@ -51,6 +53,15 @@ class LatentProblem:
             self.knowledge.forbidden,
         )
         return TransitionBlocks.of(base, self.series, self.bounds, self.held)
+
+    def denoised(self) -> "LatentProblem":
+        """Filter the recordings, if their sensors' noise rules their changes."""
+        data = self.data()
+        rows = np.flatnonzero(data.transitions.usable)[:_ROWS]
+        return self.filtering() if is_noisy(_linear_errors(data, rows).numpy()) else self
+
+    def filtering(self) -> "LatentProblem":
+        return replace(self, series=prefiltered(self.series), prefiltered=True)
 
     def weights(self, base: LinearBase, n_parameters: int, n_context: int, seed: int) -> Weights:
         rng = np.random.default_rng(seed)
@@ -96,10 +107,11 @@ class Trials:
         shortfall = None
         for number, (option, gain) in enumerate(options):
             longer = task.reading(option)
-            if (
-                self.trainer.out_of_time()
-                or (_linear(task) - (lower := _linear(longer))).max() < gain
-            ):
+            if self.trainer.out_of_time():
+                break
+            # A long lag leaves out each episode's first rows, which may be the hard ones.
+            rows = np.flatnonzero(longer.data().transitions.usable)
+            if (_linear(task, rows) - (lower := _linear(longer, rows))).max() < gain:
                 continue
             if shortfall is None:
                 # Going on as before is easy to learn, so the law itself gets more time.
@@ -144,27 +156,35 @@ class Trials:
 def _shortfall(
     task: LatentProblem, base: LinearBase, parts: list[Explained]
 ) -> Float[Tensor, " variable"]:
-    """Return the nats per row that each state's error costs, plus those of the hidden causes."""
-    rows, squares, divergence = 1e-9, torch.zeros(len(base.free)), 0.0
+    """Return the nats per row that each state's error costs, with its share of the hidden causes'.
+
+    That share is by how much of the state they explain.
+    """
+    rows, divergence, (squares, explained) = 1e-9, 0.0, torch.zeros(2, len(base.free))
     for _, residuals, posterior, cost in parts:
-        misses, _, extra_variance = residuals.linearised(posterior.belief())
+        misses, jacobian, extra_variance = residuals.linearised(posterior.belief())
         rows += float(residuals.counts.sum())
         squares += (misses.square() + extra_variance) @ residuals.counts
+        explained += jacobian.square().sum(dim=1) @ residuals.counts
         divergence += float(cost.sum() - residuals.nll(misses.square() + extra_variance).sum())
-    return _above_floor((squares / rows).sqrt(), base, task.series) + divergence / rows
+    shares = torch.nn.functional.normalize((explained / squares.clamp(min=1e-30)).log1p(), 1, 0)
+    errors = (squares / rows).sqrt() * (shares * divergence / rows).exp()
+    return _above_floor(errors, base, task.series)
 
 
-def _linear(task: LatentProblem) -> Float[Tensor, " variable"]:
+def _linear(task: LatentProblem, rows: np.ndarray) -> Float[Tensor, " variable"]:
     """Return the like of `_shortfall` for least squares, to spare trials that cannot pay."""
-    data = task.data()
-    rows = np.flatnonzero(data.transitions.usable)
-    rows = rows[:: int(np.ceil(len(rows) / _ROWS))]
+    data, rows = task.data(), rows[:: int(np.ceil(len(rows) / _ROWS))]
+    left = _linear_errors(data, rows)
+    error = left.norm(dim=0) / max(1, len(rows) - len(data.base.taps) - 1) ** 0.5
+    return _above_floor(error, data.base, task.series)
+
+
+def _linear_errors(data: TransitionBlocks, rows: np.ndarray) -> Float[Tensor, "row free"]:
     inputs = data.transitions.inputs[:, rows].double()
     inputs = torch.cat([inputs, torch.ones_like(inputs[:1])]).T
     responses = data.transitions.responses[:, rows].double().T
-    left = responses - inputs @ (torch.linalg.pinv(inputs.T @ inputs) @ (inputs.T @ responses))
-    error = left.norm(dim=0) / max(1, len(rows) - inputs.shape[1]) ** 0.5
-    return _above_floor(error, data.base, task.series)
+    return responses - inputs @ (torch.linalg.pinv(inputs.T @ inputs) @ (inputs.T @ responses))
 
 
 def _above_floor(errors: Float[Tensor, " free"], base: LinearBase, series: Series) -> Tensor:

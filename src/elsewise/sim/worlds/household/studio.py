@@ -42,7 +42,8 @@ def studio(side: int) -> Iterator[Callable[[Scene], Frame]]:
     eye, shown = mujoco.MjvCamera(), mujoco.MjvOption()
 
     def photograph(scene: Scene) -> Frame:
-        _decorate(model, np.random.default_rng(scene.room))
+        _decorate(model, rng := np.random.default_rng(scene.room))
+        _light(model, rng if scene.lights is None else np.random.default_rng(scene.lights))
         eye.lookat[:], eye.distance, eye.azimuth, eye.elevation = scene.view
         mujoco.mj_fwdPosition(model, data)
         mujoco.mjv_updateScene(model, data, shown, None, eye, mujoco.mjtCatBit.mjCAT_ALL, drawn)
@@ -62,6 +63,9 @@ def _decorate(model: Any, rng: np.random.Generator) -> None:
     model.mat_rgba[:, :3] = rng.uniform(0.35, 0.85, (2, 1)) + rng.uniform(-0.15, 0.15, (2, 3))
     model.mat_texrepeat[:] = rng.choice(_PATTERNS, 2)
     model.geom_pos[1, 1] = rng.uniform(1.6, 2.6)
+
+
+def _light(model: Any, rng: np.random.Generator) -> None:
     model.light_dir[0] = rng.uniform((-1, 0, -1.2), (1, 1, -0.5))
     model.light_diffuse[0] = rng.uniform(0.2, 0.6) * rng.uniform(0.85, 1.15, 3)
     model.vis.headlight.ambient[:] = rng.uniform(0.2, 0.45)

@@ -22,9 +22,9 @@ class Viewpoint(NamedTuple):
     azimuth: float
     elevation: float
 
-    def shaken(self, rng: np.random.Generator) -> "Viewpoint":
-        azimuth, elevation = rng.normal((self.azimuth, self.elevation), _SHAKE)
-        return Viewpoint(rng.normal(self.target, _SHIFT), self.distance, azimuth, elevation)
+    def shaken(self, rng: np.random.Generator, times: float = 1) -> "Viewpoint":
+        azimuth, elevation = rng.normal((self.azimuth, self.elevation), times * _SHAKE)
+        return Viewpoint(rng.normal(self.target, times * _SHIFT), self.distance, azimuth, elevation)
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,8 @@ class Scene:
     room: int
     view: Viewpoint
     things: tuple[Thing, ...]
+    # Picks other lights than the room's own.
+    lights: int | None = None
 
     def under(self, action: str, done: float, index: int = 0) -> "Scene":
         """Return it with this share of an action done to one object."""
@@ -79,6 +81,10 @@ class OneObject:
         view = Viewpoint(target, distance, rng.uniform(75, 105), -rng.uniform(18, 42))
         return Scene(int(rng.integers(2**32)), view, things).under(action, 0), action
 
+    def later(self, scene: Scene, rng: np.random.Generator) -> Scene:
+        """Return the scene as the second picture finds it."""
+        return replace(scene, view=scene.view.shaken(rng))
+
     def _layout(self, rng: np.random.Generator) -> tuple[np.ndarray, float, float]:
         """Return the objects' places, their size, and the camera's distance."""
         return rng.uniform(-0.2, 0.2, (1, 2)), 1.0, rng.uniform(2.5, 3.2)
@@ -95,4 +101,16 @@ class ManyObjects(OneObject):
         return taken + rng.uniform(-0.1, 0.1, taken.shape), 0.75, rng.uniform(3.7, 4.1)
 
 
-HOUSEHOLDS: dict[str, type[OneObject]] = {world.name: world for world in (OneObject, ManyObjects)}
+@dataclass(frozen=True)
+class Revisited(OneObject):
+    """The second picture is taken from another spot, under other lights."""
+
+    name: ClassVar[str] = "revisited"
+
+    def later(self, scene: Scene, rng: np.random.Generator) -> Scene:
+        view = scene.view.shaken(rng, 10)
+        view = view._replace(distance=view.distance * rng.uniform(0.92, 1.08))
+        return replace(scene, view=view, lights=int(rng.integers(2**32)))
+
+
+HOUSEHOLDS = {world.name: world for world in (OneObject, ManyObjects, Revisited)}

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -112,7 +111,7 @@ def _photograph(
             # Every pair has a scene of its own, so none is another reversed.
             rng = np.random.default_rng([seed, number, changes])
             before, action = world.draw(rng)
-            after = replace(before.under(action, changes), view=before.view.shaken(rng))
+            after = world.later(before.under(action, changes), rng)
             names = _names(number, changes)
             for name, scene in zip(names, (before, after), strict=True):
                 # A whole file appears at once, and another name for the earlier one keeps that.

@@ -1,19 +1,9 @@
 """Small machines drawn at random, whose episodes differ in up to three hidden quantities."""
 
-import time
-import warnings
-from typing import Any
-
 import numpy as np
 import polars as pl
 
-import elsewise
-from benchmarks.suites.suite import HIDDEN_CAP, Bench, Heading, Job, Method, Scores, Suite
-from elsewise.sim import metrics
-
-_STEPS, _SUBSTEPS, _PERIOD, _TESTED = 50, 5, 0.1, 100
-# The episodes, and the sensors' noise as a share of each state's spread.
-_FAMILIES = {"many_clean": (1300, 0.0), "few_noisy": (150, 0.05)}
+_STEPS, _SUBSTEPS, _PERIOD = 50, 5, 0.1
 
 
 def machine(seed: int, episodes: int, noise: float) -> tuple[pl.DataFrame, np.ndarray]:
@@ -46,37 +36,3 @@ def machine(seed: int, episodes: int, noise: float) -> tuple[pl.DataFrame, np.nd
     names = [*(f"{kind}{k}" for kind in "xv" for k in range(carts)), "push"]
     log = pl.DataFrame(table, names, orient="row")
     return log.with_columns(episode=np.arange(episodes).repeat(_STEPS)), values[:, hidden]
-
-
-def _measure(options: dict[str, Any], job: Job, bench: Bench) -> list[Scores]:
-    episodes, noise = _FAMILIES[job.family]
-    log, true = machine(int(job.instance), episodes + _TESTED, noise)
-    fitted, tested = log[: episodes * _STEPS], log[episodes * _STEPS :]
-    with warnings.catch_warnings(action="ignore", category=elsewise.ElsewiseWarning):
-        clock = time.process_time()
-        model = elsewise.fit(fitted, controls="push", seed=job.seed, **options)
-        scores = {"fit_cpu_seconds": time.process_time() - clock}
-        names = model.fitted.manifest.hidden.parameters
-        found = model.parameters(tested).table[list(names)].to_numpy() if names else None
-    if true.size:
-        matched = found is not None and metrics.match_states(true[episodes:], found, rank=True).mcc
-        scores |= {"mcc": float(matched)}
-    return [scores | {"right": float(len(names) == true.shape[1])}]
-
-
-MECHANICAL: Suite[dict[str, Any]] = Suite(
-    tuple(_FAMILIES),
-    lambda family, data: [str(seed) for seed in range(100, 112)],
-    {"elsewise": Method(("elsewise `--parameters auto`",), {"parameters": "auto"})},
-    _measure,
-    tables={
-        f"From {episodes:,} episodes with {noise:.0%} noise": [
-            Heading("MCC", family, "mcc"),
-            Heading("median", family, "mcc", spread=False, summary=np.median),
-            Heading("the right number", family, "right", ".0%", spread=False),
-            Heading("CPU seconds", family, "fit_cpu_seconds", ".0f", spread=False),
-        ]
-        for family, (episodes, noise) in _FAMILIES.items()
-    },
-    cap=HIDDEN_CAP,
-)
