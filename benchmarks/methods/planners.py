@@ -53,7 +53,8 @@ def fitted(
     reading, reward = Reading(controls=task.controls), None if task.goal else "reward"
     episodes = read_with((data,), reading, reward)
     budget = LARGE if large else {"steps": step_budget(episodes)}
-    settings = PlannerSettings(goal=task.goal, **budget | changes)
+    aims = not task.goal and "target_quantile" not in changes
+    settings = PlannerSettings(goal=task.goal, choosing=aims, **budget | changes)
     if told:
         data = data.hstack(pl.read_csv(logs / CONTEXT).select(task.context))
         episodes = read_with((data,), reading, reward)

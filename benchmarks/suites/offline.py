@@ -11,7 +11,9 @@ import numpy as np
 import polars as pl
 
 import elsewise
+from benchmarks import workshop
 from benchmarks.suites.suite import HIDDEN_CAP, Bench, Job, Method, Scores, Suite, by_family
+from benchmarks.teachers import LOGGED, RULES, erratic_logs, learner_logs, search_laws
 
 DOOR, DOOR_LOGS = "door", "robots/minari_door_human"
 # Each one's environment and steps. The demonstrations are longer than the door's own 200.
@@ -19,14 +21,10 @@ ENVIRONMENTS = {
     DOOR: ("AdroitHandDoor-v1", 300),
     "acrobot": ("Acrobot-v1", 500),
     "mountain_car": ("MountainCar-v0", 200),
-}
-# Both pump energy into a swing.
-_TEACHERS: dict[str, Callable[[np.ndarray], int]] = {
-    "acrobot": lambda seen: 2 * int(seen[5] > seen[4]),
-    "mountain_car": lambda seen: 2 * int(seen[1] > 0),
+    "hopper": ("Hopper-v5", 1000),
 }
 # Defaults were chosen on other episodes than these.
-EPISODES, FIRST_EPISODE, _LOGGED, _IQL_STEPS = 100, 100_000, 200, 10_000
+EPISODES, FIRST_EPISODE, _IQL_STEPS = 100, 100_000, 10_000
 
 # Takes an episode's observation and the last reward, which is None at its start.
 Policy = Callable[[np.ndarray, float | None], Any]
@@ -38,24 +36,18 @@ def _environment(family: str) -> Any:
     return elsewise.planner.environment(name, steps=steps)
 
 
-def mixed_logs(family: str, seed: int) -> pl.DataFrame:
-    """In each episode, its own share of the teacher's actions is replaced by random ones."""
-    env, rng, rows = _environment(family), np.random.default_rng(seed), []
-    for episode in range(_LOGGED):
-        seen, share, over = env.reset(seed=1000 * seed + episode)[0], rng.random(), False
-        while not over:
-            action = rng.integers(3) if rng.random() < share else _TEACHERS[family](seen)
-            row = {f"seen_{k}": float(own) for k, own in enumerate(seen)}
-            seen, reward, ended, cut, _ = env.step(action)
-            outcome = {"action": int(action), "reward": reward, "terminated": bool(ended)}
-            rows.append({"episode": episode, **row, **outcome})
-            over = ended or cut
-    return pl.DataFrame(rows)
+def _mixed_logs(family: str, seed: int, bench: Bench) -> pl.DataFrame:
+    env = _environment(family)
+    if family in RULES:
+        return erratic_logs(env, RULES[family], seed)
+    laws = workshop.once(bench.workshop / f"{family}-laws.npy", partial(search_laws, env))
+    return learner_logs(env, np.load(laws), seed)
 
 
 def _planner(logs: Any, seed: int, **options: Any) -> Policy:
     if isinstance(logs, pl.DataFrame):
-        options |= {"controls": "action", "ignore": () if "reward" in options else "reward"}
+        controls = [name for name in logs.columns if name.startswith("action")]
+        options |= {"controls": controls, "ignore": () if "reward" in options else "reward"}
     planner = elsewise.planner.fit(logs, seed=seed, **options)
 
     def act(seen: np.ndarray, reward: float | None) -> Any:
@@ -69,9 +61,10 @@ def _planner(logs: Any, seed: int, **options: Any) -> Policy:
 def _cloning(logs: Any, seed: int) -> Policy:
     """Discrete actions are given as words, so that it takes the likeliest and not their mean."""
     options = {"context": 0, "horizon": 1, "passes": 1}
-    if not isinstance(logs, pl.DataFrame):
+    if not isinstance(logs, pl.DataFrame) or logs["action_0"].n_unique() > 3:
         return _planner(logs, seed, **options)
-    act = _planner(logs.with_columns(action="key " + pl.col("action").cast(str)), seed, **options)
+    keys = "key " + pl.col("action_0").cast(int).cast(str)
+    act = _planner(logs.with_columns(action_0=keys), seed, **options)
     return lambda seen, reward: int(act(seen, reward)[0].removeprefix("key "))
 
 
@@ -118,9 +111,9 @@ def _played(act: Policy, env: Any, seed: int) -> tuple[float, bool]:
 def _measure(learn: Learner, job: Job, bench: Bench) -> list[Scores]:
     scores, logs = {}, bench.data / DOOR_LOGS if job.family == DOOR else None
     if logs is None:
-        logs = mixed_logs(job.family, job.seed)
+        logs = _mixed_logs(job.family, job.seed, bench)
         returns = logs.group_by("episode").agg(pl.col("reward").sum())["reward"]
-        scores["best_tenth"] = returns.top_k(_LOGGED // 10).mean()
+        scores["best_tenth"] = returns.top_k(LOGGED // 10).mean()
     with warnings.catch_warnings(action="ignore", category=elsewise.ElsewiseWarning):
         clock = time.process_time()
         act, env = learn(logs, job.seed), _environment(job.family)
@@ -139,14 +132,21 @@ OFFLINE: Suite[Learner] = Suite(
         "imitating": Method(
             ("elsewise without rewards",), _planner, "gymnasium", True, None, (DOOR,)
         ),
+        "no_context": Method(
+            ("elsewise `--context 0`",),
+            partial(_planner, reward="reward", context=0),
+            "gymnasium",
+            True,
+            families=("hopper",),
+        ),
         "cloning": Method(("behaviour cloning",), _cloning, "gymnasium", True),
         "iql": Method(("d3rlpy's IQL",), _iql, "d3rlpy", True, None, (DOOR,)),
     },
     _measure,
     tables={
-        "Success": by_family([*ENVIRONMENTS], "success", ".0%"),
+        "Success": by_family([*ENVIRONMENTS][:-1], "success", ".0%"),
         "Return": by_family([*ENVIRONMENTS], "return", ".0f"),
-        _BEST: by_family([*_TEACHERS], "best_tenth", ".0f"),
+        _BEST: by_family([*ENVIRONMENTS][1:], "best_tenth", ".0f"),
         "CPU seconds to fit": by_family([*ENVIRONMENTS], "fit_cpu_seconds", ".0f", spread=False),
     },
     rows={_BEST: ("elsewise",)},

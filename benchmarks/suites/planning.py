@@ -105,7 +105,9 @@ METHODS = {
         "oracle, told the true context", Contestant({"context": 0}, told=True, tuned=True), COMPARED
     ),
     "history": _method(
-        "diffusion forcing, 19 rows of history", Contestant(_BLIND | {"history": 19}, tuned=True)
+        "diffusion forcing, 19 rows of history",
+        Contestant(_BLIND | {"history": 19}, tuned=True),
+        COMPARED,
     ),
     "fed": _method("diffusion forcing, fed the inferred context", Contestant(_FORCING, tuned=True)),
     "diffuser": _method("Diffuser", Contestant(_BLIND | {"noise": "same"}, tuned=True)),
@@ -121,7 +123,7 @@ METHODS = {
         "--world, fitted with --context 2", Contestant({}, world={"context": 2}), seeds=1
     ),
 }
-_MAIN = ("elsewise", "memoryless", "oracle")
+_MAIN = ("elsewise", "memoryless", "oracle", "history")
 _GAP = {"form": ".0%", "against": ("oracle", "memoryless")}
 
 # Each table's methods and columns.
@@ -141,7 +143,7 @@ _TABLES: dict[str, tuple[Sequence[str], list[Heading]]] = {
         by_family(REWARDED[1:], "reach", ".1f"),
     ),
     "Share of the gap closed": (
-        _MAIN[:1],
+        _MAIN[::3],
         [Heading(world, world, "return", **_GAP) for world in COMPARED[1:]],
     ),
     "Cost over that of memoryless diffusion forcing (paper: 0.72, 0.54, 0.65)": (
@@ -185,7 +187,7 @@ PLANNING = Suite(
     measure,
     tables={caption: headings for caption, (_, headings) in _TABLES.items()},
     rows={caption: methods for caption, (methods, _) in _TABLES.items()},
-    family_seeds={POINT: 3},
+    family_seeds=dict.fromkeys((*COMPARED, MAZE), 3),
     cap=HIDDEN_CAP,
     paper_seeds=5,
 )

@@ -28,8 +28,8 @@ def test_the_gap_runs_from_the_memoryless_baseline_to_the_oracle(tmp_path):
     assert "| -15.0 | 75% |" in row()
 
 
-def test_the_point_mass_gets_three_seeds_and_the_others_one(tmp_path):
-    batches = _batches("planning", ["memoryless"], ["point-wind", "cheetah-speed"], None, tmp_path)
+def test_the_compared_worlds_get_three_seeds_and_the_others_one(tmp_path):
+    batches = _batches("planning", ["memoryless"], ["point-wind", "ant-direction"], None, tmp_path)
     assert list(map(len, batches)) == [3, 1]
 
 

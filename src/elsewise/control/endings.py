@@ -6,7 +6,7 @@ from jaxtyping import Bool
 from elsewise.core.episodes import Episodes
 
 # Rewards are late if it takes this many times the usual reach to meet them.
-_LATE, _LEAST_EPISODES = 2, 3
+_LATE, _LEAST_EPISODES, _ENDING = 2, 3, 0.25
 
 
 def ended(episodes: Episodes) -> Bool[np.ndarray, " episode"]:
@@ -39,4 +39,8 @@ def reaching_discount(episodes: Episodes, usual: float) -> float:
     rows = 1 + np.searchsorted(
         variances.cumsum(), min(reach / len(variances), 0.5) * variances.sum()
     )
-    return float(1 - 1 / rows) if rows > _LATE * reach else usual
+    if rows <= _LATE * reach:
+        return usual
+    # Where episodes end, how long they last is what tells them apart.
+    lasting = np.quantile(lengths, 0.95) / 2 if ended(episodes).mean() > _ENDING else 0
+    return float(1 - 1 / max(rows, lasting))

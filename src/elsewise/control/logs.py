@@ -48,6 +48,8 @@ class PlannerLogs:
     held: Bool[np.ndarray, " row"]
     # The discounted mean of the standardised rewards from each row on.
     returns: Float[Tensor, " row"]
+    # The last row of each episode that ended for good.
+    final: Bool[np.ndarray, " row"]
 
     @classmethod
     def of(
@@ -83,6 +85,7 @@ class PlannerLogs:
             runs,
             hold_out(episodes, complete),
             returns.to(device),
+            np.isin(row + 1, episodes.bounds[1:][ended(episodes)]),
         )
 
     @cached_property

@@ -106,6 +106,8 @@ class PlannerSession:
             states = self.units.states(values)
             self._learn_from(states, rewards)
             situation = Situation(states, self.belief, self.history, self.units.states(goals))
+            if roadmap := self.policy.roadmap:
+                situation = situation._replace(goal=roadmap.waypoints(self.networks, situation))
             if self.ranker:
                 self.ranker.see(values)
             if self.age % self.settings.chunk == 0:

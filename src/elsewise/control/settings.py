@@ -10,6 +10,8 @@ from elsewise.core.options import Seeded
 from elsewise.core.record import Record
 
 Mode = Literal["plan", "states", "policy"]
+# A stretch is judged by its discounted return, or by the value that it gains, or is just cloned.
+Merit = Literal["return", "progress", "none"]
 # The least and the most of some controls.
 Limits = dict[str, tuple[float, float]]
 
@@ -54,7 +56,11 @@ class PlannerSettings(PlanOptions):
     noise: Literal["rising", "same", "independent"] = "rising"
     refine: bool = True
     zigzag: bool = True
+    # Whether a policy also foresees its first outcome, from which the context is refined.
+    glimpses: bool = False
     warm: bool = True
+    # Whether held-out episodes choose the merit. Otherwise it is the discounted return.
+    choosing: bool = False
     # The share of the logs' stretches that a plan is asked to outdo. At 0 it only imitates.
     target_quantile: float = 0.98
     # Scales the noise that a plan starts from.
@@ -89,7 +95,9 @@ class PlannerTraining(Record):
     longest: int
     # How many contexts were kept.
     context: int
-    # How well plans are asked to do, from 0 to 1, beside stretches that began alike.
+    # How well plans are asked to do, beside stretches that began alike. The best of those is 1.
     target_value: float
     # The held-out squared error of a plan's first action, over that of the mean action.
     action_error: float = 1.0
+    # What held-out episodes chose, where there was a choice.
+    merit: Merit | None = None

@@ -107,6 +107,8 @@ def fit(
         found: dict[str, Any] = {"goal": goal_columns(goal, episodes)}
         if reward and not (goal or plan.discount):
             found["discount"] = reaching_discount(episodes, settings.discount)
+        # Ranking reads the critic as the discounted return.
+        found["choosing"] = bool(reward) and not goal and settings.candidates == 1
         settings = settings.model_copy(update=found)
         limits, known = parse_limits(limit, episodes.layout), model.fitted if model else None
         run.prepare(partial(fingerprint, settings, episodes), run.device, large, doubles)

@@ -15,6 +15,12 @@ from elsewise.model.stored import StoredModel
 if TYPE_CHECKING:
     from elsewise.control.session import PlannerSession
 
+_MERITS = {
+    "return": "the discounted return",
+    "progress": "the value that a step gains, which told most of held-out actions",
+    "none": "none, since returns misled on held-out episodes: the logs are cloned",
+}
+
 
 class Planner(StoredModel[FittedPlanner]):
     """What `elsewise.planner.fit` returns, and `elsewise.load` of its folder."""
@@ -34,6 +40,7 @@ class Planner(StoredModel[FittedPlanner]):
             f"plans      {counted(settings.horizon, 'step')} of {holds[settings.mode]}"
             + (f", towards a goal in {listing(settings.goal)}" if settings.goal else "")
             + f"; the best of {settings.candidates} by the world model" * (settings.candidates > 1),
+            *([f"merit      {_MERITS[found.merit]}"] if found.merit else []),
             f"context    {found.context} kept of {settings.context}",
             f"held out   the planned action's squared error is {found.action_error:.0%} of the "
             "mean action's",

@@ -5,15 +5,16 @@ import torch
 from elsewise.control.context.filter import ContextFilter
 from elsewise.control.context.likelihood import PERSISTENCE, ContextLikelihood
 from elsewise.control.diffusion.policy import DiffusionPolicy, likelihood_units, new_networks
+from elsewise.control.roadmap import Roadmap
 from elsewise.control.scaling import PlannerScaling
 from elsewise.fitted.manifest import PlannerManifest
 from elsewise.inference.variational.drift import new_drift
-from elsewise.storage.arrays import Arrays, load_weights, pack
+from elsewise.storage.arrays import Arrays, load_weights, pack, tensors
 from elsewise.training.loop import seeded
 
 
 def encode(manifest: PlannerManifest, policy: DiffusionPolicy) -> Arrays:
-    arrays = pack(planner=policy.networks)
+    arrays = pack(planner=policy.networks, roadmap=policy.roadmap)
     if own := policy.context_filter:
         arrays |= pack(context=own, likelihood=own.likelihood, drift=own.drift)
     return arrays
@@ -33,6 +34,7 @@ def decode(manifest: PlannerManifest, arrays: Arrays) -> DiffusionPolicy:
         axes = torch.tensor(arrays["context.axes"])
         context_filter = ContextFilter(load_weights(likelihood, "likelihood", arrays), axes, drift)
     networks = new_networks(settings, units, found.context, manifest.layout)
+    roadmap = Roadmap(**stored) if (stored := tensors("roadmap", arrays)) else None
     return DiffusionPolicy(
-        load_weights(networks, "planner", arrays), context_filter, found.target_value
+        load_weights(networks, "planner", arrays), context_filter, found.target_value, roadmap
     )

@@ -87,7 +87,8 @@ class PlanNetworks(nn.Module):
         super().__init__()
         self.settings, self.units, self.goal = settings, units, goal
         features, controls, states, rewards = units.sizes
-        self.acts, self.foresees = settings.mode != "states", settings.mode != "policy"
+        self.acts = settings.mode != "states"
+        self.foresees = settings.mode != "policy" or settings.glimpses
         self.parts = [controls * self.acts, states * self.foresees, rewards * self.foresees]
         known = features + 2 * n_context + settings.history * (controls + states + rewards)
         known += (2 + 4 * len(_WAVES)) * len(goal)

@@ -84,6 +84,7 @@ class PlanStage(_Stage):
             [parts[0], outcomes], [parts[0], outcomes]
         )
         weights = np.outer(by_step, by_number)
+        weights[1:, parts[0] :] *= settings.mode != "policy"
         self.weights = torch.tensor(weights / weights.sum()).to(networks.place)
 
     def loss(self, rng: np.random.Generator) -> Tensor:
