@@ -26,9 +26,8 @@ ENVIRONMENTS = {
 # Defaults were chosen on other episodes than these.
 EPISODES, FIRST_EPISODE, _IQL_STEPS = 100, 100_000, 10_000
 
-# Takes an episode's observation and the last reward, which is None at its start.
-Policy = Callable[[np.ndarray, float | None], Any]
-Learner = Callable[[Any, int], Policy]
+Policy = Callable[[np.ndarray], Any]
+Learner = Callable[[Any, int], elsewise.Planner | Policy]
 
 
 def _environment(family: str) -> Any:
@@ -44,28 +43,21 @@ def _mixed_logs(family: str, seed: int, bench: Bench) -> pl.DataFrame:
     return learner_logs(env, np.load(laws), seed)
 
 
-def _planner(logs: Any, seed: int, **options: Any) -> Policy:
+def _planner(logs: Any, seed: int, **options: Any) -> elsewise.Planner:
     if isinstance(logs, pl.DataFrame):
         controls = [name for name in logs.columns if name.startswith("action")]
         options |= {"controls": controls, "ignore": () if "reward" in options else "reward"}
-    planner = elsewise.planner.fit(logs, seed=seed, **options)
-
-    def act(seen: np.ndarray, reward: float | None) -> Any:
-        if reward is None:
-            planner.reset()
-        return planner.act(seen, reward)
-
-    return act
+    return elsewise.planner.fit(logs, seed=seed, **options)
 
 
-def _cloning(logs: Any, seed: int) -> Policy:
+def _cloning(logs: Any, seed: int) -> elsewise.Planner | Policy:
     """Discrete actions are given as words, so that it takes the likeliest and not their mean."""
     options = {"context": 0, "horizon": 1, "passes": 1}
     if not isinstance(logs, pl.DataFrame) or logs["action_0"].n_unique() > 3:
         return _planner(logs, seed, **options)
     keys = "key " + pl.col("action_0").cast(int).cast(str)
-    act = _planner(logs.with_columns(action_0=keys), seed, **options)
-    return lambda seen, reward: int(act(seen, reward)[0].removeprefix("key "))
+    planner = _planner(logs.with_columns(action_0=keys), seed, **options)
+    return lambda seen: int(planner.act(seen)[0].removeprefix("key "))
 
 
 def _iql(logs: Path, seed: int) -> Policy:
@@ -96,16 +88,25 @@ def _iql(logs: Path, seed: int) -> Policy:
         logger_adapter=d3rlpy.logging.NoopAdapterFactory(),
         show_progress=False,
     )
-    return lambda seen, reward: learner.predict(seen[None].astype(np.float32))[0]
+    return lambda seen: learner.predict(seen[None].astype(np.float32))[0]
 
 
 def _played(act: Policy, env: Any, seed: int) -> tuple[float, bool]:
-    seen, reward, total, won, over = env.reset(seed=seed)[0], None, 0.0, False, False
+    seen, total, won, over = env.reset(seed=seed)[0], 0.0, False, False
     while not over:
-        action = np.asarray(act(seen, reward), env.action_space.dtype)
-        seen, reward, ended, cut, info = env.step(action.reshape(env.action_space.shape)[()])
-        total, won, over = total + reward, won or info.get("success", ended), ended or cut
+        seen, reward, ended, cut, info = env.step(act(seen))
+        total, won, over = total + reward, won or info.get("success", False), ended or cut
     return total, bool(won)
+
+
+def _scores(agent: elsewise.Planner | Policy, family: str) -> Scores:
+    make = partial(_environment, family)
+    if isinstance(agent, elsewise.Planner):
+        found = elsewise.planner.evaluate(agent, env=make, episodes=EPISODES, seed=FIRST_EPISODE)
+        return dict(found.table["measure", "value"].rows())
+    env = make()
+    played = [_played(agent, env, FIRST_EPISODE + k) for k in range(EPISODES)]
+    return dict(zip(("return", "success"), np.mean(played, axis=0), strict=True))
 
 
 def _measure(learn: Learner, job: Job, bench: Bench) -> list[Scores]:
@@ -116,10 +117,9 @@ def _measure(learn: Learner, job: Job, bench: Bench) -> list[Scores]:
         scores["best_tenth"] = returns.top_k(LOGGED // 10).mean()
     with warnings.catch_warnings(action="ignore", category=elsewise.ElsewiseWarning):
         clock = time.process_time()
-        act, env = learn(logs, job.seed), _environment(job.family)
+        agent = learn(logs, job.seed)
         scores["fit_cpu_seconds"] = time.process_time() - clock
-        played = [_played(act, env, FIRST_EPISODE + k) for k in range(EPISODES)]
-    return [scores | dict(zip(("return", "success"), np.mean(played, axis=0), strict=True))]
+        return [scores | _scores(agent, job.family)]
 
 
 _BEST = "The mean return of the best tenth of the logged episodes"
@@ -144,7 +144,7 @@ OFFLINE: Suite[Learner] = Suite(
     },
     _measure,
     tables={
-        "Success": by_family([*ENVIRONMENTS][:-1], "success", ".0%"),
+        "Success": by_family([DOOR], "success", ".0%"),
         "Return": by_family([*ENVIRONMENTS], "return", ".0f"),
         _BEST: by_family([*ENVIRONMENTS][1:], "best_tenth", ".0f"),
         "CPU seconds to fit": by_family([*ENVIRONMENTS], "fit_cpu_seconds", ".0f", spread=False),

@@ -1,12 +1,16 @@
+from unittest import mock
+
 import numpy as np
 import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.signal import lfilter
 
 import elsewise
 from elsewise import ElsewiseError, ElsewiseWarning
 from elsewise.sim.metrics import match_states
+from tests.scenes import brief_causes
 from tests.systems import drives, edges, effect, series
 
 pytestmark = pytest.mark.slow
@@ -143,3 +147,35 @@ def test_an_untested_value_warns(kicked):
 def test_a_mistake_names_its_remedy(kicked, ask, message):
     with pytest.raises(ElsewiseError, match=message):
         ask(kicked)
+
+
+def test_online_parameters_read_no_later_row_and_settle_on_the_whole_episodes(kicked, names):
+    gain, online = names[0], kicked.parameters(NEW.frame, online=True, spread=True).table
+    early = NEW.frame.filter(pl.int_range(pl.len()).over("episode") < 12)
+    cut = kicked.parameters(early, online=True).table
+    np.testing.assert_allclose(cut[gain], online.filter(pl.col("step") < 12)[gain], atol=1e-4)
+    assert online.filter(step=0)[f"sd_{gain}"].to_numpy() == pytest.approx(1, abs=0.05)
+    whole = kicked.parameters(NEW.frame).table[gain]
+    np.testing.assert_allclose(online.filter(step=39)[gain], whole, atol=0.15)
+
+
+def test_a_gain_is_read_through_sensor_noise_and_that_is_stored(quick_fit, tmp_path):
+    rng = np.random.default_rng(0)
+    gain, u = rng.uniform(0.5, 1.5, 100), rng.normal(size=(100, 8)).repeat(5, axis=1)
+    x = lfilter([0, 0.1], [1, -0.95], gain[:, None] * u) + rng.normal(0, 0.1, u.shape)
+    log = pl.DataFrame({"episode": np.arange(100).repeat(40), "x": x.ravel(), "u": u.ravel()})
+    with brief_causes(200):
+        model = quick_fit(log, controls="u", parameters=1, graph_only=True, out=tmp_path)
+    found = elsewise.load(tmp_path).parameters(log).table["parameter_0"]
+    assert model.fitted.manifest.hidden.prefiltered and abs(np.corrcoef(found, gain)[0, 1]) > 0.9
+    assert found.equals(model.parameters(log).table["parameter_0"])
+
+
+def test_a_round_of_pruning_that_loses_a_parameter_is_begun_again(quick_fit):
+    def ruin(weights, data, prior):
+        weights.masks["sees"].zero_()
+
+    with brief_causes(200), mock.patch("elsewise.inference.variational.axes.pin", ruin):
+        model = quick_fit(drives(episodes=80).frame, controls="u", parameters=2, graph_only=True)
+    found = model.parameters(NEW.frame).table.drop("episode").to_numpy()
+    assert match_states(NEW.gain[:, None], found).mcc > 0.95

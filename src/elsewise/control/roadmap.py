@@ -19,6 +19,8 @@ from elsewise.control.scaling import States
 _PLACES, _ROWS_EACH, _SAMPLE = 300, 100, 20_000
 # The other states count this much beside the goal's, in telling places apart.
 _OTHERS = 0.2
+# A move that was never made counts as made this often.
+_GUESSED = 0.2
 # A waypoint skips between these many places, and is at most this many rows away by the critic.
 _LEAST, _AHEAD, _NEAR = 3, 12, 70
 
@@ -54,8 +56,12 @@ def learn_roadmap(networks: PlanNetworks, logs: PlannerLogs) -> Roadmap:
     owner = torch.cat([_nearest(networks, own, places, _OTHERS) for own in states.split(_SAMPLE)])
     moves = np.zeros((len(places),) * 2)
     np.add.at(moves, (owner[rows], owner[rows + 1]), 1)
+    lengths = _apart(networks, places, places, _OTHERS).numpy()
+    # A place may never have been left, or entered. Its nearest is then the best guess.
+    beside = np.eye(len(places))[np.argsort(lengths, axis=1)[:, :2]].sum(axis=1)
+    moves = np.maximum(moves, _GUESSED * (beside + beside.T))
     # A move that was made once may have been luck.
-    lengths = _apart(networks, places, places, _OTHERS).numpy() * (1 + 1 / moves.clip(1))
+    lengths = lengths * (1 + 1 / moves.clip(_GUESSED))
     # Backwards, a place's predecessor is its successor.
     _, before = dijkstra((lengths * (moves > 0)).T, return_predecessors=True)
     onward = np.where(before.T < 0, np.arange(len(places)), before.T)

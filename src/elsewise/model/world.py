@@ -40,6 +40,7 @@ from elsewise.results.tables import (
     check_table,
     context_table,
     edge_table,
+    online_parameter_table,
     parameter_table,
     state_table,
     vague_parameters,
@@ -128,19 +129,25 @@ class WorldModel(StoredModel[FittedWorld]):
         )
         return deliver(Edges(table, (), notes, *map(tuple, roles)), inputs_for(self), out)
 
-    def parameters(self, data: Any, *, spread: bool = False, out: PathLike | None = None) -> Causes:
+    def parameters(
+        self, data: Any, *, online: bool = False, spread: bool = False, out: PathLike | None = None
+    ) -> Causes:
         """List the hidden parameters of every episode.
 
         Args:
             data: Recordings like those that were fitted.
+            online: List them for every row, from that row and earlier ones.
             spread: Add their standard deviations.
             out: Write csv, tsv, parquet, json, png or svg.
         """
         check_out(Causes, out, inputs := inputs_for(self, data))
         hidden, episodes = self._hidden("parameters", spread), read_states(self.fitted, data)
-        table = parameter_table(self.fitted.system(hidden=True).infer(episodes), hidden, episodes)
+        if online and self.fitted.manifest.keypoints:
+            raise ElsewiseError("A model of keypoints reads whole episodes. Drop `online=True`.")
+        tabulate = online_parameter_table if online else parameter_table
+        table = tabulate(self.fitted.system(hidden=True).infer(episodes), hidden, episodes)
         warnings = episodes.warnings + _all_dropped("parameters", hidden.parameters)
-        warnings += vague_parameters(table, hidden)
+        warnings += () if online else vague_parameters(table, hidden)
         return deliver(Causes(table if spread else without_spread(table), warnings), inputs, out)
 
     def context(

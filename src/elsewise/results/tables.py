@@ -17,6 +17,8 @@ from elsewise.core.tracks import Tracks
 
 # A posterior this wide is mostly the prior.
 _VAGUE = 0.8
+# Online, parameters are inferred again each time that an episode has grown by this factor.
+_GROWTH, _DRAWS = 1.25, 65
 
 
 def edge_table(
@@ -98,6 +100,20 @@ def parameter_table(
     """List each episode's parameters, and then their standard deviations."""
     ids = pl.Series("episode", episodes.ids, dtype=pl.String)
     return ids.to_frame().hstack(_columns(posterior.parameters, hidden.parameters).get_columns())
+
+
+def online_parameter_table(
+    posterior: Posterior, hidden: HiddenSummary, episodes: Episodes
+) -> pl.DataFrame:
+    """List them for each row, as a forecast or a planner's world model would take them there."""
+    ages = np.unique(np.floor(_GROWTH ** np.arange(100))).astype(int) - 1
+    steps, rows = episodes.steps, np.arange(len(episodes.values))
+    known = rows - steps + ages[np.searchsorted(ages, steps, "right") - 1]
+    last, back = np.unique(known, return_inverse=True)
+    draws = next(posterior.predicted(last, _DRAWS))[..., : hidden.n_parameters]
+    spreads = (draws[:, 1:] - draws[:, :1]).square().mean(dim=1).sqrt().diag_embed()
+    columns = _columns(Gaussian(draws[back, 0], spreads[back]), hidden.parameters)
+    return state_table(episodes.values[:, :0], [], episodes).hstack(columns.get_columns())
 
 
 def context_table(
