@@ -164,8 +164,8 @@ def test_a_gain_that_both_differs_and_drifts_is_one_parameter_and_one_context(qu
 
 def test_a_steady_load_is_a_parameter_although_the_long_past_could_follow_it(quick_fit):
     loads = np.random.default_rng(0).normal(0, 2, 30)
-    frames = (tanks(k)[:200].with_columns(pl.col("op2") + own) for k, own in enumerate(loads))
+    frames = (tanks(k)[:800].with_columns(pl.col("op2") + own) for k, own in enumerate(loads))
     log = pl.concat(own.with_columns(episode=k) for k, own in enumerate(frames))
     model = quick_fit(log, controls=CONTROLS, parameters=2)
-    found = model.parameters(log).table.drop("episode").to_numpy()
-    assert abs(np.corrcoef(loads, found.T)[0, 1:]).max() > 0.95
+    assert model.fitted.manifest.hidden.names == ("parameter_0",)
+    assert abs(np.corrcoef(loads, model.parameters(log)["parameter_0"])[0, 1]) > 0.95

@@ -20,6 +20,8 @@ STRETCH = 100
 _ROUNDS, _MOST_EDGES, _MOST_ROWS, _ROUNDING = 4, 96, 60_000, 1e-8
 # The context's correlation between stretches is taken to lie within these.
 _KEPT = 0.3, 0.995
+# In deviance. In short runs, a load that only wanders fits steady levels about as well.
+_CLEARLY = 15
 
 
 class Directions(NamedTuple):
@@ -93,11 +95,12 @@ def find_variation(
     kept = np.isin(episode, chosen) & (age < most)
     rows, age = rows[kept], age[kept]
     sample = _Sample(rows, age, features(series, rows, regression.blocks), series.responses(rows))
-    found = [_alternate(regression, 0.0 * sample.responses, sample, score, settings)]
-    if settings.parameters:
-        levels = _levels(sample, regression)
-        found.append(_alternate(regression.less(rows, levels), levels, sample, score, settings))
-    return min(found, key=lambda own: own[0])[1]
+    cost, found = _alternate(regression, 0.0 * sample.responses, sample, score, settings)
+    if not settings.parameters:
+        return found
+    levels = _levels(sample, regression)
+    other = _alternate(regression.less(rows, levels), levels, sample, score, settings)
+    return other[1] if other[0] < cost - _CLEARLY else found
 
 
 class _Sample(NamedTuple):
@@ -159,6 +162,10 @@ def _alternate(
     factors = [(fixed, firsts[opens]), (drift, firsts)]
     left = responses - table @ regression.weights - explained
     cost = fixed.penalty + drift.penalty - len(rows) * np.linalg.slogdet(_precision(left))[1]
+    # The rows before the first that is fitted show a long past its level for free. Likewise here.
+    mean, covariance = fixed.posterior
+    shown = regression.max_lag * len(mean) / len(rows) * (1 / covariance.diagonal(0, 1, 2) - 1)
+    cost -= np.sum(np.log1p(shown) + mean**2 * shown / (1 + shown))
     return cost, Variation(regression, directions, factors, precision, keep)
 
 

@@ -92,8 +92,8 @@ class Factors:
         moments = ones[:, :, None] * ones[:, None] + np.pad(covariance, ((0, 0), (1, 0), (1, 0)))
         gram = np.einsum("eab,eij->aibj", moments, self.shown.information, optimize=True)
         gram, free = gram.reshape(self.table.size, -1), self.free.ravel()
-        scale = gram.diagonal().clip(1e-300) ** -0.5 * free
-        unit = gram * np.outer(scale, scale) + np.diag(np.where(free, _RIDGE, 1))
+        scale = _unit_scales(gram) * free
+        unit = gram * np.outer(scale, scale) + np.diag(np.where(scale > 0, _RIDGE, 1))
         inverse = np.linalg.inv(unit) * np.outer(scale, scale)
         return (inverse @ (ones.T @ self.shown.score).ravel()).reshape(self.table.shape), inverse
 
@@ -137,7 +137,7 @@ class Factors:
     def grown(self) -> "Factors":
         """Add the direction along which the episodes' scores scatter most."""
         information = self.shown.information.mean(axis=0)
-        scale = information.diagonal().clip(1e-300) ** -0.5
+        scale = _unit_scales(information)
         sizes, axes = np.linalg.eigh(information * np.outer(scale, scale))
         white = scale[:, None] * axes * (sizes.clip(0) + _RIDGE) ** -0.5
         left = self.shown.at(self.weights).score @ white
@@ -147,7 +147,8 @@ class Factors:
 
     def sparse(self) -> "Factors":
         """Turn the axes so that each weight follows few, and drop the loadings left idle."""
-        sizes = self.loadings / np.hypot(np.linalg.norm(self.loadings, axis=0), 3 * self.errors[0])
+        whole = np.hypot(np.linalg.norm(self.loadings, axis=0), 3 * self.errors[0])
+        sizes = self.loadings / whole.clip(1e-300)
         turn = np.eye(len(sizes))
         for _ in range(_TURNS * (len(sizes) > 1)):
             left, _, right = np.linalg.svd((turn @ sizes) ** 3 @ sizes.T)
@@ -174,6 +175,12 @@ class Factors:
             table -= along * table[weakest]
             inverse -= np.outer(along, inverse[weakest])
         return self.without(~np.isin(np.arange(table.size), tested).reshape(self.table.shape)[1:])
+
+
+def _unit_scales(information: Float[np.ndarray, "weight weight"]) -> Float[np.ndarray, " weight"]:
+    """A weight that no episode shows gets 0, and so stays out."""
+    diagonal = information.diagonal()
+    return (diagonal > 0) * diagonal.clip(1e-300) ** -0.5
 
 
 def find_factors(shown: Quadratics, most: int) -> Factors:
