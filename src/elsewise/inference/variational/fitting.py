@@ -25,6 +25,7 @@ _ROWS_PER_STEP, STEPS = 10, (1200, 2500)
 _TRIAL_SHARE, _PRUNING_SHARES, _DRIFT_SHARE = 0.14, (0.4, 0.35, 0.2), 0.1
 # With no room to spare, a strong parameter often takes two places and a weak one none.
 _SPARE = 2
+_STARTS, _START_SHARE = 5, 0.2
 _FIRST_PERSISTENCE = 0.95
 # A round that costs each held-out state this many nats has lost a cause. It is begun again.
 _FAILED, _JUDGED_ROWS = 0.1, 8000
@@ -70,6 +71,8 @@ def learn_causes(
         weights, dense_steps = task.weights(base, prior.n_parameters, 0, trainer.seed), steps // 2
         DenseStage("steady causes", dense_steps, weights, data, prior).run(trainer)
         prior = axes.set_adrift(weights, data, prior, n_parameters, n_context)
+    elif data.scarcity and not n_context:
+        weights = _best_start(task, data, prior, int(_START_SHARE * steps), trainer)
     else:
         weights = task.weights(base, prior.n_parameters, n_context, trainer.seed)
     prior = DenseStage("hidden causes", dense_steps, weights, data, prior).run(trainer)
@@ -103,6 +106,22 @@ def learn_causes(
         last = last if done and best.cost > failed else best
     estimator = _with_drift(last.weights, data, last.prior, task, trainer)
     return LearnedCauses(estimator, last.rival, task.objects)
+
+
+def _best_start(
+    task: LatentProblem, data: TransitionBlocks, prior: Prior, steps: int, trainer: Trainer
+) -> Weights:
+    """From few rows, a start often takes a rare force for noise, and held-out rows soon show it."""
+    starts, costs = [], []
+    for number in range(_STARTS):
+        seed = _STARTS * trainer.seed + number
+        starts.append(task.weights(data.base, prior.n_parameters, 0, seed))
+        stage = DenseStage(f"start {number + 1}", steps, starts[-1], data, prior)
+        stage.run(trainer)
+        costs.append(float(stage.validate()))
+        if trainer.out_of_time():
+            break
+    return starts[int(np.argmin(np.nan_to_num(costs, nan=np.inf)))]
 
 
 def tune_causes(
