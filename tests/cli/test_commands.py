@@ -120,3 +120,9 @@ def test_every_public_name_resolves():
     for home in (elsewise, elsewise.planner, elsewise.actions):
         names = set(home.__all__) - {"planner", "actions"}
         assert all(callable(getattr(home, name)) for name in names)
+
+
+def test_a_fit_of_several_files_names_the_folder_that_it_wrote(run):
+    chain(seed=2, rows=100, episodes=2).write_csv("other.csv")
+    status, _, err = run("fit log.csv other.csv --controls u,v --graph-only --out new")
+    assert status == 0 and "wrote: new/report.html" in err

@@ -33,7 +33,7 @@ def derive(command: Command) -> Callable[..., None]:
             given |= {"out": values[0], "overwrite": True}
         command.show(
             function(*values, **given),
-            given | dict(zip(signature.parameters, values, strict=False)),
+            signature.bind(*values, **given).arguments,
         )
 
     run.__signature__ = signature  # type: ignore[attr-defined]
