@@ -32,6 +32,8 @@ _MADE_UP = (16, 500)
 _SCALED_ON = 200
 # Where the usual patch changes by this share of the most that any does, all are read.
 _WIDESPREAD, _ALL_PATCHES = 0.2, 256
+# The patches of all pairs that are then held in memory: as many as of the largest table.
+_MOST_HELD = 800_000
 # The largest standard deviations: in picture widths, as shares, and in grey levels.
 _SHIFT, _WARP, _LIGHT, _NOISE = 0.012, 0.006, 0.04, 6.0
 
@@ -73,7 +75,8 @@ class PairDataset:
         spread, self.centre = torch.std_mean(patches, (0, 1, 2))
         self.scale = spread + 0.05 * spread.mean() + 1e-6
         if "patches" not in settings.model_fields_set and _widespread(patches / self.scale):
-            self.settings = settings.model_copy(update={"patches": _ALL_PATCHES})
+            held = np.clip(_MOST_HELD // len(pairs), settings.patches, _ALL_PATCHES)
+            self.settings = settings.model_copy(update={"patches": int(held)})
         self.changes = self._select(trainer)
 
     def train(self, name: str, chosen: np.ndarray, trainer: Trainer) -> DeltaClassifier:
