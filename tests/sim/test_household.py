@@ -20,7 +20,17 @@ def test_each_class_meets_one_pair_of_opposites_and_falls():
 
 
 @pytest.mark.usefixtures("opengl")
-@pytest.mark.parametrize("world", HOUSEHOLDS)
+def test_a_revisited_room_looks_far_more_changed_than_a_shaken_one(tmp_path):
+    def change(world):
+        elsewise.simulate(world, out=tmp_path / world, episodes=41, size=32)
+        still = read_pairs(tmp_path / world / "truth/unchanged.csv", True)
+        return np.mean([abs(still.picture(k, 1) * 1.0 - still.picture(k, 0)) for k in range(5)])
+
+    assert change("revisited") > 4 * change("one-object")
+
+
+@pytest.mark.usefixtures("opengl")
+@pytest.mark.parametrize("world", ["one-object", "many-objects"])
 def test_pairs_change_where_the_truth_says_and_share_no_picture(world, tmp_path):
     pairs = read_pairs(elsewise.simulate(world, out=tmp_path, episodes=20, size=48), True)
     pictures = np.array([[pairs.picture(k, side) for side in (0, 1)] for k in range(20)], int)

@@ -32,7 +32,7 @@ class ValueStage:
         known = logs.returns[logs.rows[0]]
         self.centre, self.scale = known.mean(), known.std().clamp(min=1e-6)
         self.bounds = logs.returns.min(), logs.steps.reward.max().maximum(logs.returns.max())
-        self.done = torch.zeros(())
+        self.done = inputs.new_zeros(())
         self.parameters = dict(self.network.named_parameters()) | {"done": self.done}
 
     def value(self, rows: Rows) -> Float[Tensor, " batch"]:
@@ -51,7 +51,7 @@ class ValueStage:
         return (rewards * rest.new_tensor(weights)).sum(1) + rest.new_tensor(discount**taken) * rest
 
     def loss(self, rng: np.random.Generator) -> Tensor:
-        rows, plain = rng.choice(self.logs.rows[0], _BATCH), self.done < _PLAIN * self.steps
+        rows, plain = rng.choice(self.logs.rows[0], _BATCH), float(self.done) < _PLAIN * self.steps
         target = self.logs.returns[rows] if plain else self.outcome(rows, _SPAN)
         miss = (target - self.value(rows)) / self.scale
         return (torch.where(miss > 0, _EXPECTILE, 1 - _EXPECTILE) * miss.square()).mean()
