@@ -65,7 +65,7 @@ def tokens_of(backbone: PatchBackbone, features: Features, frames: FramePairs) -
 def seen_pairs(
     backbone: PatchBackbone, footage: Sequence[Footage], moving: bool, progress: Progress
 ) -> Iterator[Seen]:
-    """FramePairs 2k and 2k + 1 are pair k's. Motions are measured if `moving`."""
+    """Frames 2k and 2k + 1 are pair k's. Motions are measured if `moving`."""
     features = extract(backbone, footage, progress)
     motions = extract(Motions(backbone.size), [*map(Stacked, footage)] * moving, progress)
     count = len(features) // 2
