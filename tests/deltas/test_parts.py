@@ -83,3 +83,8 @@ def test_events_are_timed_on_a_known_level():
     events = [(event.start, event.end, event.action) for event in find_events(compare, 60)]
     assert events == [(10, 14, 0), (30, 33, 1)]
     assert find_events(compare, 1) == []
+
+
+def test_many_pairs_of_few_episodes_are_all_cross_validated():
+    groups = np.arange(900) // 100
+    assert (np.sum(splits.folds(groups % 3, groups, 0, False), axis=0) == 1).all()

@@ -60,7 +60,7 @@ def folds(
     many = len(labels) >= _MANY and len(names) >= _MANY_GROUPS
     count = max(10, len(labels) // _MOST_HELD) if many else _FOLDS + 2 * once
     fold = (np.argsort(order) % count)[member]
-    if once or len(labels) >= _MANY:
+    if once or many:
         # An action's only group must stay, since nothing is trained again.
         held = fold == min(count, len(names)) - 1
         held &= ~np.isin(groups, groups[~np.isin(labels, labels[~held])])
