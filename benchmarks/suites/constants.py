@@ -49,7 +49,7 @@ def _borrowing_error(
         misses, effects = [], []
         for k in range(_FITTED, _FITTED + _BORROWERS):
             later = np.where(np.arange(3) == constant, draws[lender], draws[k])
-            true = machine.varied(1000 * seed + k, {0: draws[k], machine.start - 1: later})
+            true = machine.varied(1000 * seed + k, {0: draws[k], machine.start: later})
             both = log.filter(pl.col("episode").is_in([k, lender]))
             true, answer = (
                 own[machine.start :].select(states).to_numpy()

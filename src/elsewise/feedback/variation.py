@@ -15,6 +15,7 @@ from elsewise.core.hidden import ENOUGH_EPISODES_EACH
 from elsewise.core.settings import Settings
 from elsewise.feedback.autoregression import Regression, features
 from elsewise.statespace.factors import Factors, Quadratics, find_factors
+from elsewise.statespace.independence import untangled
 
 STRETCH = 100
 _ROUNDS, _MOST_EDGES, _MOST_ROWS, _ROUNDING = 4, 96, 60_000, 1e-8
@@ -159,7 +160,7 @@ def _alternate(
     products = (means[1:] * means[:-1])[~opens[1:]].sum(axis=0)
     squares = (means**2).mean(axis=0) ** 2 * max(np.sum(~opens), 1)
     keep = np.clip(products / squares, *_KEPT) ** (1 / STRETCH)
-    factors = [(fixed, firsts[opens]), (drift, firsts)]
+    factors = [(untangled(fixed, fixed.posterior[0]), firsts[opens]), (drift, firsts)]
     left = responses - table @ regression.weights - explained
     cost = fixed.penalty + drift.penalty - len(rows) * np.linalg.slogdet(_precision(left))[1]
     # The rows before the first that is fitted show a long past its level for free. Likewise here.

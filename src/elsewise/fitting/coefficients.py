@@ -18,6 +18,7 @@ from elsewise.graph.criterion import judge_causes
 from elsewise.inference.coefficients import CoefficientEstimator
 from elsewise.statespace.coefficients import (
     HiddenTerms,
+    Numbers,
     Variation,
     averaged,
     find_variation,
@@ -34,6 +35,8 @@ from elsewise.training.loop import Trainer
 
 # The rows times the latent signals that are fitted, and the rows of one episode among them.
 _CELLS, _MOST_EACH = 80_000, 2000
+# The shape of the parameters' spread takes more episodes to show than their loadings do.
+_MORE_FOR_AXES = 3
 
 
 def fit(problem: Problem, trainer: Trainer) -> FamilyFit:
@@ -42,13 +45,20 @@ def fit(problem: Problem, trainer: Trainer) -> FamilyFit:
     lengths = np.diff(episodes.bounds).clip(max=_MOST_EACH)
     order = np.random.default_rng(trainer.seed).permutation(len(episodes))
     afforded = max(_CELLS // len(sensors.model.latent), 5 * _MOST_EACH)
-    chosen = np.sort(order[lengths[order].cumsum() <= afforded])
-    rows = np.concatenate([episodes.bounds[k] + np.arange(lengths[k]) for k in chosen])
-    numbers, variation = np.arange(len(chosen)).repeat(lengths[chosen]), None
+
+    def sample(most: int) -> tuple[np.ndarray, np.ndarray, Numbers]:
+        chosen = np.sort(order[lengths[order].cumsum() <= most])
+        rows = np.concatenate([episodes.bounds[k] + np.arange(lengths[k]) for k in chosen])
+        return chosen, rows, np.arange(len(chosen)).repeat(lengths[chosen])
+
+    (chosen, rows, numbers), raw, variation = sample(afforded), problem.examined.raw, None
     trainer.progress("parameters", 0, 1)
     if problem.settings.parameters:
-        log = sensors.sound(problem.examined.raw.take(rows))
+        log = sensors.sound(raw.take(rows))
         variation = find_variation(sensors.model, log, numbers, problem.settings.parameters)
+    if variation and len(variation.loadings) > 1:
+        _, more, own_numbers = sample(_MORE_FOR_AXES * afforded)
+        variation = variation.untangled(sensors.sound(raw.take(more)), own_numbers)
     if variation is None:
         system = equations.fit(problem, trainer).system
         assert isinstance(system.dynamics, Equations) and isinstance(system.rival, Equations)

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from elsewise.statespace.factors import Factors, Quadratics, find_factors
+from elsewise.statespace.independence import untangled
 from elsewise.statespace.information import variates_of
 from elsewise.statespace.log import Log
 from elsewise.statespace.model import StateSpace
@@ -105,9 +106,15 @@ class Variation(NamedTuple):
         return _axes(self.model).T @ self.factors.doubt() @ _axes(self.model)
 
     def on(self, episodes: np.ndarray) -> "Variation":
-        own = self.factors.on(episodes)
-        moved = shifted(self.model, (own.table[0] - self.factors.table[0]) @ _axes(self.model))
-        return Variation(moved, own)
+        return self._with(self.factors.on(episodes))
+
+    def untangled(self, log: Log, episode: Numbers) -> "Variation":
+        values = infer_parameters(self.model, self.loadings, log, episode)[0]
+        return self._with(untangled(self.factors, values))
+
+    def _with(self, factors: Factors) -> "Variation":
+        moved = shifted(self.model, (factors.table[0] - self.factors.table[0]) @ _axes(self.model))
+        return Variation(moved, factors)
 
 
 def _axes(model: StateSpace) -> Loadings:

@@ -157,6 +157,11 @@ class Factors:
         faint = np.abs(found.loadings) < _FAINT * np.abs(found.loadings).max(axis=0, initial=0)
         return min(found, found.without(faint).pruned(), key=lambda own: own.cost)
 
+    def ordered(self) -> "Factors":
+        """Put the parameters that episodes show best first."""
+        order = np.r_[0, 1 + np.argsort(self.posterior[1].mean(axis=0).diagonal())]
+        return Factors(self.shown, self.table[order], self.free[order])
+
     def without(self, loadings: Bool[np.ndarray, "parameter weight"]) -> "Factors":
         free = self.free & ~np.pad(loadings, ((1, 0), (0, 0)))
         kept = free.any(axis=1)
@@ -192,5 +197,4 @@ def find_factors(shown: Quadratics, most: int) -> Factors:
         if (found := dense.sparse()).cost >= best.cost or not len(found.loadings):
             break
         best = found
-    order = np.r_[0, 1 + np.argsort(best.posterior[1].mean(axis=0).diagonal())]
-    return Factors(shown, best.table[order], best.free[order])
+    return best.ordered()
