@@ -20,8 +20,8 @@ from benchmarks.suites.suite import (
 )
 from elsewise.sim.worlds import TASKS
 
-POINT, MAZE = "point-wind", "point-maze"
-COMPARED = (POINT, "cheetah-wind-step", "cheetah-speed")
+POINT, SWINGING, MAZE = "point-wind", "cheetah-wind-step", "point-maze"
+COMPARED = (POINT, SWINGING, "cheetah-speed")
 REWARDED = (*COMPARED, "cheetah-wind-episode", "ant-direction")
 # Defaults were chosen on other episodes than these.
 EPISODES, FIRST_EPISODE = 50, 100_000
@@ -88,15 +88,14 @@ def _method(
     return Method(labels, contestant, "gymnasium", True, seeds, tuple(families))
 
 
-_FORCING = {"noise": "independent", "refine": False, "zigzag": False}
+_FORCING = {"noise": "independent"}
+_LONG = {"horizon": 16, "chunk": 8}
 _BLIND = _FORCING | {"context": 0}
 _CLONING = {"mode": "policy", "context": 0, "horizon": 1, "passes": 1}
 
 METHODS = {
     "elsewise": _method(
-        ("elsewise", "no zig-zag", "no warm start"),
-        Contestant({}, [{"zigzag": False}, {"warm": False}]),
-        (*REWARDED, MAZE),
+        ("elsewise", "no warm start"), Contestant({}, [{"warm": False}]), (*REWARDED, MAZE)
     ),
     "memoryless": _method(
         "diffusion forcing, memoryless", Contestant(_BLIND, tuned=True), REWARDED
@@ -112,7 +111,15 @@ METHODS = {
     "fed": _method("diffusion forcing, fed the inferred context", Contestant(_FORCING, tuned=True)),
     "diffuser": _method("Diffuser", Contestant(_BLIND | {"noise": "same"}, tuned=True)),
     "cloning": _method("behaviour cloning", Contestant(_CLONING | {"target_quantile": 0})),
-    "no_refinement": _method("no refinement", Contestant({"refine": False, "zigzag": False})),
+    "refined": _method(
+        ("--refine", "--refine, without zig-zag"),
+        Contestant({"refine": True}, [{"zigzag": False}]),
+        COMPARED,
+    ),
+    "long": _method("--horizon 16 --chunk 8", Contestant(_LONG), (SWINGING,)),
+    "long_refined": _method(
+        "--horizon 16 --chunk 8 --refine", Contestant(_LONG | {"refine": True}), (SWINGING,)
+    ),
     "same_noise": _method("same noise", Contestant({"noise": "same"})),
     "larger_context": _method("context of 8", Contestant({"context": 8})),
     "unet": _method("--denoiser unet", Contestant({"denoiser": "unet"}), seeds=1),
@@ -124,12 +131,13 @@ METHODS = {
     ),
 }
 _MAIN = ("elsewise", "memoryless", "oracle", "history")
+_ABLATED = ("refined", "long", "long_refined")
 _GAP = {"form": ".0%", "against": ("oracle", "memoryless")}
 
 # Each table's methods and columns.
 _TABLES: dict[str, tuple[Sequence[str], list[Heading]]] = {
     "The point mass": (
-        tuple(METHODS),
+        [name for name, own in METHODS.items() if POINT in own.families],
         [
             Heading("return", POINT, "return", ".1f"),
             Heading("gap closed", POINT, "return", **_GAP),
@@ -137,13 +145,13 @@ _TABLES: dict[str, tuple[Sequence[str], list[Heading]]] = {
             Heading("CPU seconds to fit", POINT, "fit_cpu_seconds", ".0f", spread=False),
         ],
     ),
-    "Return": (_MAIN, by_family(REWARDED[1:], "return", ".1f")),
+    "Return": ((*_MAIN, *_ABLATED), by_family(REWARDED[1:], "return", ".1f")),
     "Half the width of that return's 90% interval": (
         _MAIN,
         by_family(REWARDED[1:], "reach", ".1f"),
     ),
     "Share of the gap closed": (
-        _MAIN[::3],
+        (*_MAIN[::3], "refined"),
         [Heading(world, world, "return", **_GAP) for world in COMPARED[1:]],
     ),
     "Cost over that of memoryless diffusion forcing (paper: 0.72, 0.54, 0.65)": (

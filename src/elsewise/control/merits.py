@@ -12,7 +12,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from elsewise.control.logs import PlannerLogs, Rows
-from elsewise.control.settings import Merit
+from elsewise.control.settings import DISCOUNT, Merit
 from elsewise.training.loop import Trainer, seeded
 from elsewise.training.networks import perceptron
 from elsewise.training.soap import LayerSoap
@@ -21,6 +21,8 @@ _UNITS, _BATCH, _JUDGED, _SHARE = 96, 512, 20_000, 0.5
 # The shares of cloning's error that the discounted return may add, and that another outcome must
 # save beyond it. A return that only tells how steady a hand was saves nothing, and still helps.
 _HARMLESS, _BETTER = 0.02, 0.05
+# Where rewards come soon, values are learned well and hold less luck, so they win what is as close.
+_TIE = 0.005
 
 
 class _Probe:
@@ -65,11 +67,12 @@ class _Probe:
 def choose_merit(
     logs: PlannerLogs, inputs: Tensor, outcomes: Mapping[Merit, Tensor], trainer: Trainer
 ) -> Merit:
-    """The discounted return is the first of the `outcomes`."""
+    """The discounted return is the first of the `outcomes`, and any progress the second."""
     probe = _Probe(logs, inputs, torch.stack([*outcomes.values()], dim=1), trainer.seed)
     trainer.train(probe, LayerSoap)
     cloned, *errors = probe.errors(_JUDGED).tolist()
     saved = 1 - np.array(errors) / max(cloned, 1e-12)
-    if saved.max() > max(saved[0], 0) + _BETTER:
-        return [*outcomes][saved.argmax()]
+    lead = -_TIE if logs.settings.discount <= DISCOUNT else _BETTER
+    if len(saved) > 1 and saved[1] > max(saved[0], 0) + lead:
+        return [*outcomes][1]
     return "return" if saved[0] > -_HARMLESS or trainer.cut_short else "none"

@@ -59,8 +59,9 @@ def sample(
     else:
         plans = sketch[1] + _KEPT * bent
     noisy = noised(plans, white, levels[1])
+    zigzags = settings.refine and settings.zigzag and networks.foresees
     for before, now, after in zip(levels, levels[1:-1], levels[2:], strict=False):
-        if settings.zigzag and networks.foresees and context_filter and context_filter.drift:
+        if zigzags and context_filter and context_filter.drift:
             refined = networks.imagined(situation, plans, before[:, 0], context_filter)
             sketch = networks.sketch(situation._replace(belief=refined), return_quantile)
         plans = networks.denoise(sketch, noisy, now)

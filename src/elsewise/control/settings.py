@@ -14,6 +14,7 @@ Mode = Literal["plan", "states", "policy"]
 Merit = Literal["return", "progress", "none"]
 # The least and the most of some controls.
 Limits = dict[str, tuple[float, float]]
+DISCOUNT = 0.95
 
 
 class PlanOptions(Seeded):
@@ -34,11 +35,13 @@ class PlanOptions(Seeded):
     # Plans after an episode's first start warm, and take one fewer.
     passes: int = Field(default=3, ge=1, le=200)
     """Denoising passes for a plan. More are slower, and keep apart distinct ways to act."""
+    refine: bool = False
+    """Let each plan's imagined first step refine the context, as the paper does."""
 
 
 class PlannerSettings(PlanOptions):
     context: int = Field(default=4, ge=0, le=MAX_CONTEXT)
-    discount: float = Field(default=0.95, gt=0, lt=1)
+    discount: float = Field(default=DISCOUNT, gt=0, lt=1)
     # A plan holds actions and their outcomes, the outcomes alone, or the actions alone.
     mode: Mode = "plan"
     goal: tuple[str, ...] = ()
@@ -54,7 +57,7 @@ class PlannerSettings(PlanOptions):
     width: int = 48
     layers: int = 1
     noise: Literal["rising", "same", "independent"] = "rising"
-    refine: bool = True
+    # Whether it is refined when acting too, and not only in training.
     zigzag: bool = True
     # Whether a policy also foresees its first outcome, from which the context is refined.
     glimpses: bool = False
