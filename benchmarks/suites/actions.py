@@ -36,13 +36,14 @@ from elsewise.deltas.scores import action_cosines, calibration_error
 from elsewise.model.actions import classify, name_actions
 from elsewise.recordings.pairs import Pairs, read_pairs
 
-ONE, COMBINED, MANY, MANY_COMBINED, REVISITED, MISLEADING = SIMULATED = (
+ONE, COMBINED, MANY, MANY_COMBINED, REVISITED, MISLEADING, SCARCE = SIMULATED = (
     "one-object-systematic",
     "one-object-compositional",
     "many-objects-systematic",
     "many-objects-compositional",
     "revisited-systematic",
     "revisited-misleading",
+    "revisited-scarce",
 )
 ROBOT, ROBOT_PAIRS = "robot", "pairs/robot_before_after"
 # The cameras of each. Their scenes are held out in this many folds.
@@ -50,6 +51,8 @@ CUT, _FOLDS = {"droid-wrist": (WRIST,), "droid-outside": (0, 1)}, 4
 SCANNED = "droid-scan"
 # The systematic split leaves about 5,000 of these to train on.
 TRAINING_PAIRS, TEST_PAIRS = 8000, 1500
+# As many as a lab might label.
+SCARCE_PAIRS = 512
 
 # The options of `actions fit`, or the name of a classifier's inputs.
 Contestant = dict[str, Any] | str
@@ -81,11 +84,13 @@ def _simulated(contestant: Contestant, job: Job, bench: Bench) -> Scores:
     folder = workshop.recordings(bench.workshop, world, int(job.instance), counts)
     train, test = (read_pairs(folder / part, True) for part in workshop.PARTS)
     labels, objects = train.table["action"].to_numpy(), train.table["object"].to_list()
-    if split == "misleading":
+    if split in ("misleading", "scarce"):
         # With other habits, a class meets actions that training showed only on other classes.
         other = workshop.recordings(bench.workshop, world, int(job.instance) + 1, (1, TEST_PAIRS))
         test, held, split = read_pairs(other / "test", True), np.zeros(len(train), bool), "none"
         met = (train.table["action"] + " " + train.table["object"]).to_numpy()
+        if job.family == SCARCE:
+            train, held = train.select(np.arange(SCARCE_PAIRS)), held[:SCARCE_PAIRS]
         unseen = ~np.isin(test.table["action"] + " " + test.table["object"], met)
     elif split == "systematic":
         held, names = splits.systematic(objects)
@@ -189,8 +194,9 @@ METHODS = {
     "elsewise": _method("elsewise", {}, (*_ALL, SCANNED)),
     "concatenation": _method("both pictures' features, concatenated", "both", _ALL),
     "difference": _method("the difference of their features", "difference", _ALL),
-    "no_contrast": _method("no contrastive loss", {"contrast": 0}, (MISLEADING,)),
-    "no_sparsity": _method("no sparsity loss", {"sparsity": 0}, (MISLEADING,)),
+    "no_contrast": _method("no contrastive loss", {"contrast": 0}, (MISLEADING, SCARCE)),
+    "no_sparsity": _method("no sparsity loss", {"sparsity": 0}, (MISLEADING, SCARCE)),
+    "neither": _method("neither loss", {"contrast": 0, "sparsity": 0}, (SCARCE,)),
     "patch_pixels": _method("--backbone pixels", {"backbone": "pixels"}, (ONE,)),
     "finetuned": _method("--finetune 2", {"finetune": 2}, (REVISITED,), seeds=1),
     "pixel_differences": _method("pixel differences", "pixels", (ONE, MANY)),
@@ -225,6 +231,9 @@ ACTIONS = Suite(
             Heading("unseen classes", REVISITED, "unseen"),
             Heading("classes that hint at another action", MISLEADING, "unseen", ".3f"),
         ],
+        f"The same on classes that hint at another action, from {SCARCE_PAIRS} pairs": [
+            Heading("accuracy", SCARCE, "unseen", ".3f")
+        ],
         _DETAILS: [
             Heading("worst cosine of opposites, unseen", ONE, "cosine"),
             Heading("calibration error, seen", ONE, "calibration, familiar"),
@@ -245,6 +254,6 @@ ACTIONS = Suite(
     },
     rows={_DETAILS: _OURS},
     seeds=3,
-    family_seeds={ROBOT: 1},
+    family_seeds={ROBOT: 1, SCARCE: 5},
     cap=HIDDEN_CAP,
 )

@@ -29,7 +29,8 @@ def test_from_a_random_walk_it_learns_to_go_straight_by_the_value_that_steps_gai
 
 
 def test_a_policy_refines_its_context_from_the_outcome_that_it_foresees():
-    planner = brief_planner(tank(), steps=250, controls="push", reward="gain", mode="policy")
+    options = {"controls": "push", "reward": "gain", "mode": "policy", "refine": True}
+    planner = brief_planner(tank(), steps=250, **options)
     assert planner.fitted.parts.networks.foresees
     assert abs(run_tank(planner, np.full(20, 0.4), 100)[10:].mean() - 100) < 2.5
 

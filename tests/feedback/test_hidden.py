@@ -11,6 +11,7 @@ import elsewise
 from benchmarks.loops import Loop, Path, Pid
 from benchmarks.suites.varied import as_episodes, runs_of
 from elsewise.statespace.factors import Quadratics, find_factors
+from elsewise.statespace.independence import untangled
 
 pytestmark = pytest.mark.filterwarnings("ignore::elsewise.ElsewiseWarning")
 
@@ -95,6 +96,26 @@ def test_factors_are_counted_and_each_weight_follows_its_own(count):
     np.testing.assert_array_equal(found.loadings != 0, loadings != 0)
     np.testing.assert_allclose(abs(found.loadings), abs(loadings), rtol=0.2)
     np.testing.assert_allclose(found.table[0], seen.mean(axis=0), atol=0.01)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_constants_that_move_the_same_weights_are_told_apart_by_their_levels(seed):
+    rng, information = np.random.default_rng(seed), np.tile(400 * np.eye(3), (120, 1, 1))
+    true, loadings = rng.choice([-1.2, 0, 1.2], (120, 2)), np.array([[1, 1, 0.9], [1, -0.5, 0.4]])
+    seen = true @ loadings + 0.05 * rng.standard_normal((120, 3))
+    mixed = find_factors(Quadratics(400 * seen, information), 2)
+    before, after = (
+        abs(np.corrcoef(true.T, own.posterior[0].T)[:2, 2:]).max(axis=1).min()
+        for own in (mixed, untangled(mixed, mixed.posterior[0]))
+    )
+    assert before < 0.95 and after > 0.98
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_normal_parameters_keep_their_sparse_axes(seed):
+    rng, information = np.random.default_rng(seed), np.tile(400 * np.eye(3), (60, 1, 1))
+    found = find_factors(Quadratics(400 * rng.standard_normal((60, 3)), information), 3)
+    np.testing.assert_array_equal(untangled(found, found.posterior[0]).table, found.table)
 
 
 @pytest.mark.slow
