@@ -43,12 +43,15 @@ SINGLE_STEPS, FORECAST = (30, 35, 40, 45), (30, 10)
 Attempt = Callable[[Path, int], Scores]
 
 
-def fitted(folder: Path, seed: int, *, hidden: bool = True, decoder: str = "") -> Scores:
+def fitted(
+    folder: Path, seed: int, *, hidden: bool = True, decoder: str = "", told: bool = True
+) -> Scores:
     """Fit and score elsewise, told how many parameters and how much context the world has."""
     truth = read_truth(folder / "train")
     causes = truth.causes
     wanted = {"parameters": len(causes.parameters), "context": len(causes.context)}
     options = {flag: count for flag, count in wanted.items() if count and hidden}
+    options = options if told else dict.fromkeys(wanted, "auto")
     decoders = partial(import_module, "benchmarks.methods.decoders")
     with getattr(decoders(), decoder)() if decoder else nullcontext():
         clock, cpu = time.perf_counter(), time.process_time()
@@ -115,6 +118,12 @@ HIDDEN = Suite(
     lambda family, data: system_seeds(1),
     {
         "elsewise": Method(("elsewise",), fitted, random=True),
+        "auto": Method(
+            ("elsewise with `auto` for both",),
+            partial(fitted, told=False),
+            random=True,
+            families=("wind",),
+        ),
         "dense": Method(
             ("dense decoder",), partial(fitted, decoder="dense"), random=True, families=STEADY
         ),

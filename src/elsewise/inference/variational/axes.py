@@ -10,7 +10,7 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 from torch.nn.functional import normalize
 
@@ -29,6 +29,8 @@ _BESIDE_CONTEXT = 1.0
 _DERIVED = 0.7
 # Variance between an episode's halves, beyond their doubt, that marks a drift.
 _DRIFTS = 0.02
+# From few rows, a spare parameter learns to take up the noise of an impact or two.
+_AGREED = 0.5
 _FAINT_SHARE = 0.01
 _STARTS, _STEPS = 4, 150
 
@@ -93,16 +95,7 @@ def set_adrift(
 
     Fitted together from the start, either kind may take the other's part and keep it.
     """
-    blocks, heads = some(data.training, _ROWS), weights.heads()
-    rows = np.bincount(blocks.span, (blocks.rows * blocks.counts).sum(axis=1))
-    middle = rows / np.bincount(blocks.span, blocks.counts.sum(axis=1))
-    early = blocks.rows < middle[blocks.span, None]
-    means, doubts = [], []
-    for half in (early, ~early):
-        parts = data.explain(heads, prior, replace(blocks, counts=blocks.counts & half))
-        means.append(torch.cat([part.posterior.parameters for part in parts]))
-        roots = torch.cat([part.posterior.root for part in parts])
-        doubts.append(torch.cholesky_inverse(roots).mean(dim=0))
+    means, doubts = _by_halves(data, weights.heads(), prior)
     excess, axes = torch.linalg.eigh((means[0] - means[1]).T.cov() - sum(doubts))
     steady = len(excess) - min(n_context, int((excess > _DRIFTS).sum()))
     rest, drifting = axes[:, :steady], axes[:, steady:]
@@ -114,6 +107,33 @@ def set_adrift(
     axes = torch.cat([rest[:, :count], drifting, unused], dim=1).float()
     weights.change_axes(axes, torch.cat(means).mean(dim=0).float(), count)
     return prior._replace(n_parameters=count)
+
+
+def _by_halves(
+    data: TransitionBlocks, heads: Heads, prior: Prior
+) -> tuple[list[Float[Tensor, "span parameter"]], list[Tensor]]:
+    """Return the parameters by each half of the episodes, and their mean covariance."""
+    blocks = some(data.training, _ROWS)
+    rows = np.bincount(blocks.span, (blocks.rows * blocks.counts).sum(axis=1))
+    middle = rows / np.bincount(blocks.span, blocks.counts.sum(axis=1))
+    early = blocks.rows < middle[blocks.span, None]
+    means, doubts = [], []
+    for half in (early, ~early):
+        parts = data.explain(heads, prior, replace(blocks, counts=blocks.counts & half))
+        means.append(torch.cat([part.posterior.parameters for part in parts]))
+        roots = torch.cat([part.posterior.root for part in parts])
+        doubts.append(torch.cholesky_inverse(roots).mean(dim=0))
+    return means, doubts
+
+
+def _fleeting(data: TransitionBlocks, heads: Heads, prior: Prior) -> Bool[np.ndarray, " parameter"]:
+    """Mark those on which an episode's halves agree far less than each is sure.
+
+    For a true one, the covariance of the halves' means is the product of their variances.
+    """
+    early, late = (own - own.mean(dim=0) for own in _by_halves(data, heads, prior)[0])
+    due = early.square().mean(dim=0) * late.square().mean(dim=0)
+    return ((early * late).mean(dim=0) + (due / len(early)).sqrt() < _AGREED * due).numpy()
 
 
 def _known_axes(centred: Float[Tensor, "row cause"], least: float) -> Float[Tensor, "cause known"]:
@@ -183,6 +203,8 @@ def keep_useful(
         values = torch.cat([part.posterior.parameters for part in parts])
         derived = _predictable(values.numpy()) > _DERIVED
         doubtful = worth < 1
+        if count and data.scarcity:
+            doubtful[:count] |= _fleeting(data, *narrowed(kept))
         doubtful[:count] |= derived if derived.any() else count > most
         if not doubtful.any():
             kept = [kept[k] for k in np.lexsort((-worth, np.arange(len(kept)) >= count))]
