@@ -71,10 +71,12 @@ class DeltaStage:
             self.network.votes(deltas, sizes).mean(1),
         )
         embeddings, done = deltas.mean(1), labels < logits.shape[1] - 1
-        read = self.parameters["projector.0.weight"].norm(dim=0).sum()
+        loss = functional.cross_entropy(logits, labels)
+        if self.network.view == "motion":
+            read = self.parameters["projector.0.weight"].norm(dim=0).sum()
+            loss = loss + _CELL_PRICE / len(self.rows) * read
         return (
-            functional.cross_entropy(logits, labels)
-            + (self.network.view == "motion") * _CELL_PRICE / len(self.rows) * read
+            loss
             + self.settings.contrast * supervised_contrast(embeddings[done], labels[done])
             + self.settings.sparsity * embeddings.abs().mean()
         )

@@ -110,8 +110,9 @@ class Trials:
             if self.trainer.out_of_time():
                 break
             # A long lag leaves out each episode's first rows, which may be the hard ones.
-            rows = np.flatnonzero(longer.data().transitions.usable)
-            if (_linear(task, rows) - (lower := _linear(longer, rows))).max() < gain:
+            rows = np.flatnonzero((data := longer.data()).transitions.usable)
+            lower = _linear(data, task.series, rows)
+            if (_linear(task.data(), task.series, rows) - lower).max() < gain:
                 continue
             if shortfall is None:
                 # Going on as before is easy to learn, so the law itself gets more time.
@@ -172,12 +173,12 @@ def _shortfall(
     return _above_floor(errors, base, task.series)
 
 
-def _linear(task: LatentProblem, rows: np.ndarray) -> Float[Tensor, " variable"]:
+def _linear(data: TransitionBlocks, series: Series, rows: np.ndarray) -> Float[Tensor, " variable"]:
     """Return the like of `_shortfall` for least squares, to spare trials that cannot pay."""
-    data, rows = task.data(), rows[:: int(np.ceil(len(rows) / _ROWS))]
+    rows = rows[:: int(np.ceil(len(rows) / _ROWS))]
     left = _linear_errors(data, rows)
     error = left.norm(dim=0) / max(1, len(rows) - len(data.base.taps) - 1) ** 0.5
-    return _above_floor(error, data.base, task.series)
+    return _above_floor(error, data.base, series)
 
 
 def _linear_errors(data: TransitionBlocks, rows: np.ndarray) -> Float[Tensor, "row free"]:
