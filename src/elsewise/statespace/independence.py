@@ -19,19 +19,24 @@ _SWEEPS, _ANGLES = 4, np.linspace(-np.pi / 4, np.pi / 4, 60, endpoint=False)
 _SHAPES = np.array([1, 2, 4, 8])[:, None, None]
 # In deviance. Chance gains about this much from each pair of axes that may turn.
 _PAIR_PRICE = 4.0
+# Where each parameter moves most weights, the count of loadings is this unsure, and says no more.
+_MORE_LOADINGS = 1.25
 
 
 def untangled(factors: Factors, values: Values) -> Factors:
-    """Turn to independent axes, if that gains more than the loadings that it needs cost."""
+    """Turn to independent axes, if the values clearly show them and they are about as sparse."""
     count, size = values.shape
     if size < 2 or count < ENOUGH_EPISODES_EACH * size or not values.std(axis=0).all():
         return factors
     axes, kept = _unmixing(values), factors.free[1:].any(axis=0)
     stretch = np.linalg.slogdet(axes)[1] + np.log(values.std(axis=0)).sum()
     gain = _deviances(values).sum() - _deviances(values @ axes).sum() + 2 * count * stretch
+    if gain < _PAIR_PRICE * size * (size - 1) / 2:
+        return factors
     table = np.vstack([factors.table[0], np.linalg.solve(axes, factors.loadings)])
     turned = Factors(factors.shown, table, factors.free | kept).pruned()
-    pays = turned.cost - factors.cost < gain - _PAIR_PRICE * size * (size - 1) / 2
+    sparse = turned.free[1:].sum() <= _MORE_LOADINGS * factors.free[1:].sum()
+    pays = sparse or turned.cost - factors.cost < gain
     return turned.ordered() if pays and len(turned.loadings) else factors
 
 
