@@ -32,7 +32,7 @@ def test_ours_and_the_dense_decoder_have_three_seeds_and_the_others_one(tmp_path
     def jobs(method):
         return sum(map(len, _batches("hidden", [method], hidden.WORLDS, None, tmp_path)))
 
-    assert [jobs(method) for method in SUITES["hidden"].methods] == [15, 12, 4, 5, 5]
+    assert [jobs(method) for method in SUITES["hidden"].methods] == [15, 3, 12, 4, 5, 5]
 
 
 def test_paper_scale_gives_every_method_eight_seeds(tmp_path):
