@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from elsewise.core.graph import Graph
-from elsewise.core.hidden import HiddenSummary
+from elsewise.core.hidden import ENOUGH_EPISODES_EACH, HiddenSummary
 from elsewise.core.system import System
 from elsewise.dynamics.equations import Equations
 from elsewise.fitting import equations
@@ -56,7 +56,7 @@ def fit(problem: Problem, trainer: Trainer) -> FamilyFit:
     if problem.settings.parameters:
         log = sensors.sound(raw.take(rows))
         variation = find_variation(sensors.model, log, numbers, problem.settings.parameters)
-    if variation and len(variation.loadings) > 1:
+    if variation and 1 < len(variation.loadings) <= len(episodes) / ENOUGH_EPISODES_EACH:
         _, more, own_numbers = sample(_MORE_FOR_AXES * afforded)
         variation = variation.untangled(sensors.sound(raw.take(more)), own_numbers)
     if variation is None:

@@ -59,23 +59,46 @@ def learn_causes(
     trainer: Trainer,
 ) -> LearnedCauses:
     """`graph` and `max_lag` are those found without hidden causes, and only suggest lags."""
-    steps, rng = _steps(task), np.random.default_rng(trainer.seed)
-    prior = Prior(n_parameters + _SPARE * (not n_context), _FIRST_PERSISTENCE)
-    task = Trials(prior, n_context, int(_TRIAL_SHARE * steps), trainer).choose(task, graph, max_lag)
+    prior, steps = _first_prior(n_parameters, n_context), int(_TRIAL_SHARE * _steps(task))
+    task = Trials(prior, n_context, steps, trainer).choose(task, graph, max_lag)
     # The filter's delay would misplace a context, and it smears the collisions of objects.
     task = task if n_context or task.objects else task.denoised()
     data = task.data()
+    best = _fit(task, data, n_parameters, n_context, trainer, "")
+    kept = best.prior.n_parameters, best.weights.heads().index.shape[1] - best.prior.n_parameters
+    if kept[1] and kept != (n_parameters, n_context) and not trainer.out_of_time():
+        # Spare causes take up part of a context's course, and dropping them does not give it back.
+        best = min(best, _fit(task, data, *kept, trainer, ", fewer"), key=lambda own: own.cost)
+    estimator = _with_drift(best.weights, data, best.prior, task, trainer)
+    return LearnedCauses(estimator, best.rival, task.objects)
+
+
+def _first_prior(n_parameters: int, n_context: int) -> Prior:
+    return Prior(n_parameters + _SPARE * (not n_context), _FIRST_PERSISTENCE)
+
+
+def _fit(
+    task: LatentProblem,
+    data: TransitionBlocks,
+    n_parameters: int,
+    n_context: int,
+    trainer: Trainer,
+    label: str,
+) -> _Round:
+    """Fit at most so many causes densely, and prune them. `label` ends each stage's name."""
+    steps, rng = _steps(task), np.random.default_rng(trainer.seed)
+    prior = _first_prior(n_parameters, n_context)
     base, dense_steps = data.base, steps
     if n_parameters and n_context:
         prior = prior._replace(n_parameters=n_parameters + n_context + _SPARE)
         weights, dense_steps = task.weights(base, prior.n_parameters, 0, trainer.seed), steps // 2
-        DenseStage("steady causes", dense_steps, weights, data, prior).run(trainer)
+        DenseStage(f"steady causes{label}", dense_steps, weights, data, prior).run(trainer)
         prior = axes.set_adrift(weights, data, prior, n_parameters, n_context)
     elif data.scarcity and not n_context:
         weights = _best_start(task, data, prior, int(_START_SHARE * steps), trainer)
     else:
         weights = task.weights(base, prior.n_parameters, n_context, trainer.seed)
-    prior = DenseStage("hidden causes", dense_steps, weights, data, prior).run(trainer)
+    prior = DenseStage(f"hidden causes{label}", dense_steps, weights, data, prior).run(trainer)
 
     bound = block_nll(data, weights.heads(), prior)
     required = torch.as_tensor(task.knowledge.required)[base.cause][:, base.free].T
@@ -83,7 +106,7 @@ def learn_causes(
     judged = some(data.held_out, _JUDGED_ROWS)
 
     def prune(last: _Round, done: int, again: bool) -> _Round:
-        weights, name = deepcopy(last.weights), f"pruning {done + 1}" + " again" * again
+        weights, name = deepcopy(last.weights), f"pruning {done + 1}{' again' * again}{label}"
         # After the first round, every cause that is left has shown its worth.
         prior = axes.turn(weights, data, last.prior, 1e-3 if done else axes.LEAST_KNOWN, rng)
         if done and not again:
@@ -104,8 +127,7 @@ def learn_causes(
             tries.append(prune(last, done, True))
         best = min(tries, key=lambda own: own.cost)
         last = last if done and best.cost > failed else best
-    estimator = _with_drift(last.weights, data, last.prior, task, trainer)
-    return LearnedCauses(estimator, last.rival, task.objects)
+    return last
 
 
 def _best_start(
