@@ -183,10 +183,8 @@ def _scanned(seed: int, bench: Bench) -> Scores:
     }
 
 
-def _method(
-    label: str, contestant: Contestant, families: tuple[str, ...], seeds: int | None = None
-) -> Method[Contestant]:
-    return Method((label,), contestant, "mujoco", True, seeds, families)
+def _method(label: str, contestant: Contestant, families: tuple[str, ...]) -> Method[Contestant]:
+    return Method((label,), contestant, "mujoco", True, families=families)
 
 
 _ALL = (*SIMULATED, ROBOT, *CUT)
@@ -198,7 +196,6 @@ METHODS = {
     "no_sparsity": _method("no sparsity loss", {"sparsity": 0}, (MISLEADING, SCARCE)),
     "neither": _method("neither loss", {"contrast": 0, "sparsity": 0}, (SCARCE,)),
     "patch_pixels": _method("--backbone pixels", {"backbone": "pixels"}, (ONE,)),
-    "finetuned": _method("--finetune 2", {"finetune": 2}, (REVISITED,), seeds=1),
     "pixel_differences": _method("pixel differences", "pixels", (ONE, MANY)),
     "flow": _method("optical flow", "flow", (*CUT,)),
     "before": _method("the before picture alone", "before", (ONE, MANY, ROBOT, *CUT)),
