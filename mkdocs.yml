@@ -34,6 +34,8 @@ nav:
       - docs/feedback.md
       - docs/robots.md
       - docs/commands.md
+      - docs/why.md
+      - docs/design.md
       - docs/tracks.md
       - docs/states.md
       - docs/hidden.md

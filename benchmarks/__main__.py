@@ -44,7 +44,7 @@ def run(
     ----------
     suites
         Any of graphs, null, systems, whatif, dirty, feedback, varied, historian, machines,
-        optimism, states, choices, surfaces, points, tracks, real,
+        optimism, causes, steering, equations, states, choices, surfaces, points, tracks, real,
         hidden, recovery, constants, counterfactual, planning, offline and actions; or for speed,
         races, overheads, scale, refusals and teams.
         The default is all.
@@ -66,7 +66,7 @@ def run(
     threads
         Threads per run. The default is 1, but for the tables on two cores.
     data
-        The folder with graphs/, systems/, videos/ and robots/. Absent data sets are skipped.
+        The folder with graphs/, systems/, faults/, videos/ and robots/. Absent sets are skipped.
     results
         Where outcomes, simulated recordings and features are cached, in a folder for each version
         of the code and its libraries. Those of earlier versions are never read, and may be deleted.

@@ -13,7 +13,7 @@ Series = Float[np.ndarray, " row"]
 # The response of each effect to an impulse of each cause.
 Responses = Mapping[tuple[str, str], Series]
 ROWS, _SETTLING = 10_000, 1000
-_LOAD_MEMORY = 500
+LOAD_MEMORY = 500
 
 
 @dataclass(frozen=True)
@@ -109,9 +109,7 @@ class Loop:
         drawn = {name: self.moves * held(2 * self.horizon) for name in self.setpoints}
         for name in self.measured:
             drawn[f"{name} noise"] = self.noise * rng.standard_normal(rows)
-            drawn[f"{name} load"] = (
-                self.load * rng.standard_normal(rows) * (2 / _LOAD_MEMORY) ** 0.5
-            )
+            drawn[f"{name} load"] = self.load * rng.standard_normal(rows) * (2 / LOAD_MEMORY) ** 0.5
         for name in self.outputs:
             drawn[f"{name} dither"] = self.dither * rng.standard_normal(rows)
             by_hand = self.manual & (np.arange(rows) % 2000 > 1600)
@@ -141,7 +139,7 @@ class Loop:
             )
             pushes = {}
             for name in self.measured:
-                loads[name] += given[f"{name} load"][row] - loads[name] / _LOAD_MEMORY
+                loads[name] += given[f"{name} load"][row] - loads[name] / LOAD_MEMORY
                 pushes[name] = loads[name]
             for path, stages, levels in paths:
                 late = true[path.cause][max(row - 1 - path.delay, 0)]

@@ -3,9 +3,11 @@
 from typing import Any
 
 from benchmarks.suites.actions import ACTIONS
+from benchmarks.suites.causes import CAUSES
 from benchmarks.suites.constants import CONSTANTS
 from benchmarks.suites.counterfactual import COUNTERFACTUAL
 from benchmarks.suites.dirty import DIRTY
+from benchmarks.suites.equations import EQUATIONS
 from benchmarks.suites.feedback import FEEDBACK
 from benchmarks.suites.graphs import GRAPHS, NULL
 from benchmarks.suites.hidden import HIDDEN
@@ -21,6 +23,7 @@ from benchmarks.suites.recovery import RECOVERY
 from benchmarks.suites.refusals import REFUSALS
 from benchmarks.suites.scale import SCALE
 from benchmarks.suites.states import CHOICES, STATES
+from benchmarks.suites.steering import STEERING
 from benchmarks.suites.suite import Suite
 from benchmarks.suites.surfaces import SURFACES_SUITE
 from benchmarks.suites.systems import SYSTEMS
@@ -40,6 +43,9 @@ SUITES: dict[str, Suite[Any]] = {
     "historian": HISTORIAN,
     "machines": MACHINES_SUITE,
     "optimism": OPTIMISM,
+    "causes": CAUSES,
+    "steering": STEERING,
+    "equations": EQUATIONS,
     "states": STATES,
     "choices": CHOICES,
     "recovery": RECOVERY,

@@ -8,7 +8,7 @@ import polars as pl
 
 import elsewise
 from benchmarks.suites.suite import Bench, Job, Method, Scores, Suite, by_family, system_seeds
-from elsewise.model.world import read_states
+from elsewise.model.asking import read_states
 from elsewise.queries.assessment import assess_recordings
 
 # Small recordings, on which a leak would weigh most: episodes, rows in each, and the fit's options.

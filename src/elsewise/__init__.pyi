@@ -7,10 +7,14 @@ from .fitting.naming import name as name
 from .fitting.tracks import track as track
 from .fitting.world import fit as fit
 from .model.actions import ActionModel as ActionModel
+from .model.controller import ModelController as ModelController
 from .model.loading import load as load
 from .model.planner import Planner as Planner
 from .model.world import WorldModel as WorldModel
 from .recordings import read as read
+from .results.design import Response as Response
+from .results.design import Solution as Solution
+from .results.formulas import Formulas as Formulas
 from .results.results import Answer as Answer
 from .results.results import Causes as Causes
 from .results.results import Check as Check
@@ -20,6 +24,7 @@ from .results.results import LocalEdges as LocalEdges
 from .results.results import Outcome as Outcome
 from .results.results import Report as Report
 from .results.results import Result as Result
+from .results.results import RootCauses as RootCauses
 from .results.results import Scan as Scan
 from .results.results import Smoothed as Smoothed
 from .results.results import Tracked as Tracked

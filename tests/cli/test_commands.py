@@ -126,3 +126,23 @@ def test_a_fit_of_several_files_names_the_folder_that_it_wrote(run):
     chain(seed=2, rows=100, episodes=2).write_csv("other.csv")
     status, _, err = run("fit log.csv other.csv --controls u,v --graph-only --out new")
     assert status == 0 and "wrote: new/report.html" in err
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("why model log.csv --from 20 --target b", "rank"),
+        ("solve model log.csv --from 90 --goal b=1 --goal c=0 --using u --using v", "recorded"),
+        ("equations model", "*a_lag2"),
+        ("response model --input u --output b --steps 9", "dead time      2 rows"),
+        ("response model --input u --output b --frequency --out bode.png", "gain"),
+    ],
+)
+def test_the_engineers_questions_print_their_answers(run, line, words):
+    status, out, _ = run(line)
+    assert status == 0 and words in out
+
+
+def test_a_goal_that_no_control_reaches_exits_with_2(run):
+    status, _, err = run("solve model log.csv --from 20 --goal c=1 --using u")
+    assert status == 2 and "Try --using 'v'" in err and err.count("\n") == 1

@@ -11,7 +11,7 @@ import torch
 
 import elsewise
 from elsewise.control.ranking import Ranker
-from elsewise.model.world import read_states
+from elsewise.model.asking import read_states
 from tests.billiards import draw, roll
 from tests.model.copies import STORED
 from tests.systems import drives

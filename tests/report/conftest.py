@@ -3,6 +3,8 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
+from elsewise import Result
+
 
 @pytest.fixture(scope="module")
 def browse(tmp_path_factory):
@@ -14,9 +16,11 @@ def browse(tmp_path_factory):
 
         def open_report(model, width=1100):
             folder, troubles = tmp_path_factory.mktemp("model"), []
-            model.save(folder)
+            model.save(folder / "report.html" if isinstance(model, Result) else folder)
             page = browser.new_page(viewport={"width": width, "height": 900})
             page.on("console", lambda message: troubles.append(message.text))
+            page.on("pageerror", troubles.append)
+            page.on("dialog", troubles.append)
             page.on(
                 "request", lambda r: r.url.startswith(("file:", "data:")) or troubles.append(r.url)
             )

@@ -50,7 +50,9 @@ def test_rows_that_were_trained_on_count_in_no_figure(chain_model):
 @pytest.mark.parametrize("stored", WORLDS, ids=lambda stored: stored.name)
 def test_every_stored_model_has_one(stored):
     report = stored.load().report(stored.data)
-    assert "Forecasts" in report["topic"] and report.html.count("<img") >= 2
+    assert "Forecasts" in report["topic"] and report.html.count("data-plots=") >= 1 - bool(
+        stored.load().fitted.manifest.keypoints
+    )
     assert any("too good" in warning for warning in report.warnings) == (stored.name < "format-7")
 
 
@@ -58,3 +60,13 @@ def test_it_is_never_written_over_the_models_own(chain_model, tmp_path):
     chain_model.save(tmp_path)
     with pytest.raises(elsewise.ElsewiseError, match="Cannot write"):
         elsewise.load(tmp_path).report(chain(), out=tmp_path / "report.html")
+
+
+@pytest.mark.parametrize("stored", WORLDS, ids=lambda stored: stored.name)
+def test_every_stored_model_answers_why_and_gives_a_response(stored):
+    model = stored.load()
+    assert {*model.why(stored.data)["variable"]} == {*model.states, *model.controls}
+    if not (model.fitted.manifest.keypoints or model.fitted.manifest.scaling.switches):
+        cause, effect = model.states[0], model.states[-1]
+        if cause != effect:
+            assert len(model.response(input=cause, output=effect, steps=5)) == 5

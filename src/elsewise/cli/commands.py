@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from elsewise.core.errors import as_flags
 
 Arguments = dict[str, Any]
+_RESPONSE_ROWS = 20
 
 
 def tell(label: str, message: object) -> None:
@@ -26,6 +27,23 @@ def result(found: Any, given: Arguments) -> None:
         print(text := repr(found))
         if text.count("\n") < len(found.shown):
             tell("note", f"There are {len(found.shown):,} rows. --out FILE writes them all.")
+
+
+def root_causes(found: Any, given: Arguments) -> None:
+    if given.get("out") is None and sys.stdout.isatty():
+        print(repr(found), *found.notes, sep="\n")
+    else:
+        result(found, given)
+
+
+def response(found: Any, given: Arguments) -> None:
+    if given.get("out") is None:
+        print(found.to_text(_RESPONSE_ROWS if sys.stdout.isatty() else -1), end="\n\n")
+    else:
+        tell("wrote", given["out"])
+    for note in found.notes:
+        tell("note", note)
+    print(found.summary)
 
 
 def played(found: Any, given: Arguments) -> None:
@@ -107,6 +125,10 @@ COMMANDS = {
     "forecast": Command("WorldModel.forecast", "Predict the states from a step on."),
     "whatif": Command("WorldModel.whatif", "Replay recordings with something changed."),
     "check": Command("WorldModel.check", "Measure forecasts, and flag changed mechanisms."),
+    "why": Command("WorldModel.why", "Rank the mechanisms that changed in a run.", root_causes),
+    "solve": Command("WorldModel.solve", "Find the controls that reach a goal."),
+    "equations": Command("WorldModel.equations", "Give each variable's equation."),
+    "response": Command("WorldModel.response", "Give a step or frequency response.", response),
     "report": Command("WorldModel.report", "Write a model's report on recordings.", needs_out=True),
     "simulate": Command("simulate", "Record a simulated world.", simulation, shared=True),
     "score": Command("score", "Score a model against a world's ground truth."),

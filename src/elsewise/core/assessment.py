@@ -2,7 +2,6 @@
 
 import math
 
-from elsewise.core.errors import listing
 from elsewise.core.record import Record
 
 
@@ -30,15 +29,11 @@ class Assessment(Record):
     horizon: int
     states: tuple[StateFit, ...]
 
-    def changes_from(self, reference: "Assessment", names: list[str]) -> tuple[str, ...]:
-        """Warn of the states whose mechanism fits clearly worse than on the `reference` rows."""
-        fits = zip(names, self.states, reference.states, strict=True)
-        if not (changed := [name for name, new, old in fits if new.changed_from(old)]):
-            return ()
-        return (
-            f"The mechanism of {listing(changed)} has changed: it fits these recordings "
-            "clearly worse than the held-out ones. Fit again, or fine-tune with `init`.",
-        )
+    def worse_than(self, reference: "Assessment") -> list[bool]:
+        """Mark the states that fit clearly worse than on the `reference` rows."""
+        return [
+            new.changed_from(old) for new, old in zip(self.states, reference.states, strict=True)
+        ]
 
     def error_beside(self, other: "Assessment") -> float:
         """Return the geometric mean over states of the forecast error, as a share of `other`'s."""

@@ -29,6 +29,12 @@ class VariableScale(Record):
         return self.low == self.high
 
     @property
+    def on_off(self) -> bool:
+        """Whether it was only ever 0 or 1: nothing else between them has as large a variance."""
+        full = abs(self.scale**2 - self.centre * (1 - self.centre)) < 1e-9
+        return (self.low, self.high) == (0, 1) and full
+
+    @property
     def width(self) -> int:
         """The number of channels that the variable gives."""
         if self.constant:

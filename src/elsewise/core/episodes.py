@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -14,6 +15,9 @@ from elsewise.core.footage import Footage
 from elsewise.core.record import Record
 
 Role = Literal["state", "control", "auxiliary"]
+_UNITS = (86400, "days"), (3600, "h"), (60, "min"), (1, "s")
+# Seconds in this range count from 1970.
+_DATES = 1e8, 1e10
 
 
 class Column(Record):
@@ -106,6 +110,27 @@ class Layout(Record):
         if self.seconds or not (self.interval and self.time_unit):
             return self.seconds or self.interval
         return float(f"{self.interval * self.time_unit:.9g}")
+
+    @property
+    def in_seconds(self) -> bool:
+        return bool(self.period and (self.seconds or self.time_unit))
+
+    @property
+    def time_words(self) -> str:
+        """The unit of `period`."""
+        clock = f"units of '{self.time_column}'" if self.period else "rows"
+        return "seconds" if self.in_seconds else clock
+
+    def lasting(self, rows: float) -> str:
+        """Word a number of rows, with its time where that is known."""
+        if not self.in_seconds:
+            timed = self.period not in (None, 1)
+            return (
+                f"{rows:.4g} rows" + f" ({rows * (self.period or 1):.3g} {self.time_words})" * timed
+            )
+        seconds = rows * (self.period or 1)
+        size, unit = next(own for own in _UNITS if seconds >= 2 * own[0] or own[0] == 1)
+        return f"{rows:.4g} rows ({seconds / size:.3g} {unit})"
 
     @property
     def states(self) -> list[str]:
@@ -215,6 +240,20 @@ class Episodes:
                 known = np.isfinite(angle)
                 angle[known] = np.unwrap(angle[known], period=column.wraps[1] - column.wraps[0])
         return values
+
+    @property
+    def dated(self) -> bool:
+        """Whether `times` are dates."""
+        known = self.times is not None and self.layout.time_unit == 1
+        return known and _DATES[0] < float(np.median(self.times)) < _DATES[1]  # type: ignore[arg-type]
+
+    def time_of(self, row: int) -> str | None:
+        if self.times is None:
+            return None
+        time = float(self.times[row])
+        if self.dated:
+            return str(datetime.fromtimestamp(time, UTC).replace(tzinfo=None))
+        return f"{time:.15g}"
 
     def episode_of(self, rows: Any) -> Any:
         """Return the position in `ids` of each row's episode."""

@@ -9,8 +9,6 @@ from elsewise.core.episodes import Episodes, Layout
 from elsewise.core.errors import listing
 from elsewise.core.record import Record
 
-_UNITS = (86400, "days"), (3600, "h"), (60, "min"), (1, "s")
-
 
 class Clock(Record):
     """Maps times to a signal that runs from -0.5 to 0.5 in the fitted rows."""
@@ -81,7 +79,7 @@ class SensorSummary(Record):
     def of_the_clock(self, layout: Layout) -> list[str]:
         """Say what the clock causes."""
         said = [
-            f"a cycle of {_lasting(own.period, layout)} drives {listing(own.states)}"
+            f"a cycle of {layout.lasting(own.period)} drives {listing(own.states)}"
             for own in self.cycles
         ]
         return said + [f"a trend drives {listing(self.trends)}"] * bool(self.trends)
@@ -99,20 +97,12 @@ class SensorSummary(Record):
             what = f"A slow answer to {listing(own.inputs)}" if own.inputs else "An unlogged drift"
             fades = own.time_constant and own.time_constant < self.clock.span / self.clock.interval
             lasts = (
-                f", with a time constant of {_lasting(own.time_constant or 0, layout)}"
+                f", with a time constant of {layout.lasting(own.time_constant or 0)}"
                 if fades
                 else ""
             )
             said.append(f"{what} moves {own.state}{lasts}.")
         return said
-
-
-def _lasting(rows: float, layout: Layout) -> str:
-    if not (layout.period and (layout.seconds or layout.time_unit)):
-        return f"{rows:.4g} rows"
-    seconds = rows * layout.period
-    size, unit = next(own for own in _UNITS if seconds >= 2 * own[0] or own[0] == 1)
-    return f"{rows:.4g} rows ({seconds / size:.3g} {unit})"
 
 
 def describe_stretches(stretches: list[BadStretch]) -> str:

@@ -12,6 +12,7 @@ from elsewise.core.errors import ElsewiseError
 from elsewise.core.estimator import Estimator, FullyObserved, Posterior
 from elsewise.core.graph import ControlUse, Graph
 from elsewise.core.hidden import HiddenSummary
+from elsewise.core.norm import Norm
 from elsewise.core.observation import Observation
 
 NO_DYNAMICS = (
@@ -57,6 +58,8 @@ class System:
     hidden: HiddenSummary | None = None
     # None until it is calibrated.
     calibration: NoiseModel | None = None
+    # Only the system that answers has one.
+    norm: Norm | None = None
 
     @property
     def layout(self) -> Layout:

@@ -71,6 +71,15 @@ class Opened:
     ) -> OpenedCarry:
         return carry._replace(control=control)
 
+    def flatten(self, carry: OpenedCarry) -> Float[Tensor, "batch carry"]:
+        return torch.cat([carry.control, carry.change, self.inner.flatten(carry.inner)], dim=1)
+
+    def unflatten(self, vector: Float[Tensor, "batch carry"], like: OpenedCarry) -> OpenedCarry:
+        control, change, inner = vector.tensor_split(
+            [self.gains.shape[1], sum(self.gains.shape)], 1
+        )
+        return OpenedCarry(self.inner.unflatten(inner, like.inner), control, like.share, change)
+
 
 def opened(dynamics: Dynamics, controllers: Sequence[Controller], names: Sequence[str]) -> Dynamics:
     """Return the dynamics with these controllers switched off."""

@@ -1,9 +1,8 @@
-"""The graph as a picture: variables on a ring, where no name can hide another."""
+"""The graph as a picture: causes on the left, and their effects to the right."""
 
 from collections.abc import Sequence
 from typing import Any
 
-import networkx as nx
 import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
@@ -11,6 +10,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch
 from matplotlib.path import Path
 
+from elsewise.figures.layout import lay_out
 from elsewise.figures.style import BLUE, GREEN, INK, MUTED, ORANGE, PURPLE, label
 
 MOST_EDGES, MOST_VARIABLES = 120, 60
@@ -37,29 +37,26 @@ def draw_graph(
     """Draw the selected and used edges between different variables, wider for more evidence."""
     edges = edges.filter(pl.col("cause") != pl.col("effect"), pl.col("selected") | pl.col("used"))
     shown, names = _what_fits(edges, [*hidden, *controls, *states])
-    angles = dict(zip(names, np.pi - 2 * np.pi * np.arange(len(names)) / len(names), strict=True))
-    spot = {name: np.array([np.cos(angle), np.sin(angle)]) for name, angle in angles.items()}
-    crowded = len(names) > 18
-    figure = Figure(figsize=(10, 10 if crowded else 7.5 if len(names) > 8 else 5))
-    axes = figure.add_subplot(aspect="equal")
+    places = lay_out(shown, names)
+    (left, bottom), (right, top) = (
+        own([*places.spots.values()], axis=0) for own in (np.min, np.max)
+    )
+    longest = max(len(label(name)) for name in names)
+    width = max(7, (right - left + 1.2) * max(1.1, 0.085 * longest))
+    figure = Figure(figsize=(width, max(2.5, 0.6 * (top - bottom + 3))))
+    axes = figure.add_subplot(xlim=(left - 0.6, right + 0.6), ylim=(bottom - 0.9, top + 0.9))
     axes.axis("off")
-    room = 1.12 + (0.02 if crowded else 0.05) * max(len(label(name)) for name in names)
-    axes.set(xlim=(-room, room), ylim=(-room, room) if crowded else (-1.25, 1.25))
 
-    top, kinds = max([1.0, *shown["score"]]), set()
+    best, kinds = max([1.0, *shown["score"]]), set()
     for edge in shown.reverse().iter_rows(named=True):
         kind = edge["kind"] if edge["selected"] else "used, not selected"
         colour, dashes, arrow = _LOOKS[kind]
         kinds.add(kind)
-        start, end = spot[edge["cause"]], spot[edge["effect"]]
-        # Chords bow inwards, and each way of a pair bows differently.
-        chord = end - start
-        bend = (start + end) / 2 * max(0.3, 1 - 0.55 * np.linalg.norm(chord))
-        bend += 0.06 * np.array([chord[1], -chord[0]]) * (kind != "unoriented")
-        weight = (edge["score"] / top) ** 0.6
+        curve = places.curve(edge["cause"], edge["effect"])
+        weight = (edge["score"] / best) ** 0.6
         axes.add_patch(
             FancyArrowPatch(
-                path=_shortened(start, bend, end, 0.045 if crowded else 0.07),
+                path=Path(curve[1:-1]),
                 arrowstyle=arrow,
                 mutation_scale=11 + 6 * weight,
                 linewidth=0.7 + 2.3 * weight,
@@ -68,25 +65,13 @@ def draw_graph(
                 alpha=0.35 + 0.6 * weight,
             )
         )
-    for name, (x, y) in spot.items():
+    for name, (x, y) in places.spots.items():
         mark = _MARKS[
             "hidden cause" if name in hidden else "control" if name in controls else "state"
         ]
         axes.plot(x, y, markersize=8, **mark)
-        turn = np.degrees(angles[name]) + 180 * (x < 0) if crowded else 0
-        side = "center" if abs(x) < 0.15 and not crowded else "left" if x >= 0 else "right"
-        away = 1.05 if crowded else 1.1
-        axes.text(
-            away * x,
-            away * y,
-            label(name),
-            color=mark["color"],
-            fontsize=10,
-            ha=side,
-            va="center",
-            rotation=turn,
-            rotation_mode="anchor",
-        )
+        above = {"textcoords": "offset points", "ha": "center", "color": mark["color"]}
+        axes.annotate(label(name), (x, y), (0, 8), fontsize=10, **above)
 
     keys = [
         Line2D([], [], color=colour, linestyle=dashes, label=kind)
@@ -107,23 +92,10 @@ def draw_graph(
 
 
 def _what_fits(edges: pl.DataFrame, names: list[str]) -> tuple[pl.DataFrame, list[str]]:
-    """Return the edges and variables to draw, with neighbours next to each other on the ring."""
-    linked = nx.Graph()
-    count = 0
-    for cause, effect in edges.select("cause", "effect").head(MOST_EDGES).iter_rows():
-        if len({*linked, cause, effect}) > MOST_VARIABLES:
+    """Return the edges and variables to draw."""
+    linked, count = set[str](), 0
+    for ends in edges.select("cause", "effect").head(MOST_EDGES).iter_rows():
+        if len({*linked, *ends}) > MOST_VARIABLES:
             break
-        linked.add_edge(cause, effect, weight=MOST_EDGES - count)
-        count += 1
-    # A walk along the strongest edges keeps those short.
-    tree = nx.maximum_spanning_tree(linked)
-    order: dict[str, None] = {}
-    for name in sorted(tree, key=lambda name: (tree.degree[name], names.index(name))):
-        order |= dict.fromkeys(nx.dfs_preorder_nodes(tree, name))
-    return edges.head(count), list(order | dict.fromkeys(names))[:MOST_VARIABLES]
-
-
-def _shortened(start: np.ndarray, bend: np.ndarray, end: np.ndarray, gap: float) -> Path:
-    """Return a curve that stops short of the markers at its ends."""
-    ends = [point + gap * (bend - point) / np.linalg.norm(bend - point) for point in (start, end)]
-    return Path([ends[0], bend, ends[1]], [Path.MOVETO, Path.CURVE3, Path.CURVE3])
+        linked, count = {*linked, *ends}, count + 1
+    return edges.head(count), sorted(names, key=lambda name: name not in linked)[:MOST_VARIABLES]

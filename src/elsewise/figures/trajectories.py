@@ -1,10 +1,7 @@
 """Forecasts, what-ifs and their errors as pictures."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import polars as pl
-from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -30,7 +27,7 @@ def draw_answer(table: pl.DataFrame) -> Figure:
     by_state = table.partition_by("variable")
     is_whatif, total = "recorded" in table.columns, len(by_state)
     if is_whatif and total > MOST_PANELS:
-        by_state.sort(key=lambda rows: -_movement(rows))
+        by_state.sort(key=lambda rows: -movement(rows))
     figure, grid = panels(min(total, MOST_PANELS), labelled=False)
     for axes, rows in zip(grid, by_state, strict=False):
         if is_whatif:
@@ -58,38 +55,12 @@ def draw_smoothed(table: pl.DataFrame) -> Figure:
     return finish(figure, grid, f"{title}, by step")
 
 
-def draw_held_out(
-    forecasts: Sequence[pl.DataFrame], recorded: Float[np.ndarray, "time state"]
-) -> Figure:
-    """Draw successive forecasts of one episode over what was recorded, and a trivial baseline."""
-    names = forecasts[0]["variable"].unique(maintain_order=True)[: recorded.shape[1]]
-    first, last = forecasts[0]["step"][0], forecasts[-1]["step"][-1]
-    steps = np.arange(max(0, first - 10), last + 1)
-    figure, grid = panels(min(len(names), MOST_PANELS), labelled=False)
-    # Of many states, those that stand still in this stretch come last.
-    still = np.nanmax(recorded[steps], axis=0) == np.nanmin(recorded[steps], axis=0)
-    shown = np.sort(np.argsort(still, kind="stable")[:MOST_PANELS])
-    for axes, name, series in zip(grid, names.gather(shown), recorded.T[shown], strict=False):
-        axes.plot(steps, series[steps], color=INK, linewidth=1.1, label="recorded")
-        for table in forecasts:
-            rows = table.filter(variable=name)
-            start, stop = rows["step"][0], rows["step"][-1]
-            axes.hlines(
-                series[start - 1], start, stop, MUTED, "--", linewidth=1, label="last value"
-            )
-            _band(axes, rows, BLUE, "forecast")
-        axes.set_title(_caption(rows))
-    title = f"Episode {label(forecasts[0]['episode'][0], 60)}"
-    title += f", {MOST_PANELS} of {len(names)} states" * (len(names) > MOST_PANELS)
-    return finish(figure, grid, f"{title}, by step")
-
-
 def _caption(rows: pl.DataFrame) -> str:
     unit = rows["unit"][0] if "unit" in rows.columns else None
     return label(rows["variable"][0], 32) + (f" ({label(unit, 12)})" if unit else "")
 
 
-def _movement(rows: pl.DataFrame) -> float:
+def movement(rows: pl.DataFrame) -> float:
     recorded = rows["recorded"].fill_null(rows["mean"]).to_numpy()
     moves = np.nan_to_num(rows["mean"].to_numpy() - recorded)
     return float(np.nan_to_num(np.std(moves) / (np.std(recorded) + 1e-300)))

@@ -9,6 +9,7 @@ from elsewise.core.actions import ActionSettings, ActionTraining
 from elsewise.core.assessment import Assessment, StateFit
 from elsewise.core.channels import Scaling
 from elsewise.core.episodes import Layout
+from elsewise.core.formulas import Formula
 from elsewise.core.graph import ControlUse
 from elsewise.core.hidden import HiddenSummary
 from elsewise.core.keypoints import PRESENCE, Keypoints, OutcomeErrors
@@ -81,6 +82,8 @@ class WorldManifest(Record):
     hidden: HiddenSummary | None
     # None where the readings are taken for the states.
     sensors: SensorSummary | None = None
+    # Empty without dynamics, for keypoints, and in a model from before format 7.
+    formulas: tuple[Formula, ...] = ()
 
     @property
     def source(self) -> Layout:

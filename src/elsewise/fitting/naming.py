@@ -22,9 +22,10 @@ from elsewise.fitting.run import Run, running
 from elsewise.fitting.structure import find_structure
 from elsewise.fitting.world import page_of
 from elsewise.graph.knowledge import Knowledge
+from elsewise.model.asking import read_states
 from elsewise.model.loading import load_world
 from elsewise.model.stored import inputs_for
-from elsewise.model.world import WorldModel, read_states
+from elsewise.model.world import WorldModel
 
 if TYPE_CHECKING:
     from elsewise.observation.learned.observation import LearnedStates

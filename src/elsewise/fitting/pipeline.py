@@ -61,7 +61,12 @@ def fit_systems(problem: Problem, seen: FittedRows, run: Run) -> Fit:
         warn([f"Closed forms sufficed, so `device='{run.device}'` had nothing to do."])
     if not problem.settings.graph_only:
         fits = _calibrated(fits, problem, run)
-    return Fit(choose(problem, fits, seen, run), problem.episodes, problem.held)
+    fitted = choose(problem, fits, seen, run)
+    if fitted.manifest.dynamics and not fitted.manifest.keypoints:
+        from elsewise.fitting.explaining import explained
+
+        fitted = explained(fitted, problem)
+    return Fit(fitted, problem.episodes, problem.held)
 
 
 def _observe(

@@ -1,30 +1,36 @@
 """The public face of a fitted world model. It answers questions, and never trains."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, cast, overload
+from typing import Any, overload
 
 import numpy as np
 import polars as pl
 
-from elsewise.core.controllers import Controller
-from elsewise.core.episodes import Column, Episodes
-from elsewise.core.errors import ElsewiseError, counted, match_name
+from elsewise.core.errors import ElsewiseError, counted
+from elsewise.core.goals import texts_of
 from elsewise.core.graph import controllers_of
 from elsewise.core.hidden import HiddenSummary
-from elsewise.core.intervention import Intervention
 from elsewise.core.limits import MAX_RESTAGED_FRAMES, MAX_SMOOTHED_STATES
-from elsewise.core.storage import PathLike, format_of
+from elsewise.core.storage import PathLike
 from elsewise.core.system import NO_DYNAMICS
-from elsewise.fitted.identified import doubts, unfamiliar
-from elsewise.fitted.models import FittedWorld
+from elsewise.fitted.identified import unfamiliar
 from elsewise.fitted.summary import summarise
-from elsewise.model.stored import StoredModel, inputs_for
+from elsewise.model.asking import (
+    asking,
+    changes_of,
+    finished,
+    label_of,
+    read_recordings,
+    read_states,
+    tracks_of,
+)
+from elsewise.model.designing import Designing
+from elsewise.model.diagnosing import Diagnosing
+from elsewise.model.stored import inputs_for
 from elsewise.queries.request import Request, require_steps
 from elsewise.results.results import (
     Answer,
     Causes,
-    Check,
     Edges,
     LocalEdges,
     Outcome,
@@ -35,9 +41,7 @@ from elsewise.results.results import (
     deliver,
     require_frames,
 )
-from elsewise.results.settled import with_settled
 from elsewise.results.tables import (
-    check_table,
     context_table,
     edge_table,
     online_parameter_table,
@@ -46,13 +50,9 @@ from elsewise.results.tables import (
     vague_parameters,
     without_spread,
 )
-from elsewise.results.video import VIDEOS, VideoAnswer
-
-if TYPE_CHECKING:
-    from elsewise.observation.tracks.observation import TrackedThings
 
 
-class WorldModel(StoredModel[FittedWorld]):
+class WorldModel(Diagnosing, Designing):
     """What `elsewise.fit` and `elsewise.load` return.
 
     `data` is whatever `elsewise.read` takes, and is read the way the fitted data were.
@@ -181,7 +181,7 @@ class WorldModel(StoredModel[FittedWorld]):
         episodes = read_like(self.fitted.manifest.source, data, need_controls=False)
         states = self.fitted.parts.observation.states(episodes)
         warnings = episodes.warnings + unfamiliar(states, self.fitted.manifest)
-        if tracks := self._tracks:
+        if tracks := tracks_of(self.fitted):
             states = np.hstack([states, tracks.settled_readings(episodes)])
         table = state_table(states, self.fitted.manifest.drawn_states, episodes)
         return deliver(Result(table, warnings), inputs, out)
@@ -228,7 +228,7 @@ class WorldModel(StoredModel[FittedWorld]):
             do: Changes, as for a what-if.
             react: Controls or states that keep following their mechanisms, as for a what-if.
             episode: Answer for this episode only.
-            out: Write csv, tsv, parquet, json, png, svg, mp4 or gif.
+            out: Write csv, tsv, parquet, json, png, svg, html, mp4 or gif.
         """
         return self._answer(data, from_, steps, do, react, episode, out, forecast=True)
 
@@ -283,7 +283,7 @@ class WorldModel(StoredModel[FittedWorld]):
                 the mechanism gives. Other controls stay as recorded.
             steps: How many steps. By default, up to the episode's end.
             episode: Answer for this episode only.
-            out: Write csv, tsv, parquet, json, png, svg, mp4 or gif.
+            out: Write csv, tsv, parquet, json, png, svg, html, mp4 or gif.
         """
         if from_ is not None and start is None:
             return self._answer(data, from_, steps, do, react, episode, out, forecast=False)
@@ -303,30 +303,11 @@ class WorldModel(StoredModel[FittedWorld]):
         from elsewise.queries.from_frame import FrameWhatIf
         from elsewise.recordings import read_like
 
-        outcomes, changes = self.fitted.dynamics.outcomes, self._changes(do)
+        outcomes, changes = self.fitted.dynamics.outcomes, changes_of(self.fitted.manifest, do)
         assert outcomes is not None
         recordings = read_like(self.fitted.manifest.source, data)
-        asked = FrameWhatIf(self.fitted.system(), recordings, _label(episode))
+        asked = FrameWhatIf(self.fitted.system(), recordings, label_of(episode))
         return deliver(asked.answer(start, steps, changes, outcomes.steps + 1), inputs, out)
-
-    def check(self, data: Any, *, out: PathLike | None = None) -> Check:
-        """Measure forecasts on new recordings, and flag mechanisms that have changed.
-
-        Args:
-            data: Recordings like those that were fitted.
-            out: Write csv, tsv, parquet, json, png or svg.
-        """
-        check_out(Check, out, inputs := inputs_for(self, data))
-        dynamics, episodes = self.fitted.dynamics, read_states(self.fitted, data)
-        from elsewise.queries.assessment import assess_recordings
-
-        rows, reference = np.ones(len(episodes.values), bool), dynamics.held_out
-        found = assess_recordings(
-            self.fitted.system(), episodes, rows, dynamics.slots - 1, reference.horizon
-        )
-        table = check_table(found, reference, episodes.layout)
-        warnings = episodes.warnings + found.changes_from(reference, self.states)
-        return deliver(Check(table, warnings), inputs, out)
 
     def report(self, data: Any, *, out: PathLike | None = None) -> Report:
         """Make the model's report on recordings. Rows that it was trained on count in no figure.
@@ -358,58 +339,11 @@ class WorldModel(StoredModel[FittedWorld]):
             raise ElsewiseError(NO_DYNAMICS)
         return manifest.hidden
 
-    def _changes(self, do: str | Sequence[str]) -> list[Intervention]:
-        texts = [do] if isinstance(do, str) else do
-        if not isinstance(texts, Sequence) or not all(isinstance(text, str) for text in texts):
-            raise ElsewiseError(
-                f"`do` takes text such as 'fan=0.8', or a list of such, not {do!r}."
-            )
-        layout, hidden = self.fitted.manifest.layout, self.fitted.manifest.hidden
-        variables = layout.columns[: len(layout.variables)] + (hidden.columns if hidden else ())
-        gains = tuple(Column(name=name, role="control") for name in self._gains)
-        return [Intervention.parse(text, variables + gains) for text in texts]
-
-    @property
-    def _tracks(self) -> "TrackedThings | None":
-        own = self.fitted.parts.observation if self.fitted.manifest.tracks else None
-        return cast("TrackedThings | None", own)
-
-    @property
-    def _gains(self) -> dict[str, Controller]:
-        """A column that has such a name keeps it."""
-        manifest = self.fitted.manifest
-        named = {f"{own.output}.gain": own for own in controllers_of(manifest.controls)}
-        return {name: own for name, own in named.items() if name not in manifest.layout.variables}
-
-    def _asking(
-        self, request: Request, do: str | Sequence[str], react: str | Sequence[str]
-    ) -> Request:
-        changes, laws, names = self._changes(do), self._gains, self.fitted.manifest.layout.variables
-        for change in (own for own in changes if own.variable in laws):
-            if change.operation != "*=" or laws[change.variable].hysteresis is not None:
-                raise ElsewiseError(
-                    f"A gain can only be scaled, as in `do='{change.variable}*=2'`, and on/off "
-                    "control has none."
-                )
-        return replace(
-            request,
-            do=[own for own in changes if own.variable not in laws],
-            gains=[
-                replace(own, variable=laws[own.variable].output)
-                for own in changes
-                if own.variable in laws
-            ],
-            react=[
-                match_name(str(name), names, "`react`", "the model")
-                for name in ([react] if isinstance(react, str) else react)
-            ],
-        )
-
     def _local_graph(
         self, data: Any, episode: str | int | None, step: int | None, out: PathLike | None
     ) -> LocalEdges:
         check_out(LocalEdges, out, inputs := inputs_for(self, data))
-        episodes = read_states(self.fitted, data, _label(episode))
+        episodes = read_states(self.fitted, data, label_of(episode))
         from elsewise.queries.local import local_edges
 
         system = self.fitted.system(hidden=True)
@@ -428,15 +362,15 @@ class WorldModel(StoredModel[FittedWorld]):
         out: PathLike | None,
         forecast: bool,
     ) -> Answer:
-        request = Request(from_, steps, _label(episode), (), forecast)
+        request = Request(from_, steps, label_of(episode), (), forecast)
         manifest, variables = self.fitted.manifest, self.fitted.manifest.layout.variables
         request.require_room(1, len(variables))
         check_out(Answer, out, inputs := inputs_for(self, data))
         self.fitted.dynamics  # noqa: B018 - refuses a model without dynamics
         require_frames(out, bool(getattr(manifest.observation, "frame_size", None)))
-        request = self._asking(request, do, react)
+        request = asking(manifest, request, do, react)
         lenders = [change.lender for change in request.do if change.lender is not None]
-        recordings = _read(self.fitted, data, request.episode, lenders)
+        recordings = read_recordings(self.fitted, data, request.episode, lenders)
         request.require_room(len(recordings), len(variables))
         from elsewise.queries import answering
 
@@ -444,34 +378,9 @@ class WorldModel(StoredModel[FittedWorld]):
         system = self.fitted.system(hidden=not {*changed} <= {*variables})
         ask = answering.forecast if forecast else answering.whatif
         answer = ask(system, self.fitted.encode(recordings), request)
-        if tracks := self._tracks:
-            table = with_settled(answer.table, tracks, recordings)
-            answer = replace(answer, table=table, _video=VideoAnswer(tracks, None, recordings))
-        warnings = list(answer.warnings)
-        if manifest.perception:
-            warnings += doubts(manifest.perception, self.states, changed)
-        if out is not None and format_of(out) in VIDEOS and not system.observation.draws_clearly:
-            warnings.append("These states say little about the picture, so the video hardly moves.")
-        return deliver(replace(answer, warnings=tuple(warnings)), inputs, out)
-
-
-def read_states(fitted: FittedWorld, data: Any, episode: str | None = None) -> Episodes:
-    """Return recordings, or one episode of them, as the model's states and controls."""
-    return fitted.encode(_read(fitted, data, episode, []))
-
-
-def _read(fitted: FittedWorld, data: Any, episode: str | None, lenders: list[str]) -> Episodes:
-    from elsewise.recordings import read_like
-
-    recordings = read_like(fitted.manifest.source, data)
-    if episode is None:
-        return recordings
-    wanted = [(episode, "`episode`"), *((label, "`do`") for label in lenders)]
-    return recordings.select(sorted({recordings.position_of(*ask) for ask in wanted}))
-
-
-def _label(episode: str | int | None) -> str | None:
-    return None if episode is None else str(episode)
+        said = f"{', '.join(texts_of(do, 'do', '')) or 'Nothing changed'}, from step {from_}"
+        answer = finished(self.fitted, system, answer, recordings, changed, said, out)
+        return deliver(answer, inputs, out)
 
 
 def _all_dropped(kind: str, kept: Sequence[str]) -> tuple[str, ...]:

@@ -23,7 +23,8 @@ class Changes:
 
     active: Bool[Tensor, "step variable"]
     gain: Float[Tensor, "step variable"]
-    offset: Float[Tensor, "step variable"]
+    # A search gives each run its own.
+    offset: Float[Tensor, "*batch step variable"]
     turning: Bool[Tensor, " variable"]
     reacting: Bool[Tensor, " variable"]
 
@@ -44,9 +45,8 @@ class Changes:
             column = names.index(change.variable)
             variable, during = scaling.variables[column], change.active(np.array(steps))
             check_change(change, steps, turning=variable.turn_rate is not None)
-            value = (
-                _borrowed(change, lent, column, steps) if lent and change.lender else change.value
-            )
+            value = np.array(change.course or change.value)
+            value = _borrowed(change, lent, column, steps) if lent and change.lender else value
             times, plus = {
                 "=": (0.0, value - variable.centre),
                 "+=": (1.0, change.value),
@@ -81,13 +81,13 @@ class Changes:
         return self._apply(reference, step, columns, torch.nan)
 
     def one(self, step: int, variable: int, reference: Tensor) -> Float[Tensor, " batch"]:
-        return self.gain[step, variable] * reference + self.offset[step, variable]
+        return self.gain[step, variable] * reference + self.offset[..., step, variable]
 
     def _apply(
         self, reference: Tensor, steps: int | slice, columns: slice, free: Tensor | float
     ) -> Tensor:
         gain = self.gain[steps, columns]
-        changed = gain * reference + self.offset[steps, columns]
+        changed = gain * reference + self.offset[..., steps, columns]
         # An angle is set to the turn nearest to where it would have been.
         turns = torch.round((changed - reference) / (2 * torch.pi)) * (
             self.turning[columns] & (gain == 0)
@@ -109,16 +109,19 @@ def _borrowed(
     return values
 
 
-def check_change(change: Intervention, steps: range, turning: bool = False) -> None:
+def check_change(
+    change: Intervention, steps: range, turning: bool = False, flag: str = "do"
+) -> None:
     name = change.variable
+    said = f"`do` changes '{name}'" if flag == "do" else f"`{flag}` holds for '{name}'"
     if change.first is not None and change.first < steps.start:
         raise ElsewiseError(
-            f"`do` changes '{name}' from step {change.first}, before `from_={steps.start}`. "
+            f"{said} from step {change.first}, before `from_={steps.start}`. "
             f"Use `from_={change.first}`, or start the change later."
         )
     if not change.active(np.array(steps)).any():
         raise ElsewiseError(
-            f"`do` changes '{name}' on none of the steps {steps.start} to {steps.stop - 1} that "
+            f"{said} on none of the steps {steps.start} to {steps.stop - 1} that "
             "are asked for. Its range after '@' counts the episode's rows from 0."
         )
     if turning and change.operation == "*=":

@@ -1,5 +1,6 @@
 """What-ifs: a recorded episode, replayed with its own noise and one thing changed."""
 
+from collections.abc import Iterator
 from functools import partial
 
 import torch
@@ -26,6 +27,28 @@ def replay(
     """Return the recording with empty cells filled in, and the change's effect with its band.
 
     The states are shown, and then the outputs of any `loops`, which come with the readings.
+    """
+    levels, filled, effects = torch.tensor([0.05, 0.95], dtype=history.dtype), [], []
+    given = dynamics, history, future, controls, changes, paths, variants, loops
+    for row, effect in replayed_rows(*given):
+        filled.append(row)
+        # A reading does not show how near a switch came to flipping, so each variant guesses.
+        centre = effect.mean(dim=1) if dynamics.scaling.switches else effect[:, 0]
+        effects.append(torch.cat([centre[None], effect.quantile(levels, dim=1)]))
+    return torch.stack(filled, dim=1), torch.stack(effects, dim=2)
+
+
+def replayed_rows(
+    dynamics: Dynamics,
+    history: Float[Tensor, "case draw history column"],
+    future: Float[Tensor, "case draw step variable"],
+    controls: Float[Tensor, "case step control"],
+    changes: Changes,
+    paths: HiddenPaths,
+    variants: int,
+    loops: tuple[Replayed, Float[Tensor, "case step state"]] | None = None,
+) -> Iterator[tuple[Float[Tensor, "case shown"], Float[Tensor, "case variant shown"]]]:
+    """Yield each recorded row, and the change's effect on it under each variant.
 
     Unlike two calls of `rollout`, the paired runs differ by exactly 0 wherever no change reaches.
     """
@@ -39,8 +62,6 @@ def replay(
     )
     state = other = for_runs(history[:, :, -1, :n_states], variants)
     changed = changes.controls(controls)
-    levels = torch.tensor([0.05, 0.95], dtype=history.dtype)
-    filled, effects = [], []
     for step, (hidden, changed_hidden) in zip(range(future.shape[2]), paths, strict=False):
         given, moved = each_variant(controls[:, step]), each_variant(changed[:, step])
         if loops:
@@ -70,9 +91,4 @@ def replay(
             other_carry = dynamics.with_control(other_carry, new[:, n_states:])
             shown = torch.cat([state, row[:, outputs]], dim=1)
             effect = torch.cat([effect, (new - row)[:, outputs]], dim=1)
-        effect = effect.view(n_cases, variants, -1)
-        filled.append(shown[::variants])
-        # A reading does not show how near a switch came to flipping, so each variant guesses.
-        centre = effect.mean(dim=1) if dynamics.scaling.switches else effect[:, 0]
-        effects.append(torch.cat([centre[None], effect.quantile(levels, dim=1)]))
-    return torch.stack(filled, dim=1), torch.stack(effects, dim=2)
+        yield shown[::variants], effect.view(n_cases, variants, -1)

@@ -15,6 +15,8 @@ from elsewise.core.errors import listing
 # A longer gap is a pause.
 _MOST_MISSED = 4
 _GAPPY, _LEAST_READINGS = 0.2, 20
+# The complete rows that the graph's tests need for each variable.
+_ROWS_EACH = 2.1
 
 
 def steps_of(times: np.ndarray, episode: np.ndarray) -> np.ndarray:
@@ -116,17 +118,25 @@ def without_gappy_states(episodes: Episodes, kept: Collection[str], smoothed: bo
         return episodes
     empty = np.isnan(episodes.variables)
     logged = ~empty.all(axis=1)
+    optional = [c.role == "state" and c.name not in kept for c in layout.columns[: empty.shape[1]]]
     gappy = (empty[logged].mean(axis=0) >= _GAPPY) if logged.any() else empty[0]
-    gappy &= (~empty).sum(axis=0) < (_LEAST_READINGS if smoothed else np.inf)
-    gappy &= [c.role == "state" and c.name not in kept for c in layout.columns[: len(gappy)]]
-    if not gappy.any() or gappy.sum() == len(layout.states):
+    gappy &= ((~empty).sum(axis=0) < (_LEAST_READINGS if smoothed else np.inf)) & optional
+
+    def pairs(without: np.ndarray) -> int:
+        complete = ~empty[:, ~without].any(axis=1)
+        return int((complete[1:] & complete[:-1]).sum())
+
+    if logged.sum() < 20 or not empty.any():
         return episodes
-
-    def pairs(complete: np.ndarray) -> float:
-        return float((complete[1:] & complete[:-1]).sum() / logged.sum())
-
-    before, after = pairs(~empty.any(axis=1)), pairs(~empty[:, ~gappy].any(axis=1))
-    if before > 0.1 or after <= 2 * before or logged.sum() < 20:
+    before = pairs(np.zeros_like(gappy)) / logged.sum()
+    gappy &= before <= 0.1 and pairs(gappy) / logged.sum() > 2 * before
+    if not smoothed and pairs(gappy) < _ROWS_EACH * (~gappy).sum():
+        # In a wide log, a few gaps in each of many columns leave too few rows. Keep the most cells.
+        counts = empty.sum(axis=0) * optional
+        choices = [gappy | (counts > most) for most in np.unique(counts)[::-1]]
+        enough = [own for own in choices if pairs(own) >= _ROWS_EACH * (~own).sum()]
+        gappy = max(enough, key=lambda own: pairs(own) * (~own).sum(), default=gappy)
+    if not gappy.any() or gappy.sum() == len(layout.states):
         return episodes
     names = [name for name, lost in zip(layout.variables, gappy, strict=True) if lost]
     places = [k for k, column in enumerate(layout.columns) if column.name not in names]

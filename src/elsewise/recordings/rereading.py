@@ -30,11 +30,14 @@ from elsewise.recordings.video.cameras import CameraChoice
 from elsewise.recordings.video.clips import Clip, episode_finder
 
 
-def read_like(layout: Layout, *sources: Any, need_controls: bool = True) -> Episodes:
+def read_like(
+    layout: Layout, *sources: Any, need_controls: bool = True, partial: bool = False
+) -> Episodes:
     """Read recordings into exactly the columns, categories, angles and cameras of `layout`.
 
     Rows with empty cells stay, so states may be left empty where they are to be forecast.
-    Without `need_controls`, controls that the recordings lack are empty too.
+    Without `need_controls`, controls that the recordings lack are empty too. If they may be
+    `partial`, so is any column, as long as they have most.
     """
     flat = flatten(sources)
     if len(flat) == 1 and isinstance(flat[0], Episodes) and flat[0].layout == layout:
@@ -45,7 +48,9 @@ def read_like(layout: Layout, *sources: Any, need_controls: bool = True) -> Epis
     opening = Opening(cameras, spelling.topics, names, spelling.encoding)
     tables, clips = load_sources(flat, opening, notes)
     stack, found = _with_keys(tables, clips, layout, notes)
-    optional = ("auxiliary",) if need_controls else ("auxiliary", "control")
+    optional = ["auxiliary", *["control"] * (not need_controls)]
+    if partial and np.isin(layout.variables, stack.names).mean() > 0.5:
+        optional += ["state", "control"]
     values = [_samples(stack, column, column.role in optional, notes) for column in layout.columns]
     values = without_codes(layout.columns, values, spelling.kept, notes)[1]
     rows, unit = arrange(stack, found, values, notes, bool(clips) or stack.filmed)

@@ -12,7 +12,6 @@ from elsewise.core.intervention import Intervention
 from elsewise.core.system import System
 from elsewise.figures.hidden import draw_context, draw_parameters
 from elsewise.figures.timeline import draw_timeline
-from elsewise.figures.trajectories import draw_answer
 from elsewise.fitted.models import FittedWorld
 from elsewise.queries.local import local_edges
 from elsewise.report.exhibits import ShownWhatIf, show_whatif
@@ -45,8 +44,6 @@ def hidden_section(fitted: FittedWorld, episodes: Episodes) -> dict[str, Any]:
         pictures["context"] = drawn(lambda: draw_context(examples.smoothed, examples.online))
     if (timeline := examples.timeline) is not None:
         pictures["timeline"] = drawn(lambda: draw_timeline(timeline))
-    if trial := examples.trial:
-        pictures["borrowed"] = drawn(lambda: draw_answer(trial.answer.table))
     return {"examples": examples, "pictures": pictures, "most_each": MOST_EACH}
 
 

@@ -19,6 +19,7 @@ from elsewise.fitted.manifest import DynamicsSummary
 from elsewise.inference.smoothing import StatePosterior
 from elsewise.queries.answering import forecast, whatif
 from elsewise.queries.request import Request
+from elsewise.report.plots import Plot, answer_plots, held_out_plots
 from elsewise.results.results import Answer
 from elsewise.statespace.findings import bad_stretches
 from elsewise.training.devices import one_thread
@@ -51,14 +52,18 @@ class ShownWhatIf:
     steps: int
     answer: Answer
     most_moved: dict
+    episodes: Episodes
     react: Sequence[str] = ()
+
+    @property
+    def plots(self) -> list[Plot]:
+        return answer_plots(self.answer.table, self.episodes, "what-if")
 
 
 @dataclass(frozen=True)
 class ReportData:
     curves: list[Curve]
-    forecasts: list[pl.DataFrame]
-    recorded: Float[np.ndarray, "time state"]
+    forecasts: list[Plot]
     trials: list[ShownWhatIf]
     rejected: list[BadStretch]
 
@@ -74,13 +79,13 @@ def gather(
     split = Split.of(states, summary.slots - 1, unseen)
     horizon, tested = summary.held_out.horizon, system.blind if blind else system
     forecasts, episode, start = _forecasts(tested, episodes, split.held_out, horizon)
-    recorded = episode.values[:, : system.scaling.n_states]
+    plots = held_out_plots(forecasts, episode)
     if summary.kind == "objects":
         # Every keypoint may move every other, and films show their what-ifs.
-        return ReportData([], forecasts, recorded, [], rejected)
+        return ReportData([], plots, [], rejected)
     trials = [_trial(system, episode, start, horizon, cause) for cause in _levers(system)]
     with one_thread():
-        return ReportData(_curves(system, split.everything), forecasts, recorded, trials, rejected)
+        return ReportData(_curves(system, split.everything), plots, trials, rejected)
 
 
 def _forecasts(
@@ -158,7 +163,9 @@ def show_whatif(
     moved = (last["mean"] - last["recorded"]).abs().fill_null(1e20).to_numpy()
     moved = moved / system.scaling.scale[: len(last)]
     moved -= 1e30 * (last["variable"] == change.variable).to_numpy()
-    return ShownWhatIf(do, start, steps, answer, last.row(int(np.argmax(moved)), named=True), react)
+    return ShownWhatIf(
+        do, start, steps, answer, last.row(int(np.argmax(moved)), named=True), episodes, react
+    )
 
 
 def _curves(system: System, windows: Windows) -> list[Curve]:

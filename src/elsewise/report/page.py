@@ -1,4 +1,4 @@
-"""The report: one HTML file with no scripts and nothing to fetch."""
+"""The report: one HTML file with nothing to fetch."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -10,14 +10,13 @@ from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError
 from elsewise.core.graph import Graph, Kind, controllers_of
 from elsewise.core.split import Mask
-from elsewise.figures.graph import MOST_VARIABLES, draw_graph
-from elsewise.figures.trajectories import draw_answer, draw_held_out
+from elsewise.figures.graph import MOST_VARIABLES
 from elsewise.fitted.manifest import WorldManifest
 from elsewise.fitted.models import FittedWorld
-from elsewise.report.templates import drawn, fill, number
+from elsewise.report.explorer import explorer, listed_edges
+from elsewise.report.templates import fill, number
 from elsewise.report.verdict import verdict
 from elsewise.results.results import Report
-from elsewise.results.tables import edge_table
 
 if TYPE_CHECKING:
     from elsewise.report.exhibits import Curve
@@ -41,6 +40,7 @@ def report_on(fitted: FittedWorld, recordings: Episodes) -> Report:
             "among them, the forecasts' figures are too good.",
         )
     if dynamics := manifest.dynamics:
+        from elsewise.diagnosis.explaining import changed_mechanisms, changed_warning
         from elsewise.queries.assessment import assess_recordings
 
         if not unseen.any():
@@ -51,7 +51,8 @@ def report_on(fitted: FittedWorld, recordings: Episodes) -> Report:
         system = fitted.system().blind if (known >= 0).any() else fitted.system()
         reference = dynamics.held_out
         found = assess_recordings(system, episodes, unseen, dynamics.slots - 1, reference.horizon)
-        warnings += found.changes_from(reference, episodes.layout.states)
+        worse = np.array(found.worse_than(reference))
+        warnings += changed_warning(changed_mechanisms(system, episodes, worse))
         dynamics = dynamics.model_copy(update={"held_out": found})
     update = {"dynamics": dynamics, "warnings": tuple(dict.fromkeys(manifest.warnings + warnings))}
     shown = replace(fitted, manifest=manifest.model_copy(update=update), build=lambda: fitted.parts)
@@ -73,14 +74,13 @@ def make_report(
         graph = replace(graph, used=graph.used & graph.selected)
     hidden = manifest.causes[len(layout.variables) :]
     controllers = controllers_of(manifest.controls)
-    edges = edge_table(graph, manifest.causes, controllers, manifest.tracks)
-    listed = edges.filter(pl.col("cause") != pl.col("effect"), pl.col("selected") | pl.col("used"))
+    listed = listed_edges(fitted, graph)
     content: dict[str, Any] = {
         "model": manifest,
         "other": other,
         "controllers": controllers,
         "names": manifest.causes,
-        "graph": drawn(lambda: draw_graph(edges, manifest.drawn_states, layout.controls, hidden)),
+        "graph": explorer(fitted, listed),
         "matrix": _matrix(graph) if 6 < len(manifest.causes) <= MOST_VARIABLES else None,
         "edges": listed.head(_MOST_LISTED).to_dicts(),
         "edge_count": len(listed),
@@ -124,11 +124,10 @@ def _dynamics_section(
     found = gather(fitted.system(), fitted.dynamics, episodes, unseen, blind)
     return {
         "curves": [_curve(curve, fitted.manifest, fitted.graph) for curve in found.curves],
-        "forecasts": drawn(lambda: draw_held_out(found.forecasts, found.recorded)),
+        "forecasts": found.forecasts,
         "trials": found.trials,
         "rejected": found.rejected,
         "most_rejected": MOST_REJECTED,
-        "whatif": found.trials and drawn(lambda: draw_answer(found.trials[0].answer.table)),
     }
 
 

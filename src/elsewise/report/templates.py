@@ -4,7 +4,10 @@ import base64
 import io
 import shlex
 from collections.abc import Callable
-from typing import Any
+from functools import cache
+from hashlib import sha256
+from importlib.resources import files
+from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
@@ -13,6 +16,20 @@ from PIL import Image
 
 from elsewise.core.errors import as_flags, counted
 from elsewise.figures.style import render
+
+
+class Script(NamedTuple):
+    text: str
+    # By this, the page allows it and no other.
+    digest: str
+
+
+@cache
+def scripts() -> list[Script]:
+    from plotly.offline import get_plotlyjs
+
+    texts = get_plotlyjs(), (files("elsewise.report") / "explore.js").read_text(encoding="utf-8")
+    return [Script(own, base64.b64encode(sha256(own.encode()).digest()).decode()) for own in texts]
 
 
 def fill(template: str, content: dict[str, Any]) -> str:
@@ -30,7 +47,9 @@ def fill(template: str, content: dict[str, Any]) -> str:
         "flags": as_flags,
         "counted": counted,
     }
-    return templates.get_template(template).render(content)
+    return templates.get_template(template).render(
+        content, scripts=scripts, scripted="graph" in content
+    )
 
 
 def number(value: float, sign: str = "") -> str:

@@ -1,7 +1,9 @@
 """What a model's methods return: a table, with its diagnostics, that prints and saves itself."""
 
+from base64 import b64encode
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from html import escape
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import polars as pl
@@ -16,8 +18,9 @@ from elsewise.results.video import VIDEOS, VideoAnswer
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_TABLES, _PICTURES = (".csv", ".tsv", ".parquet", ".json"), (".png", ".svg")
-_PRINTED_ROWS = 60
+TABLES, PICTURES = (".csv", ".tsv", ".parquet", ".json"), (".png", ".svg")
+PAGES = ".html", ".htm"
+_PRINTED_ROWS, _LEADING_RANKS = 60, 5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,8 +39,9 @@ class Result:
     # What was read for it, which saving spares.
     _inputs: Inputs = field(default=(), kw_only=True)
     _video: VideoAnswer | None = field(default=None, kw_only=True)
+    _page: Callable[[], str] | None = field(default=None, kw_only=True)
 
-    suffixes: ClassVar[tuple[str, ...]] = _TABLES
+    suffixes: ClassVar[tuple[str, ...]] = TABLES
 
     def __len__(self) -> int:
         return len(self.table)
@@ -47,6 +51,16 @@ class Result:
 
     def __repr__(self) -> str:
         return self.to_text(_PRINTED_ROWS)
+
+    def _repr_html_(self) -> str:
+        """A notebook shows the warnings, any figure, and the table."""
+        parts = [f"<p>{escape(line)}</p>" for line in (*self.warnings, *self.notes)]
+        if PICTURES[0] in self.suffixes:
+            from elsewise.figures.style import render
+
+            picture = b64encode(render(self._figure, "png")).decode()
+            parts.append(f'<img src="data:image/png;base64,{picture}" style="max-width:100%">')
+        return "".join([*parts, f"<pre>{escape(repr(self))}</pre>"])
 
     @property
     def shown(self) -> pl.DataFrame:
@@ -71,9 +85,9 @@ class Result:
         from elsewise.recordings import write_table
 
         suffix = _suffix(type(self), path)
-        if suffix in _TABLES:
+        if suffix in TABLES:
             write_table(self.table, path)
-        elif suffix in _PICTURES:
+        elif suffix in PICTURES:
             from elsewise.figures.style import save_figure
 
             save_figure(self._figure, path)
@@ -110,7 +124,8 @@ class Result:
         raise NotImplementedError
 
     def _document(self, suffix: str) -> str:
-        raise NotImplementedError
+        assert self._page is not None
+        return self._page()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -121,7 +136,7 @@ class Edges(Result):
     _controls: tuple[str, ...] = ()
     _hidden: tuple[str, ...] = ()
 
-    suffixes = (*_TABLES, *_PICTURES, ".dot", ".graphml")
+    suffixes = (*TABLES, *PICTURES, ".dot", ".graphml")
 
     def _figure(self) -> "Figure":
         from elsewise.figures.graph import draw_graph
@@ -139,7 +154,7 @@ class Edges(Result):
 class LocalEdges(Result):
     """The edges that are open at each step."""
 
-    suffixes = (*_TABLES, *_PICTURES)
+    suffixes = (*TABLES, *PICTURES)
 
     def _figure(self) -> "Figure":
         from elsewise.figures.timeline import draw_timeline
@@ -151,7 +166,7 @@ class LocalEdges(Result):
 class Causes(Result):
     """The parameters of each episode, or the context of each row."""
 
-    suffixes = (*_TABLES, *_PICTURES)
+    suffixes = (*TABLES, *PICTURES)
 
     def _figure(self) -> "Figure":
         from elsewise.figures.hidden import draw_context, draw_parameters
@@ -169,7 +184,7 @@ class Answer(Result):
 
     confounded: bool = False
 
-    suffixes = (*_TABLES, *_PICTURES, *VIDEOS)
+    suffixes = (*TABLES, *PICTURES, *PAGES, *VIDEOS)
 
     def _figure(self) -> "Figure":
         from elsewise.figures.trajectories import draw_answer
@@ -181,7 +196,7 @@ class Answer(Result):
 class Smoothed(Result):
     """The states behind a log's readings."""
 
-    suffixes = (*_TABLES, *_PICTURES)
+    suffixes = (*TABLES, *PICTURES)
 
     def _figure(self) -> "Figure":
         from elsewise.figures.trajectories import draw_smoothed
@@ -199,7 +214,7 @@ class Tracked(Result):
 
     scaled: bool = False
 
-    suffixes = (*_TABLES, *_PICTURES)
+    suffixes = (*TABLES, *PICTURES)
 
     def _figure(self) -> "Figure":
         from elsewise.figures.tracks import draw_tracks
@@ -211,19 +226,35 @@ class Tracked(Result):
 class Outcome(Result):
     """The keypoints that follow a changed first frame, beside those that were recorded."""
 
-    suffixes = (*_TABLES, *VIDEOS)
+    suffixes = (*TABLES, *VIDEOS)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Check(Result):
     """How each state's mechanism does on new recordings."""
 
-    suffixes = (*_TABLES, *_PICTURES)
+    suffixes = (*TABLES, *PICTURES)
 
     def _figure(self) -> "Figure":
         from elsewise.figures.trajectories import draw_errors
 
         return draw_errors(self.table)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RootCauses(Result):
+    """Each episode's variables, the likeliest root cause first. Only the first few are printed."""
+
+    suffixes = (*TABLES, *PICTURES, *PAGES)
+
+    def __repr__(self) -> str:
+        leading = (pl.col("rank") <= _LEADING_RANKS) | (pl.col("kind") != "none")
+        return Result(self.table.filter(leading)).to_text(_PRINTED_ROWS)
+
+    def _figure(self) -> "Figure":
+        from elsewise.figures.causes import draw_root_causes
+
+        return draw_root_causes(self.table)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -237,7 +268,7 @@ class Evaluation(Result):
     returns: tuple[float, ...] = ()
     _draw: Callable[[], "Figure"] | None = None
 
-    suffixes = (*_TABLES, *_PICTURES)
+    suffixes = (*TABLES, *PICTURES)
 
     def _figure(self) -> "Figure":
         assert self._draw is not None
@@ -249,12 +280,16 @@ class Report(Result):
     """A model's report. Its table is the verdict: each topic, how far to trust it, and why.
 
     Attributes:
-        html: The whole page, which has no scripts and fetches nothing.
+        html: The whole page, which fetches nothing.
     """
 
     html: str = ""
 
-    suffixes = (".html", ".htm")
+    suffixes = PAGES
+
+    def _repr_html_(self) -> str:
+        frame = 'sandbox="allow-scripts" style="width:100%;height:48rem;border:0"'
+        return f'<iframe {frame} srcdoc="{escape(self.html)}"></iframe>'
 
     def _document(self, suffix: str) -> str:
         return self.html
@@ -289,7 +324,7 @@ def require_frames(out: PathLike | None, draws: bool) -> None:
     if out is not None and format_of(out) in VIDEOS and not draws:
         raise ElsewiseError(
             f"`out='{out}'` asks for video, and this model was not fitted on frames. "
-            f"End it in one of {', '.join((*_TABLES, *_PICTURES))}."
+            f"End it in one of {', '.join((*TABLES, *PICTURES))}."
         )
 
 

@@ -76,7 +76,9 @@ def state_table(states: np.ndarray, names: list[str], episodes: Episodes) -> pl.
     return pl.DataFrame(columns | dict(zip(names, states.T, strict=True)), nan_to_null=True)
 
 
-def check_table(found: Assessment, reference: Assessment, layout: Layout) -> pl.DataFrame:
+def check_table(
+    found: Assessment, reference: Assessment, layout: Layout, changed: Sequence[str]
+) -> pl.DataFrame:
     """List each state's figures on new recordings, judged against those on held-out ones."""
     table = pl.DataFrame(
         {
@@ -86,7 +88,7 @@ def check_table(found: Assessment, reference: Assessment, layout: Layout) -> pl.
             "baseline_error": new.baseline_error,
             "coverage": new.coverage,
             "noise_ratio": new.noise / old.noise,
-            "changed": new.changed_from(old),
+            "changed": name in changed,
         }
         for name, new, old in zip(layout.states, found.states, reference.states, strict=True)
     )

@@ -1,7 +1,6 @@
 """Says what a model holds about the sensors and the clock, in the user's names and units."""
 
 from dataclasses import replace
-from datetime import UTC, datetime
 
 import numpy as np
 
@@ -12,9 +11,6 @@ from elsewise.statespace.faults import Fault, Faults
 from elsewise.statespace.information import cycles
 from elsewise.statespace.sensors import Sensors
 from elsewise.statespace.terms import Regressor, Shape
-
-# Seconds in this range count from 1970.
-_DATES = 1e8, 1e10
 
 
 def summary_of(sensors: Sensors, layout: Layout) -> SensorSummary:
@@ -86,18 +82,9 @@ def bad_stretches(faults: Faults, episodes: Episodes, most: int = 1000) -> list[
             first=episodes.steps[first],
             last=episodes.steps[last],
             readings=count,
-            time=_time(episodes, first),
+            time=episodes.time_of(first),
         )
         for first, last, count, kind, variable in sorted(
             every[np.argsort(-every[:, 2], kind="stable")[:most]].tolist()
         )
     ]
-
-
-def _time(episodes: Episodes, row: int) -> str | None:
-    if episodes.times is None:
-        return None
-    time = float(episodes.times[row])
-    if episodes.layout.time_unit == 1 and _DATES[0] < time < _DATES[1]:
-        return str(datetime.fromtimestamp(time, UTC).replace(tzinfo=None))
-    return f"{time:.15g}"

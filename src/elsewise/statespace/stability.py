@@ -13,6 +13,8 @@ def growth(model: StateSpace, held: int | None = None) -> float:
 
     Long dead times would make the matrix large, and are left out.
     """
+    if not model.latent:
+        return 0.0
     size, lags = len(model.latent), min(model.reach, _LONGEST)
     weights = np.zeros((size, lags + 1, size))
     for own, weight in model.weights.items():

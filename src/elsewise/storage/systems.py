@@ -6,6 +6,7 @@ from typing import Any
 
 from elsewise.core.estimator import FullyObserved
 from elsewise.core.graph import Graph
+from elsewise.core.norm import Norm
 from elsewise.core.observation import Observation
 from elsewise.core.storage import under
 from elsewise.core.system import NoiseModel, System
@@ -47,6 +48,7 @@ def decode_system(
         observation,
         controls=manifest.controls,
         calibration=optional(NoiseModel, "noise", own),
+        norm=optional(Norm, "norm", own),
         **CODECS[family][1](manifest, own, graph),
     )
 

@@ -25,7 +25,12 @@ def encode(manifest: WorldManifest, parts: WorldParts) -> Arrays:
         if family and system:
             from elsewise.storage.systems import CODECS
 
-            arrays |= pack(**{family: CODECS[family][0](system) | pack(noise=system.calibration)})
+            arrays |= pack(
+                **{
+                    family: CODECS[family][0](system)
+                    | pack(noise=system.calibration, norm=system.norm)
+                }
+            )
     return arrays
 
 

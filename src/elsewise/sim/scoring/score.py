@@ -12,9 +12,10 @@ from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError, ElsewiseWarning, counted, listing
 from elsewise.core.storage import PathLike
 from elsewise.model.actions import ActionModel
+from elsewise.model.asking import read_states
 from elsewise.model.loading import load_world, opened
 from elsewise.model.stored import inputs_for
-from elsewise.model.world import WorldModel, read_states
+from elsewise.model.world import WorldModel
 from elsewise.results.results import Result, check_out, deliver
 from elsewise.sim import metrics
 from elsewise.sim.scoring import causes as cause_scoring
