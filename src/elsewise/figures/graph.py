@@ -14,6 +14,7 @@ from elsewise.figures.layout import lay_out
 from elsewise.figures.style import BLUE, GREEN, INK, MUTED, ORANGE, PURPLE, label
 
 MOST_EDGES, MOST_VARIABLES = 120, 60
+_POINTS, _GAP = 150, 0.08
 # The colour, dashes and arrow of each kind of edge.
 _LOOKS: dict[str, tuple[str, Any, str]] = {
     "lagged": (BLUE, "-", "-|>"),
@@ -52,11 +53,14 @@ def draw_graph(
         kind = edge["kind"] if edge["selected"] else "used, not selected"
         colour, dashes, arrow = _LOOKS[kind]
         kinds.add(kind)
-        curve = places.curve(edge["cause"], edge["effect"])
+        curve = places.curve(edge["cause"], edge["effect"], _POINTS)
+        # It stops short of the markers at its ends.
+        inches = curve * figure.get_size_inches() / (right - left + 1.2, top - bottom + 3)
+        clear = np.linalg.norm(inches[:, None] - inches[[0, -1]], axis=2).min(axis=1) > _GAP
         weight = (edge["score"] / best) ** 0.6
         axes.add_patch(
             FancyArrowPatch(
-                path=Path(curve[1:-1]),
+                path=Path(curve[clear]),
                 arrowstyle=arrow,
                 mutation_scale=11 + 6 * weight,
                 linewidth=0.7 + 2.3 * weight,

@@ -9,11 +9,11 @@ import polars as pl
 from jaxtyping import Float
 
 Spot = tuple[float, float]
-_TALLEST, _SWEEPS, _POINTS = 28, 6, 13
+_TALLEST, _WIDEST_APART, _SWEEPS, _POINTS = 28, 4, 6, 13
 
 
 class Layered(NamedTuple):
-    """Layers are one unit apart, and so are the variables in one."""
+    """Layers are one unit apart, and the variables in one at least that."""
 
     spots: dict[str, Spot]
     # Each set of variables that all lead to each other.
@@ -22,13 +22,13 @@ class Layered(NamedTuple):
     def in_loop(self, cause: str, effect: str) -> bool:
         return any({cause, effect} <= own for own in self.loops)
 
-    def curve(self, cause: str, effect: str) -> Float[np.ndarray, "point 2"]:
+    def curve(self, cause: str, effect: str, points: int = _POINTS) -> Float[np.ndarray, "point 2"]:
         """An arrow bows if it could pass through a variable, and more if it leads back."""
         start, end = np.array(self.spots[cause]), np.array(self.spots[effect])
         across, along = end - start
         bow = (0.0, 0.0 if across == 1 else 0.7 if across > 0 else -1.1)
         bend = (start + end) / 2 + (bow if across else (0.25 * np.sign(along), 0.0))
-        share = np.linspace(0, 1, _POINTS)[:, None]
+        share = np.linspace(0, 1, points)[:, None]
         return (1 - share) ** 2 * start + 2 * share * (1 - share) * bend + share**2 * end
 
 
@@ -53,8 +53,9 @@ def lay_out(edges: pl.DataFrame, names: Sequence[str]) -> Layered:
         layer.sort(key=lambda name: np.mean([heights[own] for own in linked[name]]))
         heights |= {name: k - len(layer) / 2 for k, name in enumerate(layer)}
     columns = [own[k : k + _TALLEST] for own in layers for k in range(0, len(own), _TALLEST)]
+    tallest = max(map(len, columns), default=0)
     spots = {
-        name: (float(x), (len(own) - 1) / 2 - y)
+        name: (float(x), ((len(own) - 1) / 2 - y) * min(tallest / len(own), _WIDEST_APART))
         for x, own in enumerate(columns)
         for y, name in enumerate(own)
     }

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from scipy.ndimage import maximum_filter1d
 
 from elsewise.core.episodes import Episodes
 from elsewise.diagnosis.explaining import explain, verdict
@@ -17,7 +18,7 @@ from elsewise.results.design import Solution
 from elsewise.results.results import Answer
 from elsewise.training.devices import one_thread
 
-_LISTED, _PLOTTED, _BEFORE, _SHOWN = 12, 4, 500, 2000
+_LISTED, _PLOTTED, _BEFORE, _SHOWN, _HELD = 12, 4, 500, 2000, 32
 
 
 def answer_page(
@@ -100,9 +101,13 @@ def _cause_plots(diagnosis: Diagnosis) -> list[Plot]:
         [line] = recorded(episode, names[k], *span)
         if k != diagnosis.target or not plots:
             plots.append(plot(episode, names[k], [line], onset))
-        evidence_line = Line("evidence", "expected", line.steps, evidence.deviates[line.steps, k])
+        # Wide windows end only every so often.
+        lately = maximum_filter1d(
+            evidence.deviates[:, k], 2 * _HELD + 1, origin=_HELD, mode="constant"
+        )
+        evidence_line = Line("evidence", "expected", line.steps, lately[line.steps])
         ends = line.steps[[0, -1]]
         bar = Line("threshold", "baseline", ends, np.full(2, evidence.threshold))
-        title = {"title": f"{names[k]}: how far its mechanism strays, in deviations", "log": True}
+        title = {"title": f"{names[k]}: how far its mechanism strays, in deviations"}
         plots.append(plot(episode, names[k], [evidence_line, bar], onset) | title)
     return plots

@@ -63,7 +63,7 @@ function drawPlot(parent, plot) {
     showlegend: seen.size > 1,
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
     xaxis: { title: { text: plain(plot.across), standoff: 4 }, type: plot.dates ? "date" : "linear", zeroline: false },
-    yaxis: { type: plot.log ? "log" : "linear", zeroline: false, automargin: true, minallowed: plot.log ? 0 : undefined },
+    yaxis: { zeroline: false, automargin: true },
     shapes: plot.mark == null ? [] : [{ ...mark, line: { color: MUTED, width: 1, dash: "dot" } }],
   }, CONFIG);
 }
@@ -133,7 +133,7 @@ function describe(panel, node, notes, choose) {
 function explore(root) {
   const graph = JSON.parse(root.dataset.graph), { nodes } = graph;
   const [canvas, menu, panel] = [".canvas", "select", ".panel"].map((own) => root.querySelector(own));
-  const whole = [[0.6, 0.6], [0.9, 0.9]].map(([before, after], axis) => {
+  const whole = [[0.9, 0.9], [0.9, 0.9]].map(([before, after], axis) => {
     const places = nodes.map((node) => node.spot[axis]);
     return [Math.min(...places) - before, Math.max(...places) + after];
   });
