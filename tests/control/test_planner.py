@@ -71,7 +71,7 @@ def test_the_context_while_acting_is_the_one_that_training_saw(planner):
     [{"mode": "states"}, {"mode": "policy", "chunk": 2}, {"denoiser": "unet", "history": 2}],
 )
 def test_every_mode_steers_back_to_the_target(options):
-    planner = brief_planner(tank(windy=False), steps=80, context=0, **TANK | options)
+    planner = brief_planner(tank(windy=False), steps=120, context=0, **TANK | options)
     planner.reset()
     assert planner.act([112])[0] < -0.25
     assert abs(run_tank(planner, 0, [100] * 20)[8:] - 100).max() < 4

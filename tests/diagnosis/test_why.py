@@ -137,6 +137,31 @@ def test_on_off_signals_that_fail_to_follow_or_never_moved_are_found(quick_fit):
     assert roots(model.why(clamps(1, 300, "oil"))) == [("oil", "process", ONSET)]
 
 
+def changes(table, *more):
+    """A log with a row for each change of a signal, in seconds."""
+    rows = table.with_row_index("time_s").unpivot(index="time_s", variable_name="signal")
+    rows = rows.filter(pl.col("value").diff().over("signal").fill_null(1) != 0).rows()
+    return pl.DataFrame(sorted([*rows, *more]), ["time_s", "signal", "value"], orient="row")
+
+
+def test_a_signal_that_no_normal_log_of_changes_had_is_a_root_if_it_moves_first(
+    quick_fit, tmp_path
+):
+    quick_fit(changes(clamps(0, 4000), (0, "shift", 1)), ignore="shift", out=tmp_path / "model")
+    model, jammed = elsewise.load(tmp_path / "model"), clamps(1, 300, "oil")
+    leak = (0, "pressure", 9), (ONSET - 4, "pressure", 7), (ONSET, "pressure", 2)
+    found = model.why(changes(jammed, *leak), out=tmp_path / "why.html")
+    assert roots(found) == [("pressure", "process", ONSET - 4), ("oil", "process", ONSET)]
+    assert found["score"].is_sorted(descending=True) and "'pressure' moved" in found.notes[0]
+    assert roots(model.why(changes(clamps(1, 300), (50, "alarm", 1)))) == [("alarm", "process", 50)]
+    found = model.why(changes(jammed, (ONSET + 1, "alarm", 1), (0, "shift", 1), (9, "shift", 2)))
+    assert roots(found) == [("oil", "process", ONSET)] and "followed: 'alarm'." in found.notes[0]
+
+
+def test_a_further_column_of_a_table_is_no_cause(chain_model):
+    assert not roots(chain_model.why(faulty().with_columns(label=LATER)))
+
+
 @settings(max_examples=15)
 @given(st.integers(1, 70), st.integers(0, 99))
 def test_window_means_are_those_of_a_naive_triangle(rows, seed):

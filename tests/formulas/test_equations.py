@@ -8,8 +8,11 @@ import sympy
 import elsewise
 from benchmarks.suites.equations import TEXTBOOKS
 from elsewise.core.controllers import Controller, ControllerInput
+from elsewise.core.episodes import Column, Layout
+from elsewise.core.formulas import Factor, Formula, Term
 from elsewise.formulas.exact import law_formula
 from elsewise.formulas.library import best_subset
+from elsewise.results.formulas import tabulate_formulas
 from tests.feedback.logs import logged
 from tests.systems import chain, simulate
 
@@ -100,3 +103,12 @@ def test_the_search_passes_over_a_term_that_alone_fits_best():
     a, b, noise = np.random.default_rng(0).normal(size=(3, 500))
     table = np.column_stack([a + b + 0.5 * noise, a, b])
     assert best_subset(table, a + b, np.full(3, 1.0), 3, 4) == [1, 2]
+
+
+@pytest.mark.parametrize(("shape", "values"), [("clip", [-9, 2]), ("beyond", [0, 3])])
+def test_a_limit_may_have_one_end(shape, values):
+    term = Term(factors=[Factor(name="x", shape=shape, a=-np.inf, b=2)], coefficient=1, error=None)
+    layout = Layout(columns=[Column(name="x", role="state")])
+    found = tabulate_formulas([Formula(variable="x", terms=[term], unexplained=0)], layout, None)
+    expression = sympy.sympify(found["equation"][0])
+    assert [float(expression.subs("x", own)) for own in (-9, 5)] == values

@@ -107,7 +107,10 @@ def test_like_objects_that_touch_are_each_found_at_their_middle():
     observation = learn_objects(recordings, np.arange(400) >= 360, recipe, None, Trainer())
     true = mostly_touching(40, 1)
     found = (observation.track(draw(true, [RED] * 3))[..., :2] + 1) / 2 * SIZE[::-1]
-    assert np.linalg.norm(true[:, :, None] - found[:, None], axis=3).min(axis=2).mean() < 0.4
+    nearest = np.linalg.norm(true[:, :, None] - found[:, None], axis=3).argmin(axis=2)
+    errors = (np.take_along_axis(found, nearest[..., None], axis=1) - true).reshape(-1, 2)
+    # The decoder makes up for a shift that all points share, so that one varies by processor.
+    assert errors.std(axis=0).max() < 0.2 and np.linalg.norm(errors.mean(axis=0)) < RADIUS / 3
 
 
 def test_a_colourless_object_that_always_stands_near_one_place_is_no_scenery():

@@ -81,6 +81,8 @@ def click(page, name):
     label.scroll_into_view_if_needed()
     box = label.bounding_box()
     page.mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] + 6)
+    # Plotly takes two clicks within 300 ms for a double one, and clicks what it last saw hovered.
+    page.wait_for_timeout(350)
     page.mouse.click(box["x"] + box["width"] / 2, box["y"] + box["height"] + 7)
     page.locator(".panel h3").get_by_text(name, exact=True).wait_for(timeout=5000)
     return box["x"]

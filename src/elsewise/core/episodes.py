@@ -99,6 +99,8 @@ class Layout(Record):
     cameras: tuple[str, ...] = ()
     quaternions: tuple[Quaternion, ...] = ()
     spelling: Spelling = Spelling()
+    # Only of a log of changes: its other signals. One that it lacked altogether never changed.
+    left_out: tuple[str, ...] | None = None
 
     def names(self, *roles: Role) -> list[str]:
         """Return the names of the columns that have one of `roles`."""

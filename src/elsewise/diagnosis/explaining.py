@@ -11,6 +11,7 @@ from elsewise.core.episodes import Episodes
 from elsewise.core.errors import ElsewiseError, listing
 from elsewise.core.system import System
 from elsewise.diagnosis.evidence import Evidence, ancestry
+from elsewise.diagnosis.kinds import Kind
 from elsewise.diagnosis.ranking import Diagnosis
 from elsewise.diagnosis.residuals import Readings
 from elsewise.diagnosis.windows import norm_for
@@ -59,7 +60,7 @@ def explain(
         for own in diagnoses(system, episodes, start, target):
             rows += _rows(own)
             notes.append(verdict(own))
-            clearest = max(filter(None, [clearest, own]), key=lambda one: one.scores.max())
+            clearest = max(filter(None, [clearest, own]), key=lambda one: one.top_score)
     if clearest is None:
         raise ElsewiseError(
             f"No episode has two rows and reaches step {start}: the longest ends at step "
@@ -84,22 +85,39 @@ def _rows(diagnosis: Diagnosis) -> Iterator[tuple[object, ...]]:
     names, effects = episode.layout.variables, diagnosis.effects
     shares = effects.shares if effects else np.full(len(names), np.nan)
     target = None if diagnosis.target is None else names[diagnosis.target]
-    for rank, k in enumerate(np.argsort(-diagnosis.scores, kind="stable").tolist(), 1):
-        onset, kind = diagnosis.roots.get(k, (None, "none"))
-        share = round(float(shares[k]), 6) + 0 if np.isfinite(shares[k]) else None
+    ranked: list[tuple[str, float, int | None, Kind, float]] = [
+        (names[k], diagnosis.scores[k], *diagnosis.roots.get(k, (None, "none")), shares[k])
+        for k in np.argsort(-diagnosis.scores, kind="stable").tolist()
+    ]
+    if (new := diagnosis.forerunner) is not None:
+        ranked.insert(0, (new, diagnosis.top_score, diagnosis.newcomers[new], "process", np.nan))
+    for rank, (name, score, onset, kind, share) in enumerate(ranked, 1):
+        part = round(float(share), 6) + 0 if np.isfinite(share) else None
         time = None if onset is None else episode.time_of(onset)
-        yield episode.ids[0], names[k], rank, diagnosis.scores[k], onset, kind, share, target, time
+        yield episode.ids[0], name, rank, score, onset, kind, part, target, time
 
 
 def verdict(diagnosis: Diagnosis) -> str:
+    episode, new = diagnosis.evidence.readings.episodes, diagnosis.forerunner
+    said, later = f"In episode '{episode.ids[0]}', ", [*diagnosis.newcomers][new is not None :]
+    if new is not None:
+        step = diagnosis.newcomers[new]
+        said += f"'{new}' moved at step {step}" + f" ({episode.time_of(step)})" * episode.dated
+        said += ", which it never did in the fitted recordings." + " Then " * bool(diagnosis.roots)
+    if diagnosis.roots:
+        said += _of_roots(diagnosis)
+    elif new is None:
+        said += "every mechanism behaves as it did in the fitted recordings."
+    return said + f" New signals followed: {listing(later, 3)}." * bool(later)
+
+
+def _of_roots(diagnosis: Diagnosis) -> str:
     episode = diagnosis.evidence.readings.episodes
-    names, place = episode.layout.variables, f"In episode '{episode.ids[0]}',"
-    if not diagnosis.roots:
-        return f"{place} every mechanism behaves as it did in the fitted recordings."
+    names = episode.layout.variables
     first = int(diagnosis.scores.argmax())
     onset, kind = diagnosis.roots[first]
     what = {"sensor": "the sensor of", "process": "the process behind", "controller": "what sets"}
-    said = f"{place} {what[kind]} '{names[first]}' changed at step {onset}"
+    said = f"{what[kind]} '{names[first]}' changed at step {onset}"
     said += f" ({episode.time_of(onset)})" * episode.dated
     if (
         diagnosis.effects

@@ -142,6 +142,29 @@ class Diagnosis:
         return np.where(rooted, threshold + strength, threshold * others)
 
     @cached_property
+    def newcomers(self) -> dict[str, int]:
+        """The row in which each signal first moved that never did in the fitted log of changes."""
+        readings, start, found = self.evidence.readings, max(self.evidence.start, 1), {}
+        layout, episode = readings.system.layout, readings.episodes
+        for k in range(len(layout.columns), len(episode.layout.columns)):
+            values = episode.values[start - 1 :, k]
+            if (moved := np.isfinite(values[1:]) & (values[1:] != values[:-1])).any():
+                found[episode.layout.columns[k].name] = start + int(moved.argmax())
+        return dict(sorted(found.items(), key=lambda own: own[1]))
+
+    @cached_property
+    def forerunner(self) -> str | None:
+        """A newcomer has no mechanism to judge it by, so it is a root only if it came first."""
+        name = next(iter(self.newcomers), None)
+        rival = self.roots[int(self.scores.argmax())].onset if self.roots else np.inf
+        return name if name is not None and self.newcomers[name] < rival else None
+
+    @property
+    def top_score(self) -> float:
+        """A forerunner is a change in what never varied, and ahead of all else."""
+        return float(self.scores.max()) + NEVER * (self.forerunner is not None)
+
+    @cached_property
     def first(self) -> int:
         """The row from which the run is replayed."""
         return max(min((own.onset for own in self.roots.values()), default=self.evidence.start), 1)

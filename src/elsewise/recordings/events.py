@@ -1,8 +1,15 @@
 """Signals that are logged only when they change, and so hold their value in between."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 
+from elsewise.core.episodes import Column, Episodes, Layout
+from elsewise.recordings.labels import as_labels
+from elsewise.recordings.numbers import parse_numbers
 from elsewise.recordings.pace import steps_of
+from elsewise.recordings.table import Samples, Stack
 from elsewise.recordings.timeline import Rows
 
 _MOST_LEVELS = 12
@@ -52,3 +59,28 @@ def _event_step(rows: Rows, between_changes: np.ndarray, count: int) -> float:
     step = max(float(np.quantile(between_changes, 0.1)), span * count / _MOST_CELLS)
     rounds = 10.0 ** np.floor(np.log10(step)) * np.array([1, 2, 5, 10])
     return float(f"{rounds[np.abs(np.log(rounds / step)).argmin()]:.6g}")
+
+
+def with_left_out(episodes: Episodes, signals: Sequence[str]) -> Episodes:
+    """Note which of a log's `signals` are no columns, if it is a log of changes."""
+    layout = episodes.layout
+    if {column.held for column in layout.columns[: len(layout.states)]} != {True}:
+        return episodes
+    names = {column.name for column in layout.columns}
+    left_out = tuple(name for name in signals if name not in names)
+    return replace(episodes, layout=layout.model_copy(update={"left_out": left_out}))
+
+
+def newcomers(stack: Stack, layout: Layout) -> dict[Column, Samples]:
+    """Return the signals that the fitted log of changes never had. Words are numbered."""
+    if layout.left_out is None:
+        return {}
+    keys = (layout.episode_column, layout.time_column)
+    known, found = {*(own.name for own in layout.columns), *layout.left_out, *keys}, {}
+    for name in (own for own in stack.names if own not in known):
+        own, rows = stack.holding(name)
+        values, words = parse_numbers(own, name)
+        if words.any():
+            values = as_labels(own.column(name)).rank("dense").cast(float).to_numpy()
+        found[Column(name=name, role="auxiliary")] = Samples(rows, values)
+    return found

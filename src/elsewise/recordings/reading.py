@@ -18,7 +18,7 @@ from elsewise.recordings.angles import find_quaternions, find_wrap
 from elsewise.recordings.assembly import arrange, assemble, continuous
 from elsewise.recordings.checks import check_values
 from elsewise.recordings.clocks import find_time_column
-from elsewise.recordings.events import find_held
+from elsewise.recordings.events import find_held, with_left_out
 from elsewise.recordings.joining import respell, use_aliases
 from elsewise.recordings.keys import find_stacked_runs
 from elsewise.recordings.opening import Opening
@@ -153,6 +153,7 @@ def read_with(
     else:
         episodes = _as_recorded(rows, layout, fps, notes, breaks(stack, rows))
     episodes = without_gappy_states(episodes, kept, len(layout.states) <= MAX_SMOOTHED_STATES)
+    episodes = with_left_out(episodes, stack.names)
     warnings = (*episodes.warnings, *check_values(episodes))
     sampled = tuple(Path(own.name) for own in stack.tables if own.sampled is not None)
     return replace(

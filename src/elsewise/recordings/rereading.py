@@ -14,6 +14,7 @@ from elsewise.recordings.angles import find_quaternions, find_wrap
 from elsewise.recordings.assembly import arrange, assemble, continuous
 from elsewise.recordings.clocks import find_time_column
 from elsewise.recordings.codes import without_codes
+from elsewise.recordings.events import newcomers
 from elsewise.recordings.joining import respell, use_aliases
 from elsewise.recordings.keys import find_stacked_runs
 from elsewise.recordings.labels import category_codes
@@ -37,7 +38,8 @@ def read_like(
 
     Rows with empty cells stay, so states may be left empty where they are to be forecast.
     Without `need_controls`, controls that the recordings lack are empty too. If they may be
-    `partial`, so is any column, as long as they have most.
+    `partial`, so is any column, as long as they have most, and signals that a fitted log of changes
+    never had follow as auxiliaries.
     """
     flat = flatten(sources)
     if len(flat) == 1 and isinstance(flat[0], Episodes) and flat[0].layout == layout:
@@ -53,6 +55,9 @@ def read_like(
         optional += ["state", "control"]
     values = [_samples(stack, column, column.role in optional, notes) for column in layout.columns]
     values = without_codes(layout.columns, values, spelling.kept, notes)[1]
+    if partial and (new := newcomers(stack, found)):
+        values, columns = [*values, *new.values()], {"columns": (*layout.columns, *new)}
+        layout, found = layout.model_copy(update=columns), found.model_copy(update=columns)
     rows, unit = arrange(stack, found, values, notes, bool(clips) or stack.filmed)
     rows = _continuous(rows, layout, notes)
     rows = attach_frames(rows, stack, clips, found, notes, unit=unit or 1, fps=None, needed=True)

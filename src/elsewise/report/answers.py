@@ -89,6 +89,10 @@ def _cause_plots(diagnosis: Diagnosis) -> list[Plot]:
     episode, scale = evidence.readings.episodes, evidence.readings.system.scaling.scale
     names, first, plots = episode.layout.variables, diagnosis.first, []
     span = first - _BEFORE, first + _SHOWN
+    if (new := diagnosis.forerunner) is not None:
+        onset = diagnosis.newcomers[new]
+        lines = recorded(episode, new, onset - _BEFORE, onset + _SHOWN)
+        plots.append(plot(episode, new, lines, onset))
     if diagnosis.effects and (target := diagnosis.target) is not None and diagnosis.roots:
         effect = diagnosis.effects.each[ranked[0]] * scale[target]
         steps = first + np.arange(len(effect))
@@ -97,10 +101,10 @@ def _cause_plots(diagnosis: Diagnosis) -> list[Plot]:
         lines = [*recorded(episode, names[target], *span), line]
         plots.append(plot(episode, names[target], lines, first))
     for k in ranked[: max(min(len(diagnosis.roots), _PLOTTED), 1)]:
-        onset = diagnosis.roots[k].onset if k in diagnosis.roots else None
+        mark = diagnosis.roots[k].onset if k in diagnosis.roots else None
         [line] = recorded(episode, names[k], *span)
         if k != diagnosis.target or not plots:
-            plots.append(plot(episode, names[k], [line], onset))
+            plots.append(plot(episode, names[k], [line], mark))
         # Wide windows end only every so often.
         lately = maximum_filter1d(
             evidence.deviates[:, k], 2 * _HELD + 1, origin=_HELD, mode="constant"
@@ -109,5 +113,5 @@ def _cause_plots(diagnosis: Diagnosis) -> list[Plot]:
         ends = line.steps[[0, -1]]
         bar = Line("threshold", "baseline", ends, np.full(2, evidence.threshold))
         title = {"title": f"{names[k]}: how far its mechanism strays, in deviations"}
-        plots.append(plot(episode, names[k], [evidence_line, bar], onset) | title)
+        plots.append(plot(episode, names[k], [evidence_line, bar], mark) | title)
     return plots

@@ -133,9 +133,9 @@ function describe(panel, node, notes, choose) {
 function explore(root) {
   const graph = JSON.parse(root.dataset.graph), { nodes } = graph;
   const [canvas, menu, panel] = [".canvas", "select", ".panel"].map((own) => root.querySelector(own));
-  const whole = [[0.9, 0.9], [0.9, 0.9]].map(([before, after], axis) => {
+  const whole = [0, 1].map((axis) => {
     const places = nodes.map((node) => node.spot[axis]);
-    return [Math.min(...places) - before, Math.max(...places) + after];
+    return [Math.min(...places) - 0.9, Math.max(...places) + 0.9];
   });
   const rows = whole[1][1] - whole[1][0];
   const axis = (range) => ({ visible: false, range: [...range] });

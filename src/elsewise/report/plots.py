@@ -63,11 +63,10 @@ def plot(episode: Episodes, name: str, lines: Sequence[Line], mark: int | None =
 
 
 def recorded(episode: Episodes, name: str, first: int, stop: int) -> list[Line]:
-    if name not in episode.layout.variables:
+    if name not in (names := [column.name for column in episode.layout.columns]):
         return []
     steps = np.arange(max(first, 0), min(stop, len(episode.values)))
-    values = episode.values[steps, episode.layout.variables.index(name)]
-    return [Line("recorded", "recorded", steps, values)]
+    return [Line("recorded", "recorded", steps, episode.values[steps, names.index(name)])]
 
 
 def _answered(rows: pl.DataFrame, label: str, look: str) -> Line:

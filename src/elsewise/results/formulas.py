@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from math import floor, log10, prod
+from math import floor, isfinite, log10, prod
 from typing import Any
 
 import polars as pl
@@ -94,12 +94,12 @@ def _factor(factor: Factor, names: Collection[str]) -> Any:
     import sympy
 
     x = sympy.Symbol(_symbol(factor, names))
-    a, b = (int(n) if n == round(n) else sympy.Float(n, 6) for n in (factor.a, factor.b))
+    a, b = (int(n) if n.is_integer() else sympy.Float(n, 6) for n in (factor.a, factor.b))
     match factor.shape:
         case "sin" | "cos" | "tanh":
             return getattr(sympy, factor.shape)(a * (x - b))
         case "clip" | "beyond":
-            held = sympy.Min(sympy.Max(x, a, evaluate=False), b, evaluate=False)
+            held = _held(x, factor.a, factor.b)
             return held if factor.shape == "clip" else x - held
         case "drag":
             return x * abs(x)
@@ -108,14 +108,21 @@ def _factor(factor: Factor, names: Collection[str]) -> Any:
     return x
 
 
+def _held(value: Any, low: float | None, high: float | None) -> Any:
+    import sympy
+
+    for bound, end in (sympy.Max, low), (sympy.Min, high):
+        if end is not None and isfinite(end):
+            value = bound(value, sympy.Float(end, 6), evaluate=False)
+    return value
+
+
 def _stopped(total: Any, stops: Stops | None) -> Any:
     import sympy
 
     if stops is None:
         return total
-    held = total
-    for bound, end in (sympy.Max, stops.low), (sympy.Min, stops.high):
-        held = held if end is None else bound(held, sympy.Float(end, 6), evaluate=False)
+    held = _held(total, stops.low, stops.high)
     return held if stops.rest is None else total - held + sympy.Float(stops.rest, 6)
 
 
