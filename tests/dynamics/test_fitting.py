@@ -85,6 +85,18 @@ def test_a_state_stops_where_it_was_seen_to_rest(quick_fit):
     assert series(answer, "level").max() == pytest.approx(1.999, abs=0.001)
 
 
+@pytest.mark.parametrize("searched", [True, False])
+def test_what_a_stop_held_back_is_not_replayed_as_noise(quick_fit, monkeypatch, searched):
+    def advance(past, draw):
+        return {"level": min(2.0, 0.9 * past["level"][-1] + 0.15 + 0.3 * past["u"][-1] + draw())}
+
+    if not searched:
+        monkeypatch.setattr("elsewise.fitting.pipeline.has_sensors", lambda *_: False)
+    model = quick_fit(simulate(advance, ["level"], "u", noise=0.02), controls="u")
+    full = pl.DataFrame({"level": [2.0] * 50, "u": 1.5})
+    assert series(model.whatif(full, 30, do="u=0"), "level")[-1] == pytest.approx(1.57, abs=0.1)
+
+
 def test_strength_is_what_the_cause_adds_in_standard_deviations(chain_model):
     # a = 0.5 a + u + 0.2 noise has variance 1.04 / 0.75.
     strength = chain_model.graph().table.filter(cause="u")["strength"].item()

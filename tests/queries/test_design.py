@@ -209,3 +209,27 @@ def test_the_environment_passes_the_checker_and_moves_as_the_plant_does(chain_mo
         steps[5][1] == pytest.approx(seen[5, 0] - 1)
         and [own[3] for own in steps].index(True) == 299
     )
+
+
+def swing(torques, angle):
+    """A pendulum as simulators step one: the angle adds the new speed, which has a limit."""
+    rows = [(angle, 0.0)]
+    for torque in torques[:-1]:
+        speed = np.clip(rows[-1][1] + 0.75 * np.sin(rows[-1][0]) + 0.15 * torque, -7.5, 7.5)
+        rows.append(((rows[-1][0] + 0.05 * speed + np.pi) % (2 * np.pi) - np.pi, speed))
+    return pl.DataFrame(rows, ["angle", "speed"], orient="row").with_columns(torque=torques)
+
+
+def test_a_pendulum_with_a_top_speed_gets_its_own_law_and_exact_plans(quick_fit):
+    rng = np.random.default_rng(0)
+    runs = [swing(rng.uniform(-2, 2, 30).repeat(5), rng.uniform(-1, 1)) for _ in range(12)]
+    model = quick_fit([*runs], controls="torque")
+    assert model.equations()["equation"].to_list() == [
+        "angle_lag1 + 0.05*speed",
+        "Min(7.5, Max(-7.5, speed_lag1 + 0.15*torque_lag1 + 0.75*sin(angle_lag1)))",
+    ]
+    run = swing(np.full(60, -1.0), -0.2)
+    assert run["speed"].min() == -7.5
+    plan = model.solve(run, 5, goal="angle=3@59", using="torque")
+    replayed = swing(np.r_[run["torque"][:5], series(plan, "torque")], -0.2)
+    assert plan.reached and replayed["angle"][-1] == pytest.approx(3, abs=0.02)

@@ -5,13 +5,27 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
-    from jaxtyping import Float, Int
+    from jaxtyping import Bool, Float, Int
     from torch import Tensor
 
     from elsewise.core.channels import Scaling
 
 # No rollout leaves this many standard deviations, so none overflows.
 FAR = 1e4
+_AT_STOP = 1e-5
+
+
+def needless(
+    noise: Float[Tensor, "batch state"],
+    observed: Float[Tensor, "batch state"],
+    limits: Float[Tensor, "2 state"],
+) -> Bool[Tensor, "batch state"]:
+    """Mark the noise that only holds a state at a stop, as `settle` does by itself.
+
+    In a what-if it would go on pushing once the state has left the stop.
+    """
+    low, high = observed < limits[0] + _AT_STOP, observed > limits[1] - _AT_STOP
+    return (low & (noise > 0)) | (high & (noise < 0))
 
 
 class Dynamics(Protocol):
@@ -80,7 +94,7 @@ class Dynamics(Protocol):
     def abduct(
         self, prediction: Any, observed: Float[Tensor, "batch state"]
     ) -> Float[Tensor, "batch state"]:
-        """Return the noise with which `settle` gives `observed`."""
+        """Return the least noise with which `settle` gives `observed`."""
 
     def influence(
         self,

@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from elsewise.core.channels import Scaling
-from elsewise.core.dynamics import FAR
+from elsewise.core.dynamics import FAR, needless
 from elsewise.statespace.polishing import Variants
 from elsewise.statespace.sensors import Sensors
 from elsewise.statespace.terms import Basis, Shape, shaped
@@ -232,6 +232,7 @@ class Equations:
         self, prediction: EquationPrediction, observed: Float[Tensor, "batch state"]
     ) -> Float[Tensor, "batch state"]:
         noise = observed - self._expected(prediction, observed)
+        noise = noise.masked_fill(needless(noise, observed, self._limits), 0)
         for switch, levels, odds in self._plan.switches:
             level = (observed[:, switch, None] - levels.to(noise)).abs().argmin(dim=1, keepdim=True)
             low, high = (_cuts(prediction.sums[:, odds]).gather(1, level + k) for k in (0, 1))

@@ -194,7 +194,7 @@ def _search(
 def _special(readings: Readings) -> bool:
     """Whether there are switches, coarse sensors, or states that come to rest."""
     habits, states = readings.habits, readings.scaling.variables[: readings.scaling.n_states]
-    odd = habits.rests | (habits.rounding > 0)
+    odd = habits.rests | np.isfinite(habits.stops).any(axis=0) | (habits.rounding > 0)
     return any(odd[k] and not own.constant for k, own in enumerate(states))
 
 

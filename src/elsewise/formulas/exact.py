@@ -12,10 +12,13 @@ from elsewise.core.controllers import Controller
 from elsewise.core.formulas import Factor, Formula, Stops, Term
 from elsewise.dynamics.equations import Equations
 from elsewise.formulas.library import Product
+from elsewise.statespace.model import Catch
 from elsewise.statespace.terms import Basis, Shape
 
 # A signal's name, and the centre and scale that standardise it.
 Signal = tuple[str, float, float]
+# In standard deviations, what is left of a constant that is zero.
+_ROUNDING = 1e-7
 
 
 def own_formulas(
@@ -50,14 +53,22 @@ def own_formulas(
             continue
         total = {key: scale * own for key, own in total.items()}
         total[()] = total.get((), 0) + centre * ones
-        stops = None
-        if catch := model.catches.get(signal):
-            ends = (
-                centre + scale * end if np.isfinite(end) else None for end in (catch.a, catch.b)
-            )
-            still = centre + scale * catch.rest if catch.friction else None
-            stops = Stops(low=next(ends), high=next(ends), rest=still)
+        if abs(total[()][0]) < _ROUNDING * scale:
+            del total[()]
+        seen = sensors.habits.stops[:, signal] if signal < scaling.n_states else (-np.inf, np.inf)
+        stops = _stops(model.catches.get(signal), signals[signal], *seen)
         yield Formula(variable=name, terms=_terms(total), stops=stops, unexplained=left)
+
+
+def _stops(catch: Catch | None, signal: Signal, low: float, high: float) -> Stops | None:
+    """A state was seen to rest at `low` and `high`, and its equation may have found others."""
+    (_, centre, scale), still = signal, None
+    if catch and catch.friction:
+        low, high, still = (centre + scale * own for own in (catch.a, catch.b, catch.rest))
+    elif catch:
+        low, high = max(low, centre + scale * catch.a), min(high, centre + scale * catch.b)
+    ends = [float(end) if np.isfinite(end) else None for end in (low, high)]
+    return None if ends == [None, None] else Stops(low=ends[0], high=ends[1], rest=still)
 
 
 def law_formula(law: Controller) -> Formula:

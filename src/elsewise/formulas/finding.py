@@ -1,6 +1,6 @@
 """Each variable's formula: in continuous time if the readings allow, and else from row to row."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -27,6 +27,7 @@ _CURVED, _READ = 6, 24
 _RESTS = 10
 # With more unexplained, the disturbances that a state answers would bias its differential equation.
 _ADEQUATE, _ADEQUATE_IN_LOOP = 0.03, 0.002
+_EXACT = 1e-8
 _ROWS, _SCANNED, _LAGS, _MOST_TERMS = 2000, 200_000, 4, 12
 # The least share of a state's moves that a term must explain, and its price in deviance.
 _LEAST_SHARE, _PRICE = 1e-3, 12.0
@@ -38,6 +39,8 @@ def find_formulas(system: System, readings: Series, states: Windows, held: Mask)
     continuous = list(_continuous(system, readings, held))
     groups = (continuous[k : k + _CURVED] for k in range(0, len(continuous), _CURVED))
     found = {own.variable: own for group in groups for own in jointly(group)}
+    if isinstance(dynamics, Equations) and _outdone(found, system, dynamics, steps):
+        found = {}
     rest = [k for k, name in enumerate(layout.states) if name not in found]
     if isinstance(dynamics, Equations) and rest:
         stepwise = list(own_formulas(dynamics, layout.variables, steps.unexplained))
@@ -56,6 +59,22 @@ def find_formulas(system: System, readings: Series, states: Windows, held: Mask)
         ),
         *(own for own in formulas if own.variable in read - {*layout.states}),
     ]
+
+
+def _outdone(
+    continuous: Mapping[str, Formula], system: System, dynamics: Equations, steps: "_Stepwise"
+) -> bool:
+    """Whether the model's own equations are exact and no longer, as a stepped simulator's are."""
+    if not continuous or steps.unexplained.max() > _EXACT:
+        return False
+    own = own_formulas(dynamics, system.layout.variables, steps.unexplained)
+    stepwise = [one for one in own if one.variable in continuous]
+
+    def length(formulas: Iterable[Formula]) -> int:
+        return sum(bool(term.factors) for one in formulas for term in one.terms)
+
+    # A state's own last value is what a derivative has for free.
+    return length(stepwise) - len(stepwise) <= length(continuous.values())
 
 
 def _parents(system: System, state: int) -> list[int]:

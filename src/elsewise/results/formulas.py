@@ -43,6 +43,7 @@ def tabulate_formulas(
         products = [prod(_factor(f, names) for f in t.factors) * sympy.S.One for t in own.terms]
         # From row to row, a slow state's time constant lies in the last digits.
         sizes = [sympy.Float(term.coefficient, 4 if own.order else 6) for term in own.terms]
+        sizes = [round(size) if abs(float(size)) == 1 else size for size in sizes]
         total = sympy.Add(*(size * product for size, product in zip(sizes, products, strict=True)))
         expressions[gives := _gives(own)] = total = _stopped(total, own.stops)
         equation, words = sympy.sstr(total, full_prec=False), [_text(one) for one in products]

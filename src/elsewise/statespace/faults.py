@@ -115,8 +115,9 @@ class Habits:
             or _commanded(ends, settings)
             or (column >= n_states and self.repeats[column] > 0.1)
         )
-        sound = suspects.runs.copy()
-        sound[sound] = (
+        # Many short stays at one extreme are no chance either.
+        sound = np.ones_like(suspects.runs)
+        sound[suspects.runs] = (
             ~suspects.faulty(self.repeats[column], self.rests[column]) | self.switches[column]
         )
         for side, end in enumerate([runs.values.min(), runs.values.max()]):

@@ -15,7 +15,14 @@ from elsewise.statespace.mediation import mediate
 from elsewise.statespace.model import StateSpace
 from elsewise.statespace.newton import Optimum, maximise
 from elsewise.statespace.outliers import sift, tolerances
-from elsewise.statespace.refinements import challenge, orient, simplify, unbend
+from elsewise.statespace.refinements import (
+    challenge,
+    drop_cancelling,
+    integrate,
+    orient,
+    simplify,
+    unbend,
+)
 from elsewise.statespace.search import Search, first_model
 from elsewise.statespace.smoother import Signals, Smoothing
 from elsewise.statespace.switches import Switch, SwitchSearch
@@ -197,7 +204,9 @@ def _search(
     challenge(search, _CHALLENGES, start.model.owners)
     unbend(search, _UNBENT)
     orient(search, _ORIENTED)
+    integrate(search)
     search.free_clock()
+    drop_cancelling(search)
     simplify(search)
     return search
 

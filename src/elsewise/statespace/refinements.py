@@ -5,6 +5,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import networkx as nx
@@ -23,6 +24,9 @@ _NOISY, _LEAKY = 2.5, 2.5
 _NEARLY_ALL, _SLUGGISH, _FORGETFUL = 0.98, 0.95, 0.35
 # The deviance by which one direction of a same-step link must beat the other.
 _DIRECTED = 5.0
+# The most of a position's changes that its speed may leave.
+_UNSUMMED = 0.01
+_CANCELLED = 0.05
 
 
 def challenge(search: Search, most: int, settled: Collection[int] = ()) -> None:
@@ -139,21 +143,13 @@ def orient(search: Search, most: int) -> None:
 
 def _directed(search: Search, link: Link, cause: int, effect: int) -> StateSpace | None:
     model, variables = search.model, search.vocabulary.scaling.variables
-    within = nx.DiGraph(
-        [(b.signal, own.effect) for own in model.weights for b in own.bases if not b.lag]
-    )
-    within.add_edge(cause, effect)
     curved = (
         cause in model.catches
         or effect in model.catches
         or variables[cause].turn_rate
         or variables[effect].turn_rate
     )
-    if (
-        curved
-        or cause not in search.vocabulary.sources(effect)
-        or not nx.is_directed_acyclic_graph(within)
-    ):
+    if curved or cause not in search.vocabulary.causes or _barred(search, cause, effect):
         return None
     process, size = model.process.copy(), model.links[link]
     if cause == link.effect:
@@ -177,6 +173,57 @@ def _directed(search: Search, link: Link, cause: int, effect: int) -> StateSpace
         ):
             weights[taken] = weights.get(taken, 0) - size * weight
     return replace(model.without([link]), weights=weights).with_variances(process, model.sensor)
+
+
+def drop_cancelling(search: Search) -> None:
+    """Try an equation without the clock if its terms cancel, so that none could go by itself."""
+    for state in search.model.states:
+        model, evaluated = search.model, search.best.smoothing.signals.evaluate
+        clock = model.clock_terms
+        terms = [own for own in model.weights if own.effect == state and own.bases in clock]
+        parts = np.array([model.weights[own] * evaluated(own).value for own in terms])
+        if len(terms) > 1 and parts.sum(axis=0).std() < _CANCELLED * parts.std(axis=1).max():
+            search.offer(model.without(terms))
+
+
+def integrate(search: Search) -> None:
+    """Try a state as the sum of another's new values, where that one has stops or friction.
+
+    Simulators step a position so, and no sum of earlier rows says when its speed was caught.
+    """
+    states, stopped = search.model.states, search.vocabulary.log.stopped.any(axis=0)
+    caught = [state for state in states if stopped[state] or state in search.model.catches]
+    for speed, position in product(caught, states):
+        model, signals = search.model, search.best.smoothing.signals
+        if position in (*model.catches, *model.owners) or _barred(search, speed, position):
+            continue
+        on = signals.log.age > 0
+        rate, change = signals.at(speed, 0)[on], np.diff(signals.at(position, 0), prepend=0)[on]
+        if not (rate.std() and change.std()):
+            continue
+        slope, constant = np.polyfit(rate, change, 1)
+        if (left := np.var(change - slope * rate)) > _UNSUMMED * change.var():
+            continue
+        terms = [own for own in model.weights if own.effect == position]
+        plain = model.without([*terms, *(own for own in model.links if position in own)])
+        weights = {
+            Regressor.line(position, position, 1): 1.0,
+            Regressor.line(position, speed, 0): slope,
+            Regressor(position): constant,
+        }
+        process = model.process.copy()
+        process[model.place[position]] = left
+        plain = replace(plain, weights={**plain.weights, **weights})
+        search.offer(plain.with_variances(process, model.sensor))
+
+
+def _barred(search: Search, cause: int, effect: int) -> bool:
+    """Whether a same-step edge is forbidden, or would close a loop of such edges."""
+    terms = search.model.weights
+    within = nx.DiGraph([(b.signal, own.effect) for own in terms for b in own.bases if not b.lag])
+    within.add_edge(cause, effect)
+    forbidden = search.vocabulary.knowledge.forbidden[cause, effect]
+    return bool(forbidden) or not nx.is_directed_acyclic_graph(within)
 
 
 def simplify(search: Search) -> None:

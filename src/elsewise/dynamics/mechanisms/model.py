@@ -15,6 +15,7 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from elsewise.core.channels import Scaling
+from elsewise.core.dynamics import needless
 
 STRETCH_ENDS = (1, 2, 4, 9, 19)
 
@@ -210,7 +211,9 @@ class Mechanisms:
         self, prediction: MechanismPrediction, observed: Float[Tensor, "batch state"]
     ) -> Float[Tensor, "batch state"]:
         response = observed - prediction.base
-        return response - response @ self.links - prediction.response
+        noise = response - response @ self.links - prediction.response
+        # A link passes on what its cause would be without a stop.
+        return noise.masked_fill(needless(noise, observed, self.limits) & ~self.links.any(dim=1), 0)
 
     def influence(
         self,
