@@ -64,6 +64,27 @@ def test_two_faults_are_both_found_and_the_targets_comes_first(chain_model):
     assert chain_model.why(run, target="c")["variable"][0] == "c"
 
 
+def test_of_two_that_share_a_fault_within_the_row_both_rank_above_a_lesser_root(quick_fit):
+    def run(load, rows, seed):
+        def advance(past, draw):
+            late = load * (len(past["a"]) - 20 >= ONSET)
+            shared = 3 * draw() + 12 * late
+            noise = {"a": shared + draw(), "b": shared + draw(), "c": draw() + late}
+            return {name: 0.5 * past[name][-1] + own for name, own in noise.items()}
+
+        return simulate(advance, "abc", (), rows, seed, 0.2)
+
+    model = quick_fit(run(0, 1500, 0))
+    for target in None, "a":
+        assert {*model.why(run(1, 240, 1), target=target)["variable"][:2]} == {"a", "b"}
+
+
+def test_of_constants_that_move_at_once_the_largest_change_for_its_size_is_first(quick_fit):
+    model = quick_fit(chain().with_columns(site=100.0, service=100.0), controls="u,v")
+    run = faulty().with_columns(site=100.0 - 2 * LATER, service=100.0 - 30 * LATER)
+    assert model.why(run)["variable"][:2].to_list() == ["service", "site"]
+
+
 def test_normal_runs_flag_nothing(chain_model):
     found = chain_model.why(chain(seed=3, episodes=12))
     assert len(found) == 12 * 5 and not roots(found) and found["share"].is_null().all()

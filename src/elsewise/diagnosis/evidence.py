@@ -75,6 +75,13 @@ class Evidence:
         turning = [own.turn_rate is not None for own in scaling.variables]
         return np.where(turning, 0, np.nan_to_num(abs(values - values.clip(*ends))))
 
+    @property
+    def relative_change(self) -> Cells:
+        """How far each reading is from its usual value, as a share of the larger of the two."""
+        usual = np.array([own.centre for own in self.readings.system.scaling.variables])
+        values = self.readings.episodes.variables
+        return np.nan_to_num(abs(values - usual) / (np.maximum(abs(values), abs(usual)) + 1e-300))
+
     @cached_property
     def doubt(self) -> Cells:
         """How much larger than usual each residual may be without any fault of its own."""

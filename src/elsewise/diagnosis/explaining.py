@@ -104,17 +104,16 @@ def verdict(diagnosis: Diagnosis) -> str:
         step = diagnosis.newcomers[new]
         said += f"'{new}' moved at step {step}" + f" ({episode.time_of(step)})" * episode.dated
         said += ", which it never did in the fitted recordings." + " Then " * bool(diagnosis.roots)
-    if diagnosis.roots:
-        said += _of_roots(diagnosis)
+    if diagnosis.likeliest is not None:
+        said += _of_roots(diagnosis, diagnosis.likeliest)
     elif new is None:
         said += "every mechanism behaves as it did in the fitted recordings."
     return said + f" New signals followed: {listing(later, 3)}." * bool(later)
 
 
-def _of_roots(diagnosis: Diagnosis) -> str:
+def _of_roots(diagnosis: Diagnosis, first: int) -> str:
     episode = diagnosis.evidence.readings.episodes
     names = episode.layout.variables
-    first = int(diagnosis.scores.argmax())
     onset, kind = diagnosis.roots[first]
     what = {"sensor": "the sensor of", "process": "the process behind", "controller": "what sets"}
     said = f"{what[kind]} '{names[first]}' changed at step {onset}"
@@ -127,7 +126,10 @@ def _of_roots(diagnosis: Diagnosis) -> str:
         share, target = diagnosis.effects.shares[first], names[diagnosis.target]
         said += f". It accounts for {share:.0%} of the deviation of '{target}'"
     others = [names[k] for k in diagnosis.roots if k != first]
-    return said + f". With less evidence, so did {listing(others, 3)}" * bool(others) + "."
+    said += f". With less evidence, so did {listing(others, 3)}" * bool(others) + "."
+    best = int(diagnosis.scores.argmax())
+    rival = f" For the target, '{names[best]}' ranks higher, on evidence that is faint or shared."
+    return said + rival * (best != first)
 
 
 def changed_mechanisms(

@@ -20,8 +20,10 @@ _TOGETHER = 0.3
 _LEFT, _LEADING = 0.3, 0.3
 _AT_ONCE = 5
 _LEAST_RELEVANCE = 0.02
+# In a long run noise comes near the threshold, so evidence below it falls with this power.
+_FAINT = 4
 # With a target, a change in what never varied counts as this many thresholds.
-_BESIDE_TARGET = 5
+_BESIDE_TARGET, _TIE = 5, 0.01
 
 
 Marks = Bool[np.ndarray, " variable"]
@@ -61,12 +63,12 @@ class Diagnosis:
 
     @cached_property
     def _strength(self) -> Float[np.ndarray, " variable"]:
-        deviates = self.evidence.deviates
-        if self.asked is None:
-            return self.evidence.scores(deviates)
-        deviates = np.where(deviates < NEVER, deviates, _BESIDE_TARGET * self.evidence.threshold)
-        relevance = self._relevance.clip(_LEAST_RELEVANCE)
-        return self.evidence.scores(deviates * relevance)
+        evidence = self.evidence
+        never = NEVER if self.asked is None else _BESIDE_TARGET * evidence.threshold
+        # Of what never varied, the largest change for its size is the least diluted.
+        sized = never * (1 + _TIE * evidence.relative_change)
+        deviates = np.where(evidence.deviates < NEVER, evidence.deviates, sized)
+        return evidence.scores(deviates * self._relevance.clip(_LEAST_RELEVANCE))
 
     @cached_property
     def roots(self) -> dict[int, Root]:
@@ -131,15 +133,25 @@ class Diagnosis:
 
     @cached_property
     def scores(self) -> Float[np.ndarray, " variable"]:
-        """A root's is above the threshold, and any other's below it."""
-        threshold, strength = self.evidence.threshold, self._strength
+        """What shares a root's fault within the row stays a suspect, since either may be first."""
+        evidence, strength = self.evidence, self._strength
+        threshold, places = evidence.threshold, np.arange(len(strength))
+        changed = [k for k, own in self.roots.items() if own.kind != "sensor"]
+        sharing = (abs(evidence.norm.correlation[changed]) > _TOGETHER).any(axis=0)
+        suspect = np.isin(places, [*self.roots]) | (self._alarmed & sharing)
+        peaks = evidence.deviates.max(axis=0) / threshold
         if self.asked is not None:
+            # A faint change that moved the target matters more than a clear one that did not.
             shares = np.nan_to_num(abs(self.effects.shares)).clip(max=1) if self.effects else 0
             strength = strength * np.maximum(1, shares / self._relevance.clip(_LEAST_RELEVANCE))
-        rooted = np.isin(np.arange(len(strength)), [*self.roots])
-        peaks = self.evidence.deviates.max(axis=0)
-        others = np.where(self._alarmed, 1 - 0.1 / (1 + strength), 0.9 * peaks / threshold)
-        return np.where(rooted, threshold + strength, threshold * others)
+            weights = np.where(self._alarmed, _LEAST_RELEVANCE, peaks**_FAINT)
+            return np.where(suspect, 1, weights) * strength
+        others = np.where(self._alarmed, 1 - 0.1 / (1 + strength), 0.9 * peaks)
+        return np.where(suspect, threshold + strength, threshold * others)
+
+    @property
+    def likeliest(self) -> int | None:
+        return max(self.roots, key=lambda root: self.scores[root], default=None)
 
     @cached_property
     def newcomers(self) -> dict[str, int]:
@@ -156,7 +168,7 @@ class Diagnosis:
     def forerunner(self) -> str | None:
         """A newcomer has no mechanism to judge it by, so it is a root only if it came first."""
         name = next(iter(self.newcomers), None)
-        rival = self.roots[int(self.scores.argmax())].onset if self.roots else np.inf
+        rival = np.inf if self.likeliest is None else self.roots[self.likeliest].onset
         return name if name is not None and self.newcomers[name] < rival else None
 
     @property
