@@ -254,3 +254,11 @@ def test_loops_that_share_a_disturbance_get_a_value(quick_fit):
     answer = quick_fit(frame, controls=frame.columns[3:]).whatif(frame, 100, steps=20, do="op0+=1")
     effect = column(answer, "pv0") - column(answer, "pv0", "recorded")
     assert effect[-1] == pytest.approx(2 * (1 - 0.9**19), rel=0.05)
+
+
+def test_a_log_that_is_cut_into_episodes_keeps_its_dead_time(quick_fit):
+    loop, _, frame = logged("two_lags", 2, 9000)
+    model = quick_fit(frame.with_columns(episode=pl.int_range(9000) // 600), controls="sp,op")
+    found, [path] = model.response(input="op", output="pv"), loop.paths
+    assert found.dead_time == pytest.approx(path.delay, abs=1)
+    assert found.gain == pytest.approx(path.gain, rel=0.05)

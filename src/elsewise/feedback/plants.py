@@ -22,7 +22,7 @@ from elsewise.statespace.terms import Regressor
 from elsewise.statespace.vocabulary import Vocabulary
 
 Term = tuple[int, int]
-_MOST_TERMS, _ROUNDS, _EVERY_LAG, _LONGEST_WARMUP = 6, 3, 12, 64
+_MOST_TERMS, _ROUNDS, _EVERY_LAG, _LONGEST_WARMUP, _SETTLED = 6, 3, 12, 64, 200
 # Of the drift's memory, and of the logarithms of its variance and the process noise's over the
 # sensor's. Then come the weights of the state's last value, and of any last change.
 _LOW, _HIGH = np.array([-9.0, -32.0, -18.0]), np.array([-1.5, 9.0, 12.0])
@@ -38,6 +38,9 @@ class _Rows:
     age: np.ndarray
     state: int
     rows: np.ndarray
+    # Which of the rows are judged. Until the filter has settled in a stretch, its errors hold
+    # earlier disturbances, which the controller has answered, and so they favour wrong terms.
+    settled: np.ndarray
     at_once: np.ndarray
 
     def lagged(self, variable: int, lag: int, keep: float) -> Float[np.ndarray, " row"]:
@@ -88,11 +91,11 @@ class Plant:
     ) -> Float[np.ndarray, "row column"]:
         """They are scaled so that least squares is maximum likelihood."""
         columns = np.array([*(self.data.lagged(*own, self.keep) for own in terms), *others])
-        return lapack.dtbtrs(self._root, columns.T, uplo="L")[0] * self._size
+        return lapack.dtbtrs(self._root, columns.T, uplo="L")[0][self.data.settled] * self._size
 
     @cached_property
     def _size(self) -> float:
-        return float(np.exp(np.log(self._root[0]).mean()))
+        return float(np.exp(np.log(self._root[0, self.data.settled]).mean()))
 
     @cached_property
     def _solved(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -118,7 +121,7 @@ class Plant:
 
     @cached_property
     def cost(self) -> float:
-        count = len(self.data.rows)
+        count = len(self.data.settled)
         price = max(_SIGNIFICANT, 0.002 * count)
         try:
             deviance = count * np.log(self.residual @ self.residual + count * _ROUNDING)
@@ -237,16 +240,13 @@ def _cheapest(*plants: Plant) -> Plant:
 
 def find_plant(vocabulary: Vocabulary, state: int, actuators: Collection[int]) -> Plant | None:
     log, variables = vocabulary.log, vocabulary.scaling.variables
-    lengths = log.age + log.left + 1
-    warmup = max(3, min(_LONGEST_WARMUP, int(np.median(lengths)) // 10))
-    data = _Rows(
-        np.ascontiguousarray(log.filled[0].T),
-        log.age,
-        state,
-        np.flatnonzero(log.age >= warmup),
-        vocabulary.at_once,
-    )
-    if len(data.rows) < _LEAST_ROWS:
+    tenth = int(np.median(log.age + log.left + 1)) // 10
+    warmup = max(3, min(_LONGEST_WARMUP, tenth))
+    rows = np.flatnonzero(log.age >= warmup)
+    settled = np.flatnonzero(log.age[rows] >= min(_SETTLED, 4 * tenth))
+    values = np.ascontiguousarray(log.filled[0].T)
+    data = _Rows(values, log.age, state, rows, settled, vocabulary.at_once)
+    if len(settled) < _LEAST_ROWS:
         return None
     sources = [
         own
