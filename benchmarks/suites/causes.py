@@ -171,6 +171,6 @@ CAUSES: Suite[Contestant] = Suite(
             Heading("CPU seconds a run", "works", "each", ".2f", False),
         ],
     },
-    family_seeds={"tep": 3},
+    family_seeds={"tep": 3, "petshop": 3},
     cap=HIDDEN_CAP,
 )

@@ -158,6 +158,14 @@ def test_on_off_signals_that_fail_to_follow_or_never_moved_are_found(quick_fit):
     assert roots(model.why(clamps(1, 300, "oil"))) == [("oil", "process", ONSET)]
 
 
+def test_two_flags_of_one_later_event_do_not_crowd_out_a_second_fault(quick_fit):
+    model, row = quick_fit(clamps(0, 4000).with_columns(on=1, off=0, cool=1)), pl.int_range(300)
+    stopped = (row >= ONSET + 2).cast(int)
+    run = clamps(1, 300, "oil").with_columns(on=1 - stopped, off=stopped, cool=1 * (row < 150))
+    assert model.why(run)["variable"][:3].to_list() == ["oil", "on", "cool"]
+    assert model.why(run.with_columns(oil=1))["variable"][:3].to_list() == ["on", "off", "cool"]
+
+
 def changes(table, *more):
     """A log with a row for each change of a signal, in seconds."""
     rows = table.with_row_index("time_s").unpivot(index="time_s", variable_name="signal")

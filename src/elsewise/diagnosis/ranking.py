@@ -80,6 +80,9 @@ class Diagnosis:
             waiting[variable], onset = False, evidence.onset(variable)
             is_state = variable < evidence.readings.system.scaling.n_states
             roots[variable] = root = Root(onset, "process" if is_state else "controller")
+            # Any of the first signals to move may be the cause, but a later event is told once.
+            if onset > min([next(iter(roots.values())).onset, *self.newcomers.values()]):
+                waiting &= ~self._twins(variable)
             if len(roots) > _EXAMINED:
                 continue
             if kind_of(evidence, variable, onset) == "sensor":
@@ -93,6 +96,11 @@ class Diagnosis:
                     roots[variable] = root = Root(onset, "sensor")
             waiting = self._left(variable, root, waiting)
         return roots
+
+    def _twins(self, variable: int) -> Marks:
+        """Of what never varied, those that are off in the same rows, as a flag's inverse is."""
+        off = self.evidence.deviates >= NEVER
+        return np.asarray(off[:, variable].any() & (off == off[:, [variable]]).all(axis=0))
 
     def _left(self, variable: int, root: Root, suspects: Marks) -> Marks:
         """Return the suspects that a root does not account for."""
