@@ -113,6 +113,16 @@ def test_a_goal_out_of_reach_gets_the_nearest(chain_model):
     assert series(found, "u")[:35] == pytest.approx(0.5)
 
 
+def test_a_plan_says_when_its_band_is_wider_than_its_way(chain_model):
+    asked = {"using": "u", "steps": 30, "episode": "run0", "forecast": True}
+    calm = chain().with_columns(u=0.0)
+    near, far = (chain_model.solve(calm, 50, goal={"a": own}, **asked) for own in (0.2, 2))
+    ends = map(float, near.warnings[0].rstrip(".").split("runs from ")[1].split(" to "))
+    # The noise of a has a standard deviation of 0.2 / 0.75**0.5.
+    assert near.reached and [*ends] == pytest.approx([-0.18, 0.58], abs=0.05)
+    assert far.reached and not far.warnings
+
+
 def test_a_state_keeps_its_limit_and_later_controls_stay_as_recorded(chain_model):
     asked = {"using": "u", "steps": 30, "episode": "run0"}
     found = chain_model.solve(chain(), 50, goal="b=2@60", **asked)

@@ -123,7 +123,7 @@ class _Episode:
         failures = self._missed(steering.aim, run) + self._broken(answer)
         own: dict[str, Any] = {
             "table": self._with_levers(answer, course),
-            "warnings": (*failures, *answer.warnings),
+            "warnings": (*(failures or self._doubts(steering.aim, answer)), *answer.warnings),
         }
         return Solution(**vars(answer) | own, reached=not failures)
 
@@ -224,6 +224,19 @@ class _Episode:
                     "within the limits and the range that was recorded. The nearest is "
                     f"{nearest}{f' ± {misses.std() * scale[place]:.2g}' * bool(wander)}, which "
                     "this plan gives."
+                )
+        return said
+
+    def _doubts(self, aim: Aim, answer: Answer) -> list[str]:
+        """A plan whose band is as wide as its way to the goal may well miss it."""
+        said, scale = [], self.system.scaling.scale[self.shown]
+        for goal in self.wish.goals:
+            place = self._place(goal)
+            _, low, high = self._band(answer)[:, self._judged(goal), place].mean(axis=1)
+            if high - low > self._distance(aim, goal) * scale[place]:
+                said.append(
+                    f"In episode '{self.case.id}', the plan aims '{goal.variable}' at "
+                    f"{goal.value:g}, but its 90% band there runs from {low:.4g} to {high:.4g}."
                 )
         return said
 
