@@ -10,6 +10,8 @@ from jaxtyping import Float
 
 Spot = tuple[float, float]
 _TALLEST, _WIDEST_APART, _SWEEPS, _POINTS = 28, 4, 6, 13
+# Links for each variable.
+_DENSE = 2.5
 
 
 class Layered(NamedTuple):
@@ -46,6 +48,11 @@ def lay_out(edges: pl.DataFrame, names: Sequence[str]) -> Layered:
     depth = {name: k for k, own in enumerate(nx.topological_generations(forward)) for name in own}
     for name in (own for own in forward if forward.out_degree(own) and not forward.in_degree(own)):
         depth[name] = min(depth[own] for own in forward[name]) - 1
+    # In a dense graph nearly each variable has its own layer, and arrows would lie on one line.
+    deepest, most = max(depth.values(), default=0) + 1, round(len(depth) ** 0.5) + 1
+    if linked.number_of_edges() > _DENSE * len(depth) and deepest > most:
+        ranks = sorted(depth, key=depth.__getitem__)
+        depth = {name: k * most // len(ranks) for k, name in enumerate(ranks)}
     order = [name for own in nx.connected_components(linked) for name in names if name in own]
     layers = [[own for own in order if depth[own] == k] for k in sorted({*depth.values()})]
     heights = {name: k - len(own) / 2 for own in layers for k, name in enumerate(own)}

@@ -154,10 +154,9 @@ class _Stepwise:
             : noise.shape[1]
         ]
 
-    @cached_property
-    def _moves(self) -> Float[np.ndarray, " state"]:
+    def _moves(self, samples: Mask | slice = slice(None)) -> Float[np.ndarray, " state"]:
         """The variance to explain: that of each change, or of the level if that is less."""
-        states = self._rows[0][..., : self.system.scaling.n_states]
+        states = self._rows[0][samples, :2, : self.system.scaling.n_states]
         return np.minimum(np.mean((states[:, 0] - states[:, 1]) ** 2, 0), states[:, 0].var(axis=0))
 
     @property
@@ -180,7 +179,7 @@ class _Stepwise:
             )
             expected = scaling.restore(dynamics.settle(step[1]).numpy())
             noise[k] = np.mean((states[:, 0, k] - expected[:, k]) ** 2)
-        return (noise / (self._moves + 1e-300)).clip(0, 1)
+        return (noise / (self._moves() + 1e-300)).clip(0, 1)
 
     def formula(self, state: int) -> Formula:
         """Return the few terms that come nearest to a mechanism that has no formula of its own."""
@@ -202,7 +201,7 @@ class _Stepwise:
                 ]
         library = list(dict.fromkeys(library))
         series = {(names[k], lag): rows[:, lag, k] for k in parents for lag in range(rows.shape[1])}
-        actual, moves = rows[:, 0, state], self._moves[state]
+        actual, moves = rows[:, 0, state], self._moves()[state]
         table = np.column_stack([value_of(own, series, {}) + 0 * actual for own in library])
         expected, size = actual - noise[:, state], noise[:, state].var()
         price = max(_PRICE * size, _LEAST_SHARE * moves * len(actual))
@@ -210,8 +209,10 @@ class _Stepwise:
         centred = table[:, 1:] - table[:, 1:].mean(axis=0), expected - expected.mean()
         chosen = [0, *(k + 1 for k in best_subset(*centred, prices, _MOST_TERMS, 2))]
         weights, errors = least_squares(table[:, chosen], expected)
-        left, held = (actual - table[:, chosen] @ weights) ** 2, self.held[self._starts]
-        left = float(left[held if held.any() else slice(None)].mean())
+        held = self.held[self._starts] | ~self.held[self._starts].any()
+        # The held-out rows may be calmer or wilder than the rest.
+        left = float(np.mean((actual - table[:, chosen] @ weights)[held] ** 2))
+        moves = self._moves(held)[state]
         return Formula(
             variable=names[state],
             terms=tuple(

@@ -138,9 +138,10 @@ function explore(root) {
     return [Math.min(...places) - 0.9, Math.max(...places) + 0.9];
   });
   const rows = whole[1][1] - whole[1][0];
+  const needed = Math.max(60 + 52 * rows, Math.min(7 * graph.arrows.length, 560), 260);
   const axis = (range) => ({ visible: false, range: [...range] });
   const layout = {
-    font: { ...FONT, size: 12 }, height: Math.min(Math.max(60 + 52 * rows, 260), 820),
+    font: { ...FONT, size: 12 }, height: Math.min(needed, 820),
     margin: { l: 0, r: 0, t: 0, b: 0 }, xaxis: axis(whole[0]), yaxis: axis(whole[1]),
     hovermode: "closest", showlegend: true,
     legend: { orientation: "h", y: 0, yanchor: "top", itemclick: false, itemdoubleclick: false },
