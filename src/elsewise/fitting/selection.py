@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from jaxtyping import Float
 
 from elsewise.core.errors import counted
 from elsewise.core.hidden import ENOUGH_EPISODES_EACH, HiddenSummary
@@ -18,6 +19,8 @@ from elsewise.statespace.findings import summary_of
 # Attention answers unless its held-out error is clearly larger: its what-ifs are the sounder ones.
 _TOLERATED = 1.05
 _CLEARLY, _LONG_RUN, _ROUNDING = 0.9, 1500, 1e-4
+# In standard deviations. Two unrelated runs differ by 1.4.
+_ASTRAY = 2.0
 
 
 def choose(problem: Problem, fits: Sequence[FamilyFit], seen: FittedRows, run: Run) -> FittedWorld:
@@ -80,8 +83,17 @@ def _best(plain: Sequence[FamilyFit], problem: Problem) -> FamilyFit | None:
     far = np.exp(np.log((other + _ROUNDING) / (one + _ROUNDING)).mean())
     if looped:
         return rival if far < _CLEARLY else equations
-    ratio = np.sqrt(far * rival.held_out.error_beside(equations.held_out))
+    ratio = overall(rival.held_out.error_beside(equations.held_out), far, one)
     return rival if ratio < (_CLEARLY if problem.examined.misleading else _TOLERATED) else equations
+
+
+def overall(near: float, far: float, own: Float[np.ndarray, " state"]) -> float:
+    """Join a rival's shares of the errors in short and long runs, given the `own` in long ones.
+
+    Of two models that both leave the data, as a drone's does without its controller, it says
+    nothing which goes further.
+    """
+    return float(np.sqrt(near * (min(far, 1) if np.mean(own**2) > _ASTRAY**2 else far)))
 
 
 def _summary(fit: FamilyFit, cut_short: bool) -> DynamicsSummary | None:
