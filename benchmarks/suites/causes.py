@@ -44,7 +44,7 @@ def _ours(incidents: Incidents, fitted: Callable[[], elsewise.WorldModel]) -> li
 def _peer(
     kind: str, incidents: Incidents, fitted: Callable[[], elsewise.WorldModel]
 ) -> list[pl.DataFrame]:
-    """Rank by the mean square over all rows, and over the first rows of the anomaly."""
+    """Rank by the mean square: of all rows, of the anomaly's first, and of columns once in use."""
     normal = elsewise.read(incidents.normal, controls=incidents.controls)
     if kind == "dowhy":
         normal = read_like(fitted().fitted.manifest.source, incidents.normal)
@@ -57,12 +57,16 @@ def _peer(
     else:
         score = getattr(rankings, kind)(parts)
     usual = max(float(abs(score(own)).max()) for own in parts[:: -(-len(parts) // 10)])
-    tables: list[list[pl.DataFrame]] = [[], []]
+    tables: list[list[pl.DataFrame]] = [[], [], []]
+    used = np.nan_to_num(normal.variables).any(axis=0)
     for k, episode in enumerate(runs.ids):
-        own = np.nan_to_num(score(runs.variables[runs.rows(k)]))[incidents.start :]
+        run = runs.variables[runs.rows(k)]
+        # A column that stands at another value all along would win every time.
+        own = np.nan_to_num(score(run))[incidents.start :] * (np.nanmax(run, 0) > np.nanmin(run, 0))
         alarms = abs(own) > usual
         first = int(alarms.any(axis=1).argmax())
-        for table, rows in zip(tables, (own, own[first : first + _EARLY]), strict=True):
+        views = own, own[first : first + _EARLY], own * used
+        for table, rows in zip(tables, views, strict=True):
             found = {
                 "episode": episode,
                 "variable": names,
@@ -138,7 +142,8 @@ def _instances(family: str, data: Path) -> list[str]:
 
 
 def _method(label: str, kind: str, needs: str | None = None) -> Method[Contestant]:
-    return Method((label, f"{label}, first {_EARLY} rows"), partial(_peer, kind), needs)
+    labels = label, f"{label}, first {_EARLY} rows", f"{label}, without columns of zeros"
+    return Method(labels, partial(_peer, kind), needs)
 
 
 CAUSES: Suite[Contestant] = Suite(

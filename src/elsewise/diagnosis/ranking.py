@@ -16,6 +16,8 @@ from elsewise.diagnosis.shares import Effects, Replay
 _EXAMINED, _REPLAYED = 6, 2000
 # Residuals that go together this closely in normal runs share a fault too.
 _TOGETHER = 0.3
+# What is left of the evidence of one that does, so that a cluster crowds out no other root.
+_SHARED = 0.5
 # A root accounts for a mechanism if it leaves no more than this share of its deviate.
 _LEFT, _LEADING = 0.3, 0.3
 _AT_ONCE = 5
@@ -146,7 +148,9 @@ class Diagnosis:
         threshold, places = evidence.threshold, np.arange(len(strength))
         changed = [k for k, own in self.roots.items() if own.kind != "sensor"]
         sharing = (abs(evidence.norm.correlation[changed]) > _TOGETHER).any(axis=0)
-        suspect = np.isin(places, [*self.roots]) | (self._alarmed & sharing)
+        rooted = np.isin(places, [*self.roots])
+        suspect = rooted | (self._alarmed & sharing)
+        strength = strength * np.where(suspect & ~rooted, _SHARED, 1)
         peaks = evidence.deviates.max(axis=0) / threshold
         if self.asked is not None:
             # A faint change that moved the target matters more than a clear one that did not.
