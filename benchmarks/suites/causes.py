@@ -27,7 +27,7 @@ from benchmarks.suites.suite import (
 from elsewise.recordings import read_like
 
 _FOLDERS = {"petshop": "petshop", "lathe": "causrca", "tep": "tep"}
-_SUBSYSTEMS, _CLOSE, _EARLY = ("coolant", "hydraulics", "probe"), 5, 20
+_SUBSYSTEMS, _CLOSE, _EARLY, _LAGS = ("coolant", "hydraulics", "probe"), 5, 20, 4
 # Given the incidents and a way to elsewise's model, a table like `why`'s for each label.
 Contestant = Callable[[Incidents, Callable[[], elsewise.WorldModel]], list[pl.DataFrame]]
 
@@ -53,9 +53,14 @@ def _peer(
     if kind == "dowhy":
         edges = fitted().graph().table["cause", "effect", "lag"].rows()
         edges = [(names.index(a), names.index(b), lag) for a, b, lag in edges]
-        score = rankings.dowhy_scores(parts, edges)
+        scorer = rankings.dowhy_scores(parts, edges)
     else:
-        score = getattr(rankings, kind)(parts)
+        scorer = getattr(rankings, kind)(parts)
+
+    def score(run: np.ndarray) -> np.ndarray:
+        """A run's first rows lack the past that a residual needs."""
+        return scorer(run) * (np.arange(len(run)) >= min(_LAGS, len(run) // 5))[:, None]
+
     usual = max(float(abs(score(own)).max()) for own in parts[:: -(-len(parts) // 10)])
     tables: list[list[pl.DataFrame]] = [[], [], []]
     used = np.nan_to_num(normal.variables).any(axis=0)

@@ -8,7 +8,7 @@ import pytest
 from scipy import signal
 
 import elsewise
-from benchmarks.loops import Loop, Path, Pid
+from benchmarks.loops import LOOPS, Loop, Path, Pid
 from benchmarks.suites.varied import as_episodes, runs_of
 from elsewise.statespace.factors import Quadratics, find_factors
 from elsewise.statespace.independence import untangled
@@ -127,3 +127,11 @@ def test_auto_chooses_the_number_of_parameters(quick_fit, tmp_path, spread, coun
     assert manifest.hidden.n_parameters == count
     said = [own for own in manifest.warnings if "parameters=" in own]
     assert said == ["Of `parameters='auto'`, the recordings need none."][count:]
+
+
+@pytest.mark.slow
+def test_a_gain_that_differs_is_found_in_a_plant_of_two_slow_lags(quick_fit):
+    runs = runs_of(LOOPS["two_lags"](np.random.default_rng(100)), (0.3, 0.3), 20, 800, 100)
+    model = quick_fit(log := as_episodes(runs), controls="sp,op", parameters=3)
+    rates = [run.loop.paths[0].gain / run.loop.paths[0].lags[0] for run in runs]
+    assert abs(np.corrcoef(model.parameters(log)["parameter_0"], rates)[0, 1]) > 0.9

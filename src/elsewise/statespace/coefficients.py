@@ -132,10 +132,14 @@ def find_variation(model: StateSpace, log: Log, episode: Numbers, most: int) -> 
         factors = find_factors(quadratics(smoothing, axes, episode).at(-offsets), most)
         if not len(factors.loadings):
             return None
-        moved = shifted(smoothing.model, (factors.weights - offsets)[episode] @ axes)
-        before, smoothing = smoothing, maximise(smoothing.under(moved), 4).smoothing
-        # The quadratics may promise what the likelihood does not keep.
-        if not smoothing.deviance < alike:
+        # The quadratics may promise what the likelihood does not keep, above all for the average
+        # of weights that make up for each other. That is then left to the likelihood.
+        before = smoothing
+        for weights in factors.weights, factors.weights - factors.table[0]:
+            moved = shifted(before.model, (weights - offsets)[episode] @ axes)
+            if (smoothing := maximise(before.under(moved), 4).smoothing).deviance < alike:
+                break
+        else:
             break
         offsets = factors.weights - factors.table[0]
         found = Variation(averaged(smoothing.model, offsets[episode] @ axes), factors)
