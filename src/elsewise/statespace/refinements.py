@@ -191,8 +191,8 @@ def integrate(search: Search) -> None:
 
     Simulators step a position so, and no sum of earlier rows says when its speed was caught.
     """
-    states, stopped = search.model.states, search.vocabulary.log.stopped.any(axis=0)
-    caught = [state for state in states if stopped[state] or state in search.model.catches]
+    states, stopped = search.model.states, search.vocabulary.log.stopped
+    caught = [own for own in states if stopped[:, own].any() or own in search.model.catches]
     for speed, position in product(caught, states):
         model, signals = search.model, search.best.smoothing.signals
         if position in (*model.catches, *model.owners) or _barred(search, speed, position):
