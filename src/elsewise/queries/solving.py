@@ -241,8 +241,9 @@ class _Episode:
         return said
 
     def _band(self, answer: Answer) -> Float[np.ndarray, "3 step shown"]:
+        """In the planned steps: the answer goes on after the last goal."""
         columns = answer.table.select("mean", "low", "high").to_numpy().T
-        return columns.reshape(3, -1, len(self.shown))
+        return columns.reshape(3, -1, len(self.shown))[:, : len(self.steps)]
 
     def _cautious(self, aim: Aim, answer: Answer, course: Course) -> Aim:
         """Narrow the user's limits by the reach of the band."""
