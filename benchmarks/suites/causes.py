@@ -28,6 +28,8 @@ from elsewise.recordings import read_like
 
 _FOLDERS = {"petshop": "petshop", "lathe": "causrca", "tep": "tep"}
 _SUBSYSTEMS, _CLOSE, _EARLY, _LAGS = ("coolant", "hydraulics", "probe"), 5, 20, 4
+# Without a margin over each column's normal scores, nearly every normal run raises an alarm.
+_MARGIN = 1.25
 # Given the incidents and a way to elsewise's model, a table like `why`'s for each label.
 Contestant = Callable[[Incidents, Callable[[], elsewise.WorldModel]], list[pl.DataFrame]]
 
@@ -61,14 +63,14 @@ def _peer(
         """A run's first rows lack the past that a residual needs."""
         return scorer(run) * (np.arange(len(run)) >= min(_LAGS, len(run) // 5))[:, None]
 
-    usual = max(float(abs(score(own)).max()) for own in parts[:: -(-len(parts) // 10)])
+    usual = np.max([abs(score(own)).max(axis=0) for own in parts[:: -(-len(parts) // 10)]], axis=0)
     tables: list[list[pl.DataFrame]] = [[], [], []]
     used = np.nan_to_num(normal.variables).any(axis=0)
     for k, episode in enumerate(runs.ids):
         run = runs.variables[runs.rows(k)]
         # A column that stands at another value all along would win every time.
         own = np.nan_to_num(score(run))[incidents.start :] * (np.nanmax(run, 0) > np.nanmin(run, 0))
-        alarms = abs(own) > usual
+        alarms = abs(own) > _MARGIN * usual
         first = int(alarms.any(axis=1).argmax())
         views = own, own[first : first + _EARLY], own * used
         for table, rows in zip(tables, views, strict=True):
