@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.signal import lfilter
 
 import elsewise
 from benchmarks.loops import Path, Pid
@@ -122,6 +123,28 @@ def test_a_measured_speed_is_not_taken_for_the_output_of_the_law_that_reads_it(c
     ((name, own),) = controllers(frame, controls).items()
     gains = {one.name: one.proportional for one in own.inputs}
     assert name == "torque" and gains == pytest.approx({"angle": -30, "speed": -8, "target": 30})
+
+
+def paths(count, keep):
+    """Commands that glide, and the joints that lag them."""
+    rng = np.random.default_rng(0)
+    commands = lfilter([1], np.poly([0.97] * 2), rng.standard_normal((count, 2000))) / 100
+    return commands, lfilter([0, 1 - keep], [1, -keep], commands), rng
+
+
+def test_a_joint_that_trails_its_command_is_no_controller_of_the_joint_that_pulls_on_it():
+    (u, v), (x, y), rng = paths(2, 0.8)
+    x += 0.01 * rng.standard_normal(len(x))
+    y += 0.2 * (u - x) + 5e-4 * rng.standard_normal(len(y))
+    assert "y" not in controllers(pl.DataFrame({"x": x, "y": y, "u": u, "v": v}), ["u", "v"])
+
+
+def test_a_joint_that_many_others_fix_is_no_controller_of_them():
+    (u, *_), joints, rng = paths(5, 0.8)
+    joints += 0.01 * rng.standard_normal(joints.shape)
+    columns = {f"joint_{k}": own for k, own in enumerate(joints)}
+    columns |= {"u": u, "wrist": [-0.5, 0.3, -0.8, 1.3, 2] @ joints + 0.5 * u}
+    assert not controllers(pl.DataFrame(columns), ["u"])
 
 
 def test_a_forbidden_input_is_not_read():

@@ -28,7 +28,7 @@ _ROUGH, _FAINT = 0.5, 0.02
 _ANSWERING, _DEEPEST, _FEW, _NEARLY = 60.0, 3, 3, 0.95
 # The deviance in each row by which a relay that is not listed must move what it reads.
 _DRIVING = 0.03
-_TIE, _MANY = 0.01, 8
+_TIE, _MANY, _FLAWLESS = 0.01, 8, 0.999
 
 
 class _Candidate(NamedTuple):
@@ -170,11 +170,16 @@ def _passes_on(sample: Sample, law: Law) -> int:
 
 def _is_pid(sample: Sample, law: Law, settings: Collection[int]) -> bool:
     """Tell a controller among the states from a sum, a rate, an integral or a lag of others."""
-    gains = in_units(sample, law)[[k not in settings for k in law.inputs]]
+    every, setting = in_units(sample, law), np.array([k in settings for k in law.inputs])
+    gains, given = every[~setting], every[setting]
     if law.explained < EXACT or not law.agreed(settings):
         return False
     if law.integrates:
         return bool(gains[:, I].any() and (abs(gains[:, I]) < abs(gains[:, P])).all())
+    # A joint nearly obeys a law that trails its command, and among many gains two pair by chance.
+    trails = -given[:, D] * given[:, P] > (1 + _TIE) * given[:, P] ** 2
+    if (trails.any() and law.explained < _FLAWLESS) or len(gains) > _FEW:
+        return False
     follows = any(k in settings for pair in law.pairs for k in pair)
     return follows and bool(gains[:, D].any() or not np.allclose(abs(gains[:, P]), 1, atol=1e-3))
 
