@@ -5,14 +5,14 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 
 from elsewise.core.controllers import FastLoop, InputRole
-from elsewise.feedback.laws import I, Law
+from elsewise.feedback.laws import FLAWLESS, I, Law
 from elsewise.feedback.sample import Sample
 
 _LEAST_JUMPS, _SETTLED, _IN_STEP = 4, 0.2, 0.8
 # A loop can be ordered if its time constant spans this many rows.
 _ROWS_NEEDED = 5
 # A smooth signal's mean over a row differs from its ends' by a twelfth of its second difference.
-_UNSEEN, _UNDONE, _ALL = 1 / 30, -0.2, 0.999
+_UNSEEN, _UNDONE = 1 / 30, -0.2
 
 
 def acts_between_rows(sample: Sample, law: Law, roles: Sequence[InputRole]) -> bool:
@@ -33,7 +33,7 @@ def acts_between_rows(sample: Sample, law: Law, roles: Sequence[InputRole]) -> b
     steps = steps.clip(-3 * size, 3 * size)
     lasting = steps[1:] @ steps[:-1] > _UNDONE * steps @ steps
     # More than that may be a signal that nobody logged.
-    return bool(lasting and size > _UNSEEN * bends and (size < bends or law.explained > _ALL))
+    return bool(lasting and size > _UNSEEN * bends and (size < bends or law.explained > FLAWLESS))
 
 
 def fast_loops(

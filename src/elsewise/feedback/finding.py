@@ -16,7 +16,7 @@ from jaxtyping import Bool
 from elsewise.core.controllers import ENOUGH_EVIDENCE, EXACT, Controller
 from elsewise.core.episodes import Episodes, Layout
 from elsewise.feedback.describing import controller_of, in_units
-from elsewise.feedback.laws import D, I, Law, P, plainest_law
+from elsewise.feedback.laws import FLAWLESS, D, I, Law, P, plainest_law
 from elsewise.feedback.policies import find_policy, with_curves
 from elsewise.feedback.relays import fit_relay
 from elsewise.feedback.sample import Sample
@@ -28,7 +28,7 @@ _ROUGH, _FAINT = 0.5, 0.02
 _ANSWERING, _DEEPEST, _FEW, _NEARLY = 60.0, 3, 3, 0.95
 # The deviance in each row by which a relay that is not listed must move what it reads.
 _DRIVING = 0.03
-_TIE, _MANY, _FLAWLESS = 0.01, 8, 0.999
+_TIE, _MANY = 0.01, 8
 
 
 class _Candidate(NamedTuple):
@@ -178,7 +178,7 @@ def _is_pid(sample: Sample, law: Law, settings: Collection[int]) -> bool:
         return bool(gains[:, I].any() and (abs(gains[:, I]) < abs(gains[:, P])).all())
     # A joint nearly obeys a law that trails its command, and among many gains two pair by chance.
     trails = -given[:, D] * given[:, P] > (1 + _TIE) * given[:, P] ** 2
-    if (trails.any() and law.explained < _FLAWLESS) or len(gains) > _FEW:
+    if (trails.any() and law.explained < FLAWLESS) or len(gains) > _FEW:
         return False
     follows = any(k in settings for pair in law.pairs for k in pair)
     return follows and bool(gains[:, D].any() or not np.allclose(abs(gains[:, P]), 1, atol=1e-3))

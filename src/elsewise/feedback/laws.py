@@ -18,7 +18,9 @@ _FILTERS, _MEMORIES = (0.0, 0.5, 0.8, 0.93), (1.0, 0.0, 0.8)
 # A term must gain this deviance, this share of what is left, and this of all the output's moves.
 _SIGNIFICANT, _WORTH, _NEGLIGIBLE = 25.0, 0.005, 5e-4**2
 _OUTLYING, _ALIKE, _LEAST_ROWS, _OWN_PAST = 5.0, 0.25, 30, 12
-_FAR_BEHIND, _FEW, _TOGETHER, _ALL = 10.0, 3, 0.3, 0.999
+_FAR_BEHIND, _FEW, _TOGETHER = 10.0, 3, 0.3
+# A law that explains this share of its output's surprises leaves next to nothing.
+FLAWLESS = 0.999
 # Of states, and of controls.
 _DELAYS = ((0, 0), (1, 0), (1, 1))
 
@@ -209,13 +211,13 @@ def plainest_law(
     What an exact law leaves, as of the time between rows, draws in other columns by odd terms.
     """
     law = _fit_law(sample, output, lead, n_states, least)
-    if law is None or law.explained < _ALL or law.agreed(settings):
+    if law is None or law.explained < FLAWLESS or law.agreed(settings):
         return law
     moving = [k for k in lead.inputs if not sample.stepped(k)]
     for count in range(1, min(_FEW, len(moving))):
         inputs = [k for k in lead.inputs if k not in moving[count:]]
-        fewer = _fit_law(sample, output, lead._replace(inputs=inputs), n_states, _ALL)
-        if fewer and fewer.explained > _ALL:
+        fewer = _fit_law(sample, output, lead._replace(inputs=inputs), n_states, FLAWLESS)
+        if fewer and fewer.explained > FLAWLESS:
             return fewer
     return law
 

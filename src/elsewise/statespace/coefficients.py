@@ -134,14 +134,14 @@ def find_variation(model: StateSpace, log: Log, episode: Numbers, most: int) -> 
             return None
         # The quadratics may promise what the likelihood does not keep, above all for the average
         # of weights that make up for each other. That is then left to the likelihood.
-        before = smoothing
-        for weights in factors.weights, factors.weights - factors.table[0]:
+        before, centred = smoothing, factors.weights - factors.table[0]
+        for weights in factors.weights, centred:
             moved = shifted(before.model, (weights - offsets)[episode] @ axes)
             if (smoothing := maximise(before.under(moved), 4).smoothing).deviance < alike:
                 break
         else:
             break
-        offsets = factors.weights - factors.table[0]
+        offsets = centred
         found = Variation(averaged(smoothing.model, offsets[episode] @ axes), factors)
         if abs(before.deviance - smoothing.deviance) < _SETTLED:
             break
