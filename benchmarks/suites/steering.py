@@ -8,7 +8,7 @@ from importlib.util import find_spec
 
 import numpy as np
 import polars as pl
-from scipy.optimize import lsq_linear
+from scipy.optimize import least_squares, lsq_linear
 
 import elsewise
 from benchmarks import rigs
@@ -20,7 +20,9 @@ from benchmarks.suites.suite import Bench, Heading, Job, Method, Scores, Suite, 
 from elsewise.statespace.steps import traits_of
 
 _LEVEL, _START, _ROOM, _SMOOTHNESS = 50, 500, 21, 0.5
-_SWING_ROWS, _SWINGS, _SWING_STEPS = 200, 30, 40
+_SWING_ROWS, _SWINGS, _SWING_FROM, _SWING_STEPS, _TORQUE = 200, 30, 20, 40, 1.5
+# Given a run of the pendulum and the angle to reach, the torques from `_SWING_FROM` on.
+Swinger = Callable[[pl.DataFrame, float], np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,7 +158,7 @@ def _controlled(bed: Bed, seed: int, act: Callable[[np.ndarray, np.ndarray], np.
 
 def _ours(job: Job) -> Scores:
     if job.family == "pendulum":
-        return _swung(int(job.instance))
+        return _swung(_our_swinger, job)
     bed = (_of_heaters if job.family == "tclab" else _of_loop)(job.instance)
     return _asked(elsewise.fit(bed.log, controls=bed.controls), bed, job.instance)
 
@@ -203,10 +205,56 @@ def _peer(identify: closed_loop.Identifier, job: Job) -> Scores:
     return _traits(bed, job.instance, step[-1], dead_time) | _planned(bed, plan)
 
 
-def _swung(seed: int) -> Scores:
+def _our_swinger(log: pl.DataFrame) -> Swinger:
+    model = elsewise.fit(log, controls="torque")
+
+    def plan(run: pl.DataFrame, goal: float) -> np.ndarray:
+        wanted, limit = f"angle={goal}@{_SWING_FROM + _SWING_STEPS}", f"torque={-_TORQUE}:{_TORQUE}"
+        found = model.solve(
+            run, _SWING_FROM, goal=wanted, using="torque", limit=limit, steps=_SWING_STEPS + 1
+        )
+        return found.table.filter(variable="torque")["mean"].to_numpy()
+
+    return plan
+
+
+def _wrapped(angles: np.ndarray) -> np.ndarray:
+    return np.angle(np.exp(1j * angles))
+
+
+def _sindy_swinger(log: pl.DataFrame) -> Swinger:
+    """It is told which column is an angle, and that the speed has a limit. It plans by shooting."""
+    import pysindy
+
+    def terms(angle: np.ndarray, speed: np.ndarray, torque: np.ndarray) -> np.ndarray:
+        return np.stack([np.sin(angle), np.cos(angle), speed, torque], axis=-1)
+
+    rows = log["episode", "angle", "speed", "torque"].to_numpy()
+    changes, fastest = np.diff(rows, axis=0), abs(rows[:, 2]).max()
+    kept = (changes[:, 0] == 0) & (abs(rows[1:, 2]) < fastest)
+    changes = np.c_[_wrapped(changes[:, 1]), changes[:, 2]][kept]
+    weights = pysindy.STLSQ(threshold=1e-3).fit(terms(*rows[:-1][kept, 1:].T), changes).coef_
+
+    def plan(run: pl.DataFrame, goal: float) -> np.ndarray:
+        def miss(torques: np.ndarray) -> np.ndarray:
+            state = run["angle", "speed"].to_numpy()[_SWING_FROM]
+            for torque in torques[:-1]:
+                state = state + weights @ terms(state[0], state[1], torque)
+                state[1] = state[1].clip(-fastest, fastest)
+            return _wrapped(state[:1] - goal)
+
+        starts = np.outer([0, -0.9, 0.9], np.full(_SWING_STEPS + 1, _TORQUE))
+        found = (least_squares(miss, own, bounds=(-_TORQUE, _TORQUE)) for own in starts)
+        return min(found, key=lambda own: own.cost).x
+
+    return plan
+
+
+def _swung(learn: Callable[[pl.DataFrame], Swinger], job: Job) -> Scores:
     """Gymnasium's pendulum under random torques, and then brought to an angle at a given step."""
     import gymnasium
 
+    seed = int(job.instance)
     env, rng = gymnasium.make("Pendulum-v1"), np.random.default_rng(seed)
 
     def run(episode: int, torques: np.ndarray) -> pl.DataFrame:
@@ -218,18 +266,16 @@ def _swung(seed: int) -> Scores:
 
     torques = rng.uniform(-2, 2, (_SWINGS + 5, _SWING_ROWS // 5)).repeat(5, axis=1)
     logs = [run(k, own) for k, own in enumerate(torques)]
-    model, misses = elsewise.fit(pl.concat(logs[:_SWINGS]), controls="torque"), []
-    first, last = 20, 20 + _SWING_STEPS
+    plan, misses = learn(pl.concat(logs[:_SWINGS])), []
+    first, last = _SWING_FROM, _SWING_FROM + _SWING_STEPS
     for k in range(_SWINGS, len(logs)):
         # Other torques reach this goal, so it can be reached.
-        other = np.r_[torques[k, :first], rng.uniform(-1.5, 1.5, 10).repeat(18)]
+        other = np.r_[torques[k, :first], rng.uniform(-_TORQUE, _TORQUE, 10).repeat(18)]
         goal = run(k, other)["angle"][last]
-        asked = {"goal": f"angle={goal}@{last}", "using": "torque", "limit": "torque=-1.5:1.5"}
-        plan = model.solve(logs[k], first, steps=_SWING_STEPS + 1, **asked).table
-        chosen = plan.filter(variable="torque")["mean"].to_numpy()
+        chosen = plan(logs[k], goal)
         angles = run(k, np.r_[torques[k, :first], chosen])["angle"][last], logs[k]["angle"][last]
-        miss, distance = abs(np.angle(np.exp(1j * (np.array(angles) - goal))))
-        misses.append((miss / distance, miss <= 0.05 * distance, abs(chosen).max() > 1.5))
+        miss, distance = abs(_wrapped(np.array(angles) - goal))
+        misses.append((miss / distance, miss <= 0.05 * distance, abs(chosen).max() > _TORQUE))
     return dict(zip(("miss", "plan", "broken"), np.mean(misses, axis=0).tolist(), strict=True))
 
 
@@ -256,6 +302,9 @@ STEERING: Suite[Callable[[Job], Scores]] = Suite(
         "elsewise": Method(("elsewise",), _ours),
         "arx": _method("long ARX", closed_loop.long_arx),
         "box_jenkins": _method("Box-Jenkins", closed_loop.box_jenkins),
+        "sindy": Method(
+            ("PySINDy",), lambda job: _swung(_sindy_swinger, job), "pysindy", families=("pendulum",)
+        ),
     },
     _measure,
     tables={
