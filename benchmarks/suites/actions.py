@@ -195,6 +195,7 @@ METHODS = {
     "no_contrast": _method("no contrastive loss", {"contrast": 0}, (MISLEADING, SCARCE)),
     "no_sparsity": _method("no sparsity loss", {"sparsity": 0}, (MISLEADING, SCARCE)),
     "neither": _method("neither loss", {"contrast": 0, "sparsity": 0}, (SCARCE,)),
+    "finetune": _method("--finetune 2", {"finetune": 2}, (SCARCE,)),
     "patch_pixels": _method("--backbone pixels", {"backbone": "pixels"}, (ONE,)),
     "pixel_differences": _method("pixel differences", "pixels", (ONE, MANY)),
     "flow": _method("optical flow", "flow", (*CUT,)),

@@ -11,7 +11,9 @@ from PIL import Image
 import elsewise
 from elsewise import ElsewiseError
 from elsewise.cli import main
+from elsewise.model.actions import classify
 from elsewise.recordings import write_video
+from elsewise.recordings.pairs import read_pairs
 from elsewise.storage.codecs import decode, encode
 from tests import shapes
 from tests.scenes import shortened
@@ -204,3 +206,20 @@ def test_one_label_alone_and_labels_that_never_repeat_are_refused(named):
         elsewise.actions.fit(table.filter(action="light"), backbone="pixels")
     with pytest.raises(ElsewiseError, match="shows no action twice"):
         elsewise.actions.fit(table.unique("action"), backbone="pixels")
+
+
+def test_sparsity_keeps_the_evidence_to_few_patches_where_all_of_them_change(tmp_path):
+    rng, table = np.random.default_rng(0), shapes.photograph(tmp_path, 560)
+    for name in table["after"]:
+        tint = rng.integers(0, 60, (4, 4, 3)).repeat(14, axis=0).repeat(14, axis=1)
+        picture = np.asarray(Image.open(tmp_path / name)) + tint
+        Image.fromarray(picture.clip(0, 255).astype(np.uint8)).save(tmp_path / name)
+    table = table.select(pl.col("before", "after").str.replace("^", f"{tmp_path}/"), "action")
+
+    def in_two_patches(sparsity):
+        model = elsewise.actions.fit(table[:460], backbone="pixels", size=56, sparsity=sparsity)
+        evidence = classify(model.fitted, read_pairs(table[460:], False))[1].evidence
+        sizes = np.sort(abs(evidence).reshape(100, -1))
+        return np.mean(sizes[:, -2:].sum(axis=1) / sizes.sum(axis=1))
+
+    assert in_two_patches(1) > 1.3 * in_two_patches(0)

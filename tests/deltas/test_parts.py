@@ -10,7 +10,7 @@ from elsewise.deltas.classifier import Classification
 from elsewise.deltas.learning import fit_weights
 from elsewise.deltas.scanning import find_events
 from elsewise.deltas.scores import action_cosines, calibration_error
-from elsewise.deltas.stages import supervised_contrast
+from elsewise.deltas.stages import patch_spread, supervised_contrast
 
 
 def test_the_contrast_equals_its_definition():
@@ -23,6 +23,16 @@ def test_the_contrast_equals_its_definition():
         total -= np.mean(alike) if alike else 0
     loss = supervised_contrast(torch.tensor(embeddings), torch.tensor(labels))
     assert float(loss) == pytest.approx(total / 7)
+
+
+@given(changed=st.integers(1, 16), size=st.floats(0.01, 100))
+def test_the_spread_counts_the_patches_that_change_however_little(changed, size):
+    deltas = torch.zeros(3, 16, 4)
+    deltas[:, :changed, 0] = size
+    spread = patch_spread(deltas.requires_grad_())
+    assert spread.item() == pytest.approx((changed / 16) ** 0.5)
+    assert torch.autograd.grad(spread, deltas)[0].isfinite().all()
+    assert patch_spread(deltas[:0]) == 0
 
 
 def test_the_temperature_undoes_overconfidence():

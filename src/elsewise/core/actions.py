@@ -26,7 +26,7 @@ class ActionOptions(Seeded):
     contrast: float = Field(default=2.0, ge=0, le=1000)
     """The weight of the loss that draws each action's embeddings together."""
     sparsity: float = Field(default=1.0, ge=0, le=1000)
-    """The weight of the L1 loss on the embeddings."""
+    """The weight of the loss that keeps a change to few patches and few axes."""
     split: Literal["none", "systematic", "compositional"] = "none"
     """Leave out, and test on, whole objects (systematic) or some of their actions (compositional).
     Either needs a column called object."""

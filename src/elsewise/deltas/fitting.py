@@ -74,7 +74,8 @@ class PairDataset:
         patches = tokens_of(backbone, features, 2 * rows[:, None] + [0, 1])[:, :, 1:]
         spread, self.centre = torch.std_mean(patches, (0, 1, 2))
         self.scale = spread + 0.05 * spread.mean() + 1e-6
-        if "patches" not in settings.model_fields_set and _widespread(patches / self.scale):
+        self.widespread = _widespread(patches / self.scale)
+        if self.widespread and "patches" not in settings.model_fields_set:
             held = np.clip(_MOST_HELD // len(pairs), settings.patches, _ALL_PATCHES)
             self.settings = settings.model_copy(update={"patches": int(held)})
         self.changes = self._select(trainer)
@@ -86,7 +87,7 @@ class PairDataset:
             usual = self.changes[view].sizes[: len(chosen)][chosen].mean(1).median()
             network.usual_size.copy_(usual.clamp(min=1e-3))
             given = partial(self._held, network), torch.tensor(self.labels), rows, self.settings
-            trainer.train(DeltaStage(f"{name}, {view}", network, *given), _adam)
+            trainer.train(DeltaStage(f"{name}, {view}", network, *given, self.widespread), _adam)
         return DeltaClassifier(self.backbone, networks, dict.fromkeys(networks, 1 / len(networks)))
 
     def finetune(self, classifier: DeltaClassifier, chosen: np.ndarray, trainer: Trainer) -> None:
@@ -96,7 +97,14 @@ class PairDataset:
             for name, x in tuned_parameters(self.backbone, self.settings).items()
         }
         rows, labels = np.flatnonzero(chosen[self.origin]), torch.tensor(self.labels)
-        given = partial(self._fresh, classifier.main), labels, rows, self.settings, tuned
+        given = (
+            partial(self._fresh, classifier.main),
+            labels,
+            rows,
+            self.settings,
+            self.widespread,
+            tuned,
+        )
         trainer.train(DeltaStage("fine-tuning", classifier.main, *given), _adam)
         self.backbone.blocks.requires_grad_(False)
 

@@ -1,4 +1,4 @@
-"""Training: cross-entropy, a supervised contrast that groups each action, and an L1 penalty."""
+"""Training: cross-entropy, a supervised contrast that groups each action, and sparsity."""
 
 from collections.abc import Callable
 
@@ -13,6 +13,8 @@ from elsewise.deltas.network import DeltaNetwork, PatchChanges
 from elsewise.training.process_group import process_group
 
 _CONTRAST_TEMPERATURE = 0.3
+# The weight of sparsity among the patches, beside that of the L1 loss on the embedding.
+_AMONG_PATCHES = 15.0
 _DROPOUT = {"patches": 0.5, "global": 0.5, "motion": 0.2}
 # Few cells of a flow show an action. This prices each that is read, for each of the pairs.
 _CELL_PRICE = 10.0
@@ -32,8 +34,21 @@ def supervised_contrast(
     return -((chances * alike).sum(1) / alike.sum(1).clamp(min=1)).sum() / max(len(unit), 1)
 
 
+def patch_spread(deltas: Float[Tensor, "pair patch width"]) -> Tensor:
+    """The L1 over the L2 norm of the patches' sizes, which is 1 if all change alike.
+
+    An action changes one thing, and a camera or a light all. Unlike a plain L1 loss, this cannot
+    be met by shrinking every delta.
+    """
+    sizes = functional.normalize(deltas.norm(dim=2), dim=1, eps=1e-3)
+    return sizes.sum() / max(len(sizes), 1) / sizes.shape[1] ** 0.5
+
+
 class DeltaStage:
-    """Fits the network to the `rows`, with any `tuned` parameters of the backbone."""
+    """Fits the network to the `rows`, with any `tuned` parameters of the backbone.
+
+    Unless change is `widespread`, its size has already picked the patches that matter.
+    """
 
     def __init__(
         self,
@@ -43,10 +58,11 @@ class DeltaStage:
         labels: Int[Tensor, " pair"],
         rows: np.ndarray,
         settings: ActionSettings,
+        widespread: bool,
         tuned: dict[str, Tensor] | None = None,
     ) -> None:
         self.name, self.network, self.read, self.settings = name, network, read, settings
-        self.labels, self.rows = labels, rows
+        self.labels, self.rows, self.widespread = labels, rows, widespread
         self.parameters: dict[str, Tensor] = {**dict(network.named_parameters()), **(tuned or {})}
         plan = _TUNED if tuned else _FROZEN
         self.batch, self.learning_rate = int(plan["batch"]), 1e-4 if tuned else 2e-3
@@ -75,10 +91,13 @@ class DeltaStage:
         if self.network.view == "motion":
             read = self.parameters["projector.0.weight"].norm(dim=0).sum()
             loss = loss + _CELL_PRICE / len(self.rows) * read
+        dense = embeddings.abs().mean()
+        if self.widespread:
+            dense = dense + _AMONG_PATCHES * patch_spread(deltas[done])
         return (
             loss
             + self.settings.contrast * supervised_contrast(embeddings[done], labels[done])
-            + self.settings.sparsity * embeddings.abs().mean()
+            + self.settings.sparsity * dense
         )
 
     def validate(self) -> Tensor:
