@@ -5,7 +5,6 @@ needs no cause of its own, since the long past already follows it.
 """
 
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +13,7 @@ from jaxtyping import Bool, Float, Int
 from elsewise.core.hidden import ENOUGH_EPISODES_EACH
 from elsewise.core.settings import Settings
 from elsewise.feedback.autoregression import Regression, features
-from elsewise.statespace.factors import Factors, Quadratics, find_factors
+from elsewise.statespace.factors import Factors, Quadratics, find_factors, halved
 from elsewise.statespace.independence import untangled
 
 STRETCH = 100
@@ -139,6 +138,7 @@ def _alternate(
     rows, age, table, responses = sample
     edges = np.r_[np.flatnonzero(age % STRETCH == 0), len(rows)]
     opens, drift = age[edges[:-1]] == 0, None
+    middles = halved(np.r_[np.flatnonzero(age == 0), len(rows)])
     for _ in range(_ROUNDS):
         directions = Directions.of(regression, score)
         left, terms = responses - table @ regression.weights, table @ directions.weights.T
@@ -146,8 +146,8 @@ def _alternate(
         shown = _quadratics(terms, left, precision, directions.state, edges)
         # What drifts would otherwise differ between episodes too, and pass for a parameter.
         steady = shown if drift is None else shown.beside(drift.loadings)
-        whole = Quadratics(*(np.add.reduceat(own, np.flatnonzero(opens)) for own in steady))
-        fixed = find_factors(whole, settings.parameters)
+        halves = _quadratics(terms, left, precision, directions.state, middles)
+        fixed = find_factors(steady.summed(np.flatnonzero(opens)), settings.parameters, halves)
         weights = fixed.weights[opens.cumsum() - 1]
         drift = find_factors(shown.at(weights), settings.context)
         sizes = weights - fixed.table[0] + drift.weights - drift.table[0]
@@ -183,6 +183,7 @@ def _quadratics(
     state: Int[np.ndarray, " direction"],
     edges: Int[np.ndarray, " group_and_one"],
 ) -> Quadratics:
-    grams = np.array([terms[a:b].T @ terms[a:b] for a, b in pairwise(edges.tolist())])
-    scores = np.add.reduceat(terms * (left @ precision)[:, state], edges[:-1])
+    grams = np.array([own.T @ own for own in np.split(terms, edges[1:-1])])
+    by_row = terms * (left @ precision)[:, state]
+    scores = np.array([own.sum(axis=0) for own in np.split(by_row, edges[1:-1])])
     return Quadratics(scores, grams * precision[np.ix_(state, state)])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from elsewise.statespace.factors import Factors, Quadratics, find_factors
+from elsewise.statespace.factors import Factors, Quadratics, find_factors, halved
 from elsewise.statespace.independence import untangled
 from elsewise.statespace.information import variates_of
 from elsewise.statespace.log import Log
@@ -17,6 +17,7 @@ from elsewise.statespace.terms import Regressor
 
 # Episodes are numbered from 0, in the order of their rows.
 Numbers = Int[np.ndarray, " row"]
+Bounds = Int[np.ndarray, " group_and_one"]
 Loadings = Float[np.ndarray, "parameter weight"]
 _ROUNDS, _STEPS, _LONGEST_STEP, _SHORTER = 8, 12, 2.0, 0.75
 # In deviance, and in standard deviations of the posterior.
@@ -60,16 +61,20 @@ def along(smoothing: Smoothing, loadings: Loadings) -> Float[np.ndarray, "row la
     return variates_of(smoothing, parts) @ loadings[:, used].T
 
 
-def quadratics(smoothing: Smoothing, loadings: Loadings, episode: Numbers) -> Quadratics:
-    """Return each episode's likelihood, with the information of Gauss and Newton."""
+def quadratics(smoothing: Smoothing, loadings: Loadings, bounds: Bounds) -> Quadratics:
+    """Return the likelihood between each two bounds, with the information of Gauss and Newton."""
     terms, used = [*smoothing.evaluated.values()], np.flatnonzero(loadings.any(axis=0))
-    firsts = np.flatnonzero(np.diff(episode, prepend=-1))
-    scores = np.add.reduceat([smoothing.row_scores(terms[k]) for k in used], firsts, axis=1)
+    by_row = np.array([smoothing.row_scores(terms[k]) for k in used])
+    scores = np.array([own.sum(axis=1) for own in np.split(by_row, bounds[1:-1], axis=1)])
     variates = variates_of(smoothing, [[terms[k]] for k in used]) @ loadings[:, used].T
     left = variates - smoothing.push(smoothing.solve(smoothing.pull(variates)))
-    pairs = zip(np.split(variates, firsts[1:]), np.split(left, firsts[1:]), strict=True)
+    pairs = zip(np.split(variates, bounds[1:-1]), np.split(left, bounds[1:-1]), strict=True)
     gram = np.array([np.tensordot(one, other, ((0, 1), (0, 1))) for one, other in pairs])
-    return Quadratics((loadings[:, used] @ scores).T, (gram + gram.mT) / 2)
+    return Quadratics(scores @ loadings[:, used].T, (gram + gram.mT) / 2)
+
+
+def _bounds(episode: Numbers) -> Bounds:
+    return np.r_[np.flatnonzero(np.diff(episode, prepend=-1)), len(episode)]
 
 
 def infer_parameters(
@@ -80,7 +85,7 @@ def infer_parameters(
     covariance, moving = np.zeros((*found.shape, len(loadings))), np.ones(len(found), bool)
     for turn in range(_STEPS):
         smoothing = Smoothing(shifted(model, found[episode] @ loadings), guess)
-        mean, spread = quadratics(smoothing, loadings, episode).at(-found).posterior()
+        mean, spread = quadratics(smoothing, loadings, _bounds(episode)).at(-found).posterior()
         # Each episode stops by itself, so that the others do not change its answer.
         step, covariance[moving] = (mean - found) * moving[:, None], spread[moving]
         length = np.linalg.norm(step, axis=1, keepdims=True) / (_LONGEST_STEP * _SHORTER**turn)
@@ -129,7 +134,8 @@ def find_variation(model: StateSpace, log: Log, episode: Numbers, most: int) -> 
     smoothing = maximise(Smoothing(model, guess).under(model), 4).smoothing
     alike = smoothing.deviance
     for _ in range(_ROUNDS):
-        factors = find_factors(quadratics(smoothing, axes, episode).at(-offsets), most)
+        halves = quadratics(smoothing, axes, halved(_bounds(episode))).at(-offsets.repeat(2, 0))
+        factors = find_factors(halves.summed(2 * np.arange(len(offsets))), most, halves)
         if not len(factors.loadings):
             return None
         # The quadratics may promise what the likelihood does not keep, above all for the average

@@ -10,11 +10,16 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 _RIDGE, _STEPS, _SETTLED, _TURNS = 1e-10, 60, 0.05, 50
 # A loading under this share of its weight's largest may be what a turn of the axes left.
 _FAINT, _MANY = 0.15, 16
+# An episode's halves agree on a parameter by 1. On a passing misfit they agree by up to this much,
+# since the loadings were chosen for it. The shortfall must also be so many standard errors.
+_AGREED, _SURE = 0.7, 2.0
+# Room for misfits that are found before a faint parameter is.
+_SPARE = 2
 
 
 class Quadratics(NamedTuple):
@@ -34,6 +39,9 @@ class Quadratics(NamedTuple):
 
     def take(self, episodes: np.ndarray) -> "Quadratics":
         return Quadratics(self.score[episodes], self.information[episodes])
+
+    def summed(self, firsts: Int[np.ndarray, " group"]) -> "Quadratics":
+        return Quadratics(*(np.add.reduceat(own, firsts) for own in self))
 
     def posterior(self) -> tuple[Float[np.ndarray, "episode weight"], np.ndarray]:
         """Return the mean and the covariance, under a standard normal prior."""
@@ -167,6 +175,24 @@ class Factors:
         kept = free.any(axis=1)
         return Factors(self.shown, self.table[kept], free[kept]).fitted()
 
+    def steady(self, halves: Quadratics) -> "Factors":
+        """Drop the parameters on which an episode's halves, which come in turn, do not agree.
+
+        A model that misses a saturation errs for many rows at a time. That passes for a parameter
+        of the episodes in which it happens, but does not last through them.
+        """
+        (early, one), (late, other) = (
+            replace(self, shown=halves.take(np.arange(k, len(halves.score), 2))).posterior
+            for k in range(2)
+        )
+        unit = np.eye(len(self.loadings))
+        due = np.einsum("eab,eba->ea", unit - one, unit - other).clip(0)
+        products = (early - early.mean(axis=0)) * (late - late.mean(axis=0))
+        expected, error = due.sum(axis=0), np.sum(due + due**2, axis=0) ** 0.5
+        least = np.minimum(_AGREED * expected, expected - _SURE * error)
+        fleeting = (products.sum(axis=0) < least)[:, None] & self.free[1:]
+        return self.without(fleeting) if fleeting.any() else self
+
     def pruned(self) -> "Factors":
         """Wald's test, one loading at a time, while the others make up for it."""
         table, inverse = self.regression[0].flatten(), self.regression[1].copy()
@@ -188,13 +214,25 @@ def _unit_scales(information: Float[np.ndarray, "weight weight"]) -> Float[np.nd
     return (diagonal > 0) * diagonal.clip(1e-300) ** -0.5
 
 
-def find_factors(shown: Quadratics, most: int) -> Factors:
-    """Return as many parameters as pay for themselves, the most needed first."""
+def halved(bounds: Int[np.ndarray, " episode_and_one"]) -> Int[np.ndarray, " half_and_one"]:
+    """Return the bounds of each episode's two halves."""
+    return np.sort(np.r_[bounds, (bounds[:-1] + bounds[1:]) // 2])
+
+
+def find_factors(shown: Quadratics, most: int, halves: Quadratics | None = None) -> Factors:
+    """Return as many parameters as pay for themselves, the most needed first.
+
+    With `halves`, they must also be steady.
+    """
     shape = 1, shown.score.shape[1]
-    best = dense = Factors(shown, np.zeros(shape), np.ones(shape, bool)).fitted()
-    for _ in range(min(most, shape[1])):
+    kept = best = dense = Factors(shown, np.zeros(shape), np.ones(shape, bool)).fitted()
+    for _ in range(min(most + _SPARE, shape[1])):
+        if len(kept.loadings) >= most:
+            break
         dense = dense.grown()
         if (found := dense.sparse()).cost >= best.cost or not len(found.loadings):
             break
-        best = found
-    return best.ordered()
+        if len((steady := found if halves is None else found.steady(halves)).loadings) > most:
+            break
+        best, kept = found, steady
+    return kept.ordered()
