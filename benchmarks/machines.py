@@ -182,23 +182,45 @@ def _mujoco(name: str, gains: np.ndarray, operator: Operator) -> Iterator[Row]:
         mujoco.mj_step(model, data, robot.frame_skip)
 
 
-def _cheetah(operator: Operator) -> Iterator[Row]:
-    """It kicks at random, with no controller. Its torso, the floor and its joints may differ."""
-    import gymnasium
-    import mujoco
+class Cheetah:
+    """Its torso, the floor and its joints may differ."""
 
-    robot: Any = gymnasium.make("HalfCheetah-v5").unwrapped
-    model, data, rng = robot.model, mujoco.MjData(robot.model), operator.rng
-    usual = model.body_mass[1], model.geom_friction[:, 0].copy(), model.dof_damping.copy()
+    def __init__(self) -> None:
+        import gymnasium
+        import mujoco
+
+        robot: Any = gymnasium.make("HalfCheetah-v5").unwrapped
+        self.mujoco, self.model, self.skip = mujoco, robot.model, robot.frame_skip
+        self.data, model = mujoco.MjData(self.model), self.model
+        self.usual = model.body_mass[1], model.geom_friction[:, 0].copy(), model.dof_damping.copy()
+
+    def vary(self, draws: np.ndarray) -> None:
+        model, scaled = self.model, map(np.multiply, self.usual, _SPREAD**draws)
+        model.body_mass[1], model.geom_friction[:, 0], model.dof_damping[:] = scaled
+        self.mujoco.mj_setConst(model, self.mujoco.MjData(model))
+
+    def step(self) -> None:
+        self.mujoco.mj_step(self.model, self.data, self.skip)
+
+    def after(self, state: np.ndarray, kick: np.ndarray, draws: np.ndarray) -> np.ndarray:
+        """Return the row that follows one which is taken for the true state."""
+        self.vary(draws)
+        data = self.data = self.mujoco.MjData(self.model)
+        data.qpos[1:], data.qvel, data.ctrl = state[:8], state[8:], kick
+        self.step()
+        return np.r_[data.qpos[1:], data.qvel]
+
+
+def _cheetah(operator: Operator) -> Iterator[Row]:
+    """It kicks at random, with no controller."""
+    data, rng = (cheetah := Cheetah()).data, operator.rng
     for row in count():
         if row in operator.draws:
-            scaled = map(np.multiply, usual, _SPREAD ** operator.draws[row])
-            model.body_mass[1], model.geom_friction[:, 0], model.dof_damping[:] = scaled
-            mujoco.mj_setConst(model, mujoco.MjData(model))
-        data.ctrl = (0.7 * data.ctrl + 0.3 * rng.standard_normal(model.nu)).clip(-1, 1)
+            cheetah.vary(operator.draws[row])
+        data.ctrl = (0.7 * data.ctrl + 0.3 * rng.standard_normal(len(data.ctrl))).clip(-1, 1)
         read = np.r_[data.qpos[1:] + rng.normal(0, 0.002, 8), data.qvel + rng.normal(0, 0.02, 9)]
         yield _named(_LIMBS, read) | _named(operator.machine.reads, data.ctrl)
-        mujoco.mj_step(model, data, robot.frame_skip)
+        cheetah.step()
 
 
 def _quadrotor(noise: float, operator: Operator) -> Iterator[Row]:

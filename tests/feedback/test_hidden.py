@@ -55,6 +55,13 @@ def test_a_borrowed_gain_scales_what_the_actuator_does(varied):
 
 
 @pytest.mark.slow
+def test_a_lone_parameter_of_the_plant_keeps_its_narrow_band(varied):
+    asked = {"from_": 500, "steps": 60, "episode": 0}
+    rows = varied.model.whatif(varied.log, do="parameter_0+=1", **asked).table.filter(variable="pv")
+    assert (rows["high"] - rows["low"])[-1] < abs(rows["mean"] - rows["recorded"])[-1]
+
+
+@pytest.mark.slow
 def test_the_context_is_the_load_and_the_controller_fights_a_change_of_it(varied):
     model, log = varied.model, varied.log
     loads = [
@@ -96,6 +103,39 @@ def test_factors_are_counted_and_each_weight_follows_its_own(count):
     np.testing.assert_array_equal(found.loadings != 0, loadings != 0)
     np.testing.assert_allclose(abs(found.loadings), abs(loadings), rtol=0.2)
     np.testing.assert_allclose(found.table[0], seen.mean(axis=0), atol=0.01)
+
+
+def in_halves(seen, information):
+    halves = Quadratics(
+        (information * seen).reshape(-1, 5), information.reshape(-1, 5, 1) * np.eye(5)
+    )
+    return halves.summed(2 * np.arange(len(seen))), halves
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("most", [1, 3])
+def test_a_misfit_that_does_not_last_through_an_episode_is_no_parameter(seed, most):
+    rng = np.random.default_rng(seed)
+    steady = rng.standard_normal((100, 1, 1)) * [0.3, 0.2, 0, 0, 0]
+    passing = rng.standard_normal((100, 2, 1)) * [0, 0, 1, -1, 0]
+    seen = steady + passing + 0.1 * rng.standard_normal((100, 2, 5))
+    whole, halves = in_halves(seen, np.full(seen.shape, 100.0))
+    assert len(find_factors(whole, 3).loadings) == 2
+    assert (find_factors(whole, most, halves).loadings != 0).tolist() == [[1, 1, 0, 0, 0]]
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("kind", ["shown by one half", "in few episodes"])
+def test_a_steady_parameter_is_kept_where_it_seldom_shows(seed, kind):
+    rng, information = np.random.default_rng(seed), np.full((100, 2, 5), 100.0)
+    values = rng.standard_normal(100)
+    if kind == "shown by one half":
+        information[np.arange(100), rng.integers(2, size=100)] = 1e-6
+    else:
+        values = 3.0 * (np.arange(100) < 4)
+    noise = rng.standard_normal(information.shape) / information**0.5
+    whole, halves = in_halves(values[:, None, None] * [0.5, 0.3, 0, 0, 0] + noise, information)
+    assert len(find_factors(whole, 3, halves).loadings) == 1
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -88,6 +88,21 @@ def test_a_borrowed_parameter_gives_the_true_counterfactual(kicked, names):
     assert np.linalg.norm(effect(answer, "b")) < 0.05 * np.linalg.norm(true)
 
 
+@pytest.mark.parametrize("query", ["whatif", "forecast"])
+def test_the_band_doubts_a_changed_parameter_but_not_a_control_beside_it(kicked, names, query):
+    def asked(*do):
+        answer = getattr(kicked, query)(NEW.frame, 20, episode=0, do=do)
+        return [series(answer, "a", own)[2:] for own in ("low", "mean", "high")]
+
+    change, push = f"{names[0]}+=2", "u+=0.5"
+    pushed, (low, both, high) = asked(push), asked(push, change)
+    moved = both - pushed[1]
+    assert abs(moved).max() > 0.3
+    # It holds an effect that is half as large again, or half the size.
+    assert (low <= both - abs(moved) / 2).all() and (both + abs(moved) / 2 <= high).all()
+    np.testing.assert_allclose(asked(push, f"{names[0]}+=0"), pushed)
+
+
 def test_a_control_acts_through_each_episodes_own_gain(kicked):
     found = effect(kicked.whatif(NEW.frame, 20, steps=2, do="u-=0.5"), "a")[1::2]
     np.testing.assert_allclose(found, -0.5 * NEW.gain, atol=0.08)

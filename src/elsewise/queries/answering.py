@@ -19,32 +19,41 @@ from elsewise.queries.reactions import Replayed, Sampled
 from elsewise.queries.request import Request
 from elsewise.queries.tabulating import tabulate
 from elsewise.queries.unsettled import too_wide
+from elsewise.queries.untested import widened, without_untested
 from elsewise.queries.whatif import replay
 from elsewise.results.results import Answer
 from elsewise.training.devices import one_thread
 
 
 def forecast(system: System, episodes: Episodes, request: Request) -> Answer:
-    scaling, noise, bands = system.scaling, system.noise, dict[str, np.ndarray]()
+    scaling, bands = system.scaling, dict[str, np.ndarray]()
     with one_thread():
-        query, runs = Query.of(system, episodes, request), SAMPLES + 1
-        posterior, shown, loops = query.hidden.posterior, query.shown, query.reactions
-        for batch, history, future in batches(query.cases, _batch_size(system, SAMPLES)):
-            last, misread = np.array([case.last for case in batch]), posterior.sensor_noise
-            spread = sample_runs(
-                # Where outputs are as recorded, so is what moved them between rows.
-                query.plant(system.dynamics, changed_only=True),
-                noise.stretches,
-                posterior.history(last, history),
-                future[..., scaling.n_states :],
-                query.hidden.apply(posterior.predicted(last, runs), last, runs),
-                query.changes,
-                sensor_noise=misread,
-                loops=partial(Sampled, loops, last, runs, misread) if loops else None,
-            )
-            band = spread.band(noise) * scaling.scale[shown] + scaling.centre[shown]
+        query = Query.of(system, episodes, request)
+        for batch, *rows in batches(query.cases, _batch_size(system, SAMPLES)):
+            band = _forecast(query, rows, last := np.array([case.last for case in batch]))
+            if tested := without_untested(query):
+                band = widened(band, band[0] - _forecast(tested, rows, last)[0], scaling.switches)
+            band = band * scaling.scale[query.shown] + scaling.centre[query.shown]
             bands |= {case.id: band[:, k, : len(case.future)] for k, case in enumerate(batch)}
     return tabulate(query, bands)
+
+
+def _forecast(query: Query, rows: list[Tensor], last: np.ndarray) -> np.ndarray:
+    """Return the standardised centre and band."""
+    system, posterior, loops = query.system, query.hidden.posterior, query.reactions
+    runs, misread = SAMPLES + 1, posterior.sensor_noise
+    spread = sample_runs(
+        # Where outputs are as recorded, so is what moved them between rows.
+        query.plant(system.dynamics, changed_only=True),
+        system.noise.stretches,
+        posterior.history(last, rows[0]),
+        rows[1][..., system.scaling.n_states :],
+        query.hidden.apply(posterior.predicted(last, runs), last, runs),
+        query.changes,
+        sensor_noise=misread,
+        loops=partial(Sampled, loops, last, runs, misread) if loops else None,
+    )
+    return spread.band(system.noise)
 
 
 def whatif(system: System, episodes: Episodes, request: Request) -> Answer:
@@ -56,16 +65,18 @@ def whatif(system: System, episodes: Episodes, request: Request) -> Answer:
             any(c.reacts and c.excited is not None for c in system.controls),
         )
         for batch, *rows in batches(query.cases, _batch_size(system, system.dynamics.variants)):
-            filled, effect = _effect(query, rows, np.array([case.last for case in batch]))
+            filled, effect = _effect(query, rows, last := np.array([case.last for case in batch]))
+            # More excitation would not narrow what is added here, so it takes no value away.
+            band = effect.numpy()
+            if tested := without_untested(query):
+                others = _effect(tested, rows, last)[1][0].numpy()
+                band = widened(band, band[0] - others, scaling.switches)
             for k, case in enumerate(batch):
                 steps, recorded = len(case.future), case.recorded[:, shown]
                 guessed = filled[k, :steps].numpy() * scaling.scale[shown] + scaling.centre[shown]
-                own, factual = (
-                    effect[:, k, :steps].numpy(),
-                    np.where(np.isnan(recorded), guessed, recorded),
-                )
-                bands[case.id] = factual + own * scaling.scale[shown]
-                wide[case.id] = too_wide(own) & closed
+                factual = np.where(np.isnan(recorded), guessed, recorded)
+                bands[case.id] = factual + band[:, k, :steps] * scaling.scale[shown]
+                wide[case.id] = too_wide(effect[:, k, :steps].numpy()) & closed
     blank = [c.id for c in query.cases if np.isnan(c.recorded[:, : scaling.n_states]).any()]
     if blank and not query.filtered:
         query.warnings.append(f"Empty states are replayed without noise in: {listing(blank)}.")
