@@ -172,5 +172,6 @@ CONSTANTS: Suite[Contestant] = Suite(
     rows={_MCC: ("elsewise", "unmixed"), _BORROWED: ("elsewise", "simulator")}
     | dict.fromkeys(_OURS, ("elsewise",)),
     seeds=5,
+    family_seeds={"cheetah": 3},
     cap=HIDDEN_CAP,
 )
