@@ -10,7 +10,7 @@ from scipy import signal
 import elsewise
 from benchmarks.loops import LOOPS, Loop, Path, Pid
 from benchmarks.suites.varied import as_episodes, runs_of
-from elsewise.statespace.factors import Quadratics, find_factors
+from elsewise.statespace.factors import Quadratics, find_factors, independent_halves
 from elsewise.statespace.independence import untangled
 
 pytestmark = pytest.mark.filterwarnings("ignore::elsewise.ElsewiseWarning")
@@ -109,7 +109,7 @@ def in_halves(seen, information):
     halves = Quadratics(
         (information * seen).reshape(-1, 5), information.reshape(-1, 5, 1) * np.eye(5)
     )
-    return halves.summed(2 * np.arange(len(seen))), halves
+    return halves.summed(2 * np.arange(len(seen))), independent_halves(halves)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -176,3 +176,12 @@ def test_a_gain_that_differs_is_found_in_a_plant_of_two_slow_lags(quick_fit):
     # The lag differs too, and an episode shows either only faintly.
     rates = [run.loop.paths[0].gain / run.loop.paths[0].lags[0] for run in runs]
     assert abs(np.corrcoef(model.parameters(log)["parameter_0"], rates)[0, 1]) > 0.6
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["lag", "saturating"])
+def test_a_load_that_ties_an_episodes_halves_does_not_hide_its_gain(quick_fit, kind):
+    runs = runs_of(LOOPS[kind](np.random.default_rng(100)), (0.3, 0), 26, 800, 100)[:20]
+    model = quick_fit(log := as_episodes(runs), controls="sp,op", parameters=3)
+    gains = [run.loop.paths[0].gain for run in runs]
+    assert abs(np.corrcoef(model.parameters(log)["parameter_0"], gains)[0, 1]) > 0.8

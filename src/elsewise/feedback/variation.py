@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float, Int
 from elsewise.core.hidden import ENOUGH_EPISODES_EACH
 from elsewise.core.settings import Settings
 from elsewise.feedback.autoregression import Regression, features
-from elsewise.statespace.factors import Factors, Quadratics, find_factors, halved
+from elsewise.statespace.factors import Factors, Quadratics, find_factors, independent_halves
 from elsewise.statespace.independence import untangled
 
 STRETCH = 100
@@ -138,7 +138,8 @@ def _alternate(
     rows, age, table, responses = sample
     edges = np.r_[np.flatnonzero(age % STRETCH == 0), len(rows)]
     opens, drift = age[edges[:-1]] == 0, None
-    middles = halved(np.r_[np.flatnonzero(age == 0), len(rows)])
+    bounds = np.r_[np.flatnonzero(age == 0), len(rows)]
+    middles = np.sort(np.r_[bounds, (bounds[:-1] + bounds[1:]) // 2])
     for _ in range(_ROUNDS):
         directions = Directions.of(regression, score)
         left, terms = responses - table @ regression.weights, table @ directions.weights.T
@@ -146,7 +147,7 @@ def _alternate(
         shown = _quadratics(terms, left, precision, directions.state, edges)
         # What drifts would otherwise differ between episodes too, and pass for a parameter.
         steady = shown if drift is None else shown.beside(drift.loadings)
-        halves = _quadratics(terms, left, precision, directions.state, middles)
+        halves = independent_halves(_quadratics(terms, left, precision, directions.state, middles))
         fixed = find_factors(steady.summed(np.flatnonzero(opens)), settings.parameters, halves)
         weights = fixed.weights[opens.cumsum() - 1]
         drift = find_factors(shown.at(weights), settings.context)

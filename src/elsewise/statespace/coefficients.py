@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from elsewise.statespace.factors import Factors, Quadratics, find_factors, halved
+from elsewise.statespace.factors import Factors, Halves, Quadratics, find_factors
 from elsewise.statespace.independence import untangled
 from elsewise.statespace.information import variates_of
 from elsewise.statespace.log import Log
@@ -17,7 +17,6 @@ from elsewise.statespace.terms import Regressor
 
 # Episodes are numbered from 0, in the order of their rows.
 Numbers = Int[np.ndarray, " row"]
-Bounds = Int[np.ndarray, " group_and_one"]
 Loadings = Float[np.ndarray, "parameter weight"]
 _ROUNDS, _STEPS, _LONGEST_STEP, _SHORTER = 8, 12, 2.0, 0.75
 # In deviance, and in standard deviations of the posterior.
@@ -61,20 +60,43 @@ def along(smoothing: Smoothing, loadings: Loadings) -> Float[np.ndarray, "row la
     return variates_of(smoothing, parts) @ loadings[:, used].T
 
 
-def quadratics(smoothing: Smoothing, loadings: Loadings, bounds: Bounds) -> Quadratics:
-    """Return the likelihood between each two bounds, with the information of Gauss and Newton."""
+def quadratics(smoothing: Smoothing, loadings: Loadings, episode: Numbers) -> Quadratics:
+    """Return each episode's likelihood, with the information of Gauss and Newton."""
     terms, used = [*smoothing.evaluated.values()], np.flatnonzero(loadings.any(axis=0))
-    by_row = np.array([smoothing.row_scores(terms[k]) for k in used])
-    scores = np.array([own.sum(axis=1) for own in np.split(by_row, bounds[1:-1], axis=1)])
+    firsts = np.flatnonzero(np.diff(episode, prepend=-1))
+    scores = np.add.reduceat([smoothing.row_scores(terms[k]) for k in used], firsts, axis=1)
     variates = variates_of(smoothing, [[terms[k]] for k in used]) @ loadings[:, used].T
-    left = variates - smoothing.push(smoothing.solve(smoothing.pull(variates)))
-    pairs = zip(np.split(variates, bounds[1:-1]), np.split(left, bounds[1:-1]), strict=True)
-    gram = np.array([np.tensordot(one, other, ((0, 1), (0, 1))) for one, other in pairs])
-    return Quadratics(scores @ loadings[:, used].T, (gram + gram.mT) / 2)
+    gram = _grams(smoothing, variates, variates, firsts)
+    return Quadratics((loadings[:, used] @ scores).T, (gram + gram.mT) / 2)
 
 
-def _bounds(episode: Numbers) -> Bounds:
-    return np.r_[np.flatnonzero(np.diff(episode, prepend=-1)), len(episode)]
+def _grams(
+    smoothing: Smoothing, few: np.ndarray, others: np.ndarray, firsts: np.ndarray
+) -> Float[np.ndarray, "episode few other"]:
+    """Return the products of two sets of variates, less what the latent signals can take up."""
+    left = few - smoothing.push(smoothing.solve(smoothing.pull(few)))
+    pairs = zip(np.split(left, firsts[1:]), np.split(others, firsts[1:]), strict=True)
+    return np.array([np.tensordot(one, other, ((0, 1), (0, 1))) for one, other in pairs])
+
+
+def _halves(smoothing: Smoothing, offsets: np.ndarray, episode: Numbers) -> Halves:
+    """The latent signals tie an episode's halves together. It was smoothed at its `offsets`."""
+    every = [*smoothing.evaluated.values()]
+    terms = [every[k] for k in varying(smoothing.model)]
+    variates = variates_of(smoothing, [[own] for own in terms])
+    scores = np.array([smoothing.row_scores(own) for own in terms]).T
+    firsts = np.flatnonzero(np.diff(episode, prepend=-1))
+    early = np.arange(len(episode)) - firsts[episode] < np.bincount(episode)[episode] / 2
+
+    def along(shift: np.ndarray, loadings: np.ndarray) -> Quadratics:
+        within = np.c_[early, ~early].repeat(len(loadings), axis=1)
+        parts = np.tile(variates @ loadings.T, 2) * within[:, None]
+        moved = variates @ (offsets - shift)[episode, :, None]
+        gram = _grams(smoothing, parts, np.concatenate([parts, moved], axis=2), firsts)
+        score = np.add.reduceat(np.tile(scores @ loadings.T, 2) * within, firsts)
+        return Quadratics(score + gram[..., -1], gram[..., :-1])
+
+    return along
 
 
 def infer_parameters(
@@ -85,7 +107,7 @@ def infer_parameters(
     covariance, moving = np.zeros((*found.shape, len(loadings))), np.ones(len(found), bool)
     for turn in range(_STEPS):
         smoothing = Smoothing(shifted(model, found[episode] @ loadings), guess)
-        mean, spread = quadratics(smoothing, loadings, _bounds(episode)).at(-found).posterior()
+        mean, spread = quadratics(smoothing, loadings, episode).at(-found).posterior()
         # Each episode stops by itself, so that the others do not change its answer.
         step, covariance[moving] = (mean - found) * moving[:, None], spread[moving]
         length = np.linalg.norm(step, axis=1, keepdims=True) / (_LONGEST_STEP * _SHORTER**turn)
@@ -134,8 +156,8 @@ def find_variation(model: StateSpace, log: Log, episode: Numbers, most: int) -> 
     smoothing = maximise(Smoothing(model, guess).under(model), 4).smoothing
     alike = smoothing.deviance
     for _ in range(_ROUNDS):
-        halves = quadratics(smoothing, axes, halved(_bounds(episode))).at(-offsets.repeat(2, 0))
-        factors = find_factors(halves.summed(2 * np.arange(len(offsets))), most, halves)
+        shown = quadratics(smoothing, axes, episode).at(-offsets)
+        factors = find_factors(shown, most, _halves(smoothing, offsets, episode))
         if not len(factors.loadings):
             return None
         # The quadratics may promise what the likelihood does not keep, above all for the average

@@ -5,6 +5,7 @@
 The parameters are standard normal, and each episode's log likelihood is a quadratic in its weights.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -43,10 +44,18 @@ class Quadratics(NamedTuple):
     def summed(self, firsts: Int[np.ndarray, " group"]) -> "Quadratics":
         return Quadratics(*(np.add.reduceat(own, firsts) for own in self))
 
+    def along(self, loadings: Float[np.ndarray, "cause weight"]) -> "Quadratics":
+        return Quadratics(self.score @ loadings.T, loadings @ self.information @ loadings.T)
+
     def posterior(self) -> tuple[Float[np.ndarray, "episode weight"], np.ndarray]:
         """Return the mean and the covariance, under a standard normal prior."""
         covariance = np.linalg.inv(self.information + np.eye(self.score.shape[1]))
         return (covariance @ self.score[..., None])[..., 0], covariance
+
+
+# Given a shift and loadings, it returns each episode's likelihood in the parameters of its first
+# half, followed by those of its second.
+Halves = Callable[[np.ndarray, np.ndarray], Quadratics]
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,13 +70,8 @@ class Factors:
         return self.table[1:]
 
     @cached_property
-    def _along(self) -> Quadratics:
-        score, information = self.shown.at(self.table[0])
-        return Quadratics(score @ self.loadings.T, self.loadings @ information @ self.loadings.T)
-
-    @cached_property
     def posterior(self) -> tuple[Float[np.ndarray, "episode parameter"], np.ndarray]:
-        return self._along.posterior()
+        return self.shown.at(self.table[0]).along(self.loadings).posterior()
 
     @property
     def weights(self) -> Float[np.ndarray, "episode weight"]:
@@ -175,22 +179,22 @@ class Factors:
         kept = free.any(axis=1)
         return Factors(self.shown, self.table[kept], free[kept]).fitted()
 
-    def steady(self, halves: Quadratics) -> "Factors":
-        """Drop the parameters on which an episode's halves, which come in turn, do not agree.
+    def steady(self, halves: Halves) -> "Factors":
+        """Drop the parameters on which an episode's halves do not agree.
 
         A model that misses a saturation errs for many rows at a time. That passes for a parameter
         of the episodes in which it happens, but does not last through them.
         """
-        (early, one), (late, other) = (
-            replace(self, shown=halves.take(np.arange(k, len(halves.score), 2))).posterior
-            for k in range(2)
-        )
-        unit = np.eye(len(self.loadings))
-        due = np.einsum("eab,eba->ea", unit - one, unit - other).clip(0)
-        products = (early - early.mean(axis=0)) * (late - late.mean(axis=0))
-        expected, error = due.sum(axis=0), np.sum(due + due**2, axis=0) ** 0.5
-        least = np.minimum(_AGREED * expected, expected - _SURE * error)
-        fleeting = (products.sum(axis=0) < least)[:, None] & self.free[1:]
+        mean, covariance = halves(self.table[0], self.loadings).posterior()
+        early, late = np.split(mean - mean.mean(axis=0), 2, axis=1)
+        first, second = np.split(np.arange(mean.shape[1]), 2)
+        # The means' covariance if the halves' values are unrelated, and if they are the same.
+        unrelated = np.eye(mean.shape[1]) - covariance
+        same = unrelated + unrelated[..., np.r_[second, first]] @ unrelated
+        chance, due = (own[:, first, second].sum(axis=0) for own in (unrelated, same))
+        variances = same[:, first, first] * same[:, second, second] + same[:, first, second] ** 2
+        allowed = np.maximum((1 - _AGREED) * (due - chance), _SURE * variances.sum(axis=0) ** 0.5)
+        fleeting = (due - np.sum(early * late, axis=0) > allowed)[:, None] & self.free[1:]
         return self.without(fleeting) if fleeting.any() else self
 
     def pruned(self) -> "Factors":
@@ -214,12 +218,20 @@ def _unit_scales(information: Float[np.ndarray, "weight weight"]) -> Float[np.nd
     return (diagonal > 0) * diagonal.clip(1e-300) ** -0.5
 
 
-def halved(bounds: Int[np.ndarray, " episode_and_one"]) -> Int[np.ndarray, " half_and_one"]:
-    """Return the bounds of each episode's two halves."""
-    return np.sort(np.r_[bounds, (bounds[:-1] + bounds[1:]) // 2])
+def independent_halves(halves: Quadratics) -> Halves:
+    """For halves, given in turn, whose rows say nothing of each other's noise."""
+
+    def along(shift: np.ndarray, loadings: np.ndarray) -> Quadratics:
+        score, information = halves.at(shift).along(loadings)
+        count, size = len(score) // 2, 2 * len(loadings)
+        pairs = information.reshape(count, 2, *information.shape[1:])
+        blocks = np.einsum("ehab,hg->ehagb", pairs, np.eye(2))
+        return Quadratics(score.reshape(count, size), blocks.reshape(count, size, size))
+
+    return along
 
 
-def find_factors(shown: Quadratics, most: int, halves: Quadratics | None = None) -> Factors:
+def find_factors(shown: Quadratics, most: int, halves: Halves | None = None) -> Factors:
     """Return as many parameters as pay for themselves, the most needed first.
 
     With `halves`, they must also be steady.
